@@ -1,0 +1,35 @@
+"""A folder of images in; a trained, evaluated, versioned model out.
+
+The names in `__all__` are the public Python API. Every submodule is private.
+"""
+
+import importlib
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipeline_alex.errors import PipelineError
+
+if TYPE_CHECKING:
+    from pipeline_alex.inference.dataset import PackedImages
+    from pipeline_alex.inference.model import Model, Prediction
+
+__all__ = ["Model", "PackedImages", "PipelineError", "Prediction", "load"]
+# Imported on first use, since torch takes seconds.
+_LAZY = {"Model": "model", "Prediction": "model", "PackedImages": "dataset"}
+
+
+def load(
+    path: str | os.PathLike[str], *, device: str = "auto", trust: Collection[str] = ()
+) -> "Model":
+    """Open a model.pt or a snapshot. `trust` names the `module:function` encoders it may import."""
+    from pipeline_alex.inference.model import Model
+
+    return Model(Path(path), device, [trust] if isinstance(trust, str) else trust)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.inference.{_LAZY[name]}"), name)

@@ -1,0 +1,282 @@
+"""Every setting, with its default, its meaning, and what a change to it redoes."""
+
+import codecs
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+
+DEMO_IMAGES = "data/demo"
+BUILT_IN_MODELS = ("alexnet", "bn_inception", "convnet", "linear", "speedrun")
+ELASTIC = ("easgd", "eamsgd")
+
+# A change to a setting redoes its stage from the start, unless the setting is marked as one of:
+CONTINUES = "continues"  # a training run carries on from its newest snapshot
+NO_RESULT = "no result"  # nothing is due
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Side = Annotated[int, Field(ge=8, le=4096)]
+Level = Annotated[int, Field(ge=0, le=255)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Name = Annotated[str, Field(min_length=1)]
+
+
+def setting(default: Any, meaning: str, kind: str | None = None) -> Any:
+    return Field(default, description=meaning, json_schema_extra={"kind": kind})
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        field = cls.model_fields[info.field_name or ""]
+        if isinstance(value, bool) and field.annotation is not bool:
+            raise ValueError(f"{str(value).lower()} is not a value for it. {field.description}.")
+        if value is None and isinstance(field.default, Section):
+            return {}  # a heading with nothing under it
+        return None if value in ("null", "~") else value  # --config passes these on as text
+
+
+class IndexSettings(Section):
+    layout: Literal["auto", "names", "batches", "idx", "lists", "folders", "table"] = setting(
+        "auto", "How to read `images`: auto, names, batches, idx, lists, folders or table"
+    )
+    table: Name | None = setting(None, "The table to read, by its path from the image folder")
+    columns: dict[Literal["path", "label", "split", "variant", "a", "b"], Name] = setting(
+        {}, "The table's header for path, label, split, variant, a or b, if it is unusual"
+    )
+    encoding: Name | None = setting(None, "Of a table or list, if not UTF-8, UTF-16 or cp1252")
+    pattern: Name | None = setting(
+        None, "A regular expression that finds the groups `item` and `variant` in a file's name"
+    )
+    label_depth: Count | None = setting(None, "How many folder levels make a label; null: all")
+    val: Annotated[float, Field(gt=0, lt=0.5)] = setting(0.1, "Share for val, if none is given")
+    test: Annotated[float, Field(gt=0, lt=0.5)] = setting(0.1, "Share for test, if none is given")
+    corrections: Name = setting("config/corrections.csv", "The table that mends labels")
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_a_group(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern and not re.compile(pattern).groups:
+                raise re.error("it has no group")
+        except re.error as error:
+            raise ValueError(rf"{error}. Write one such as '^(?P<item>\d{{7}})'.") from error
+        return pattern
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name
+        except LookupError as error:
+            raise ValueError(f"{error}. Use a Python name such as cp1251 or shift_jis.") from error
+
+
+class PackSettings(Section):
+    size: tuple[Side, Side] = setting((224, 224), "[height, width] of the packed images")
+    resize: Literal["pad", "crop", "stretch"] = setting(
+        "pad", "pad keeps the whole image, crop fills the frame, stretch distorts"
+    )
+    background: tuple[Level, Level, Level] = setting(
+        (255, 255, 255), "RGB for padding and under transparency"
+    )
+    batch_size: Annotated[int, Field(ge=2, le=65536)] = setting(256, "Most images in one batch")
+    max_bad: Share = setting(0.05, "Stop if more than this share of the images cannot be read")
+    near_duplicates: bool = setting(True, "Find near duplicates, and keep leaks out of the scores")
+    jobs: Annotated[int, Field(ge=1, le=1000)] = setting(
+        1, "Snakemake jobs to spread packing over, for a cluster", NO_RESULT
+    )
+
+
+class View(Section):
+    model: Name = setting(..., "A pretrained encoder")
+    layer: Whole | None = setting(None, "The layer whose grid is kept; null: the pooled output")
+    grey: bool = setting(False, "Show the encoder the image without its colour")
+
+
+class Augment(Section):
+    crop: tuple[Side, Side] | None = setting(
+        None, "[height, width] of a random crop; validation takes the centre"
+    )
+    pad: Whole = setting(0, "Pixels added on each side before the random crop")
+    mirror: bool = setting(True, "Mirror half of the images")
+    alternate: bool = setting(False, "Mirror each image in every other epoch, not at random")
+    per_batch: bool = setting(False, "One crop and mirror for a whole batch")
+    colour: Share = setting(0.0, "Strength of changes to hue, saturation and brightness")
+
+
+class TrainSettings(Section):
+    model: Name = setting(
+        "auto",
+        "auto, a built-in name, a timm or Hugging Face name, a folder, or package.module:function",
+    )
+    pretrained: bool = setting(True, "Start a timm or Hugging Face model from published weights")
+    candidates: Annotated[tuple[Name, ...], Field(min_length=1)] = setting(
+        ("facebook/dinov2-small", "resnet18.a1_in1k"), "The encoders that auto compares"
+    )
+    views: Annotated[tuple[View, ...], Field(min_length=1)] | None = setting(
+        None, "The features to use, as a list of {model, layer, grey}; null: chosen on val"
+    )
+    fit: bool = setting(True, "Solve for the head on frozen pretrained features, as epoch 0")
+    fit_images: Count = setting(100_000, "Most training images that the fit reads")
+    freeze: bool = setting(False, "Tune the head alone, on cached features")
+    mirror_average: bool = setting(False, "Average the features of an image and its mirror image")
+    start_from: Name | None = setting(None, "A snapshot or model.pt to start from")
+    embedding: Whole | None = setting(None, "Numbers per embedding; null: chosen; 0: no head")
+    dropout: BelowOne = setting(0.5, "In the wide layers of alexnet and convnet")
+    maxout: Literal[1, 2, 4] = setting(1, "Pieces of maxout in those layers; 1: ReLU")
+    width: Positive = setting(1.0, "Multiplies the channels of speedrun")
+
+    epochs: Whole = setting(10, "Epochs of gradient steps; 0 for none", CONTINUES)
+    epoch_size: Count | None = setting(None, "Images per epoch; null: the training split")
+    batch_size: Annotated[int, Field(ge=2)] = setting(64, "Images per batch, over all workers")
+    accumulate: Count = setting(1, "Batches per optimiser step")
+    shuffle: bool = setting(True, "A new order in every epoch")
+    patience: Count | None = setting(
+        None, "Stop after this many validations without a better score", CONTINUES
+    )
+    optimizer: Literal["adamw", "sgd"] = setting("adamw", "adamw or sgd")
+    lr: Positive = setting(1e-3, "Learning rate")
+    bias_lr: Positive = setting(1.0, "Multiplies the rate of biases")
+    momentum: BelowOne = setting(0.9, "Of sgd and eamsgd")
+    nesterov: bool = setting(False, "Nesterov's momentum for sgd")
+    weight_decay: Amount = setting(1e-4, "On weights, not on biases or normalisation")
+    average: BelowOne = setting(0.0, "Decay of a moving average of the weights; 0: none")
+    schedule: Literal["constant", "cosine", "step", "exponential", "auto"] = setting(
+        "constant", "constant, cosine, step, exponential, or auto, which follows val"
+    )
+    warmup: Amount = setting(0.0, "Epochs over which the rate rises from zero")
+    lr_factor: Positive = setting(0.1, "What step, exponential and auto multiply the rate by")
+    lr_steps: tuple[Count, ...] = setting((20, 40), "step: the epochs after which the rate drops")
+    lr_every: Count = setting(2, "exponential: epochs between drops")
+    lr_after: Whole = setting(5, "auto: no drop until after this epoch")
+    lr_threshold: float = setting(0.01, "auto: drop if val error fell by less over two epochs")
+
+    loss: Literal["auto", "nll", "squared_error", "contrastive", "rolled"] = setting(
+        "auto", "classify: nll or squared_error; match: contrastive or rolled; auto: the first"
+    )
+    label_smoothing: BelowOne = setting(0.0, "classify: share of the target spread over classes")
+    balance: bool = setting(False, "classify: weigh each class equally, whatever its size")
+    temperature: Positive = setting(0.07, "match: divides the cosines before the softmax")
+    negatives: Count = setting(5, "match: for the rolled loss and the 1-of-N error")
+    augment: Augment = setting(Augment(), "Random changes to training images")
+    seed: Seed | None = setting(None, "For training alone; null: the top-level seed")
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = setting(
+        "auto", "auto, cpu, cuda or mps", CONTINUES
+    )
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "auto", "auto takes bfloat16 where the hardware has it, else float32"
+    )
+    compile: bool = setting(False, "Use torch.compile, which pays on a GPU", CONTINUES)
+    threads: Count | None = setting(None, "CPU threads in all; null: every core", CONTINUES)
+    strategy: Literal["single", "ddp", "easgd", "eamsgd"] = setting(
+        "ddp", "How workers share the model: single, ddp, easgd or eamsgd"
+    )
+    workers: Annotated[int, Field(ge=1, le=1024)] = setting(
+        1, "Training processes, one per GPU", CONTINUES
+    )
+    tau: Count = setting(10, "easgd, eamsgd: steps between exchanges with the centre")
+    beta: Annotated[float, Field(gt=0, le=1)] = setting(
+        0.9, "easgd, eamsgd: an exchange moves by beta / workers"
+    )
+
+    validate_every: Count = setting(1, "Epochs between validations")
+    snapshot_every: Count = setting(1, "Epochs between snapshots", NO_RESULT)
+    snapshot_minutes: Positive = setting(10.0, "Also snapshot after this long", NO_RESULT)
+    keep_snapshots: Count = setting(3, "How many of the newest snapshots are kept", NO_RESULT)
+    log_every: Whole = setting(0, "Steps between lines of cost and error; 0: none", NO_RESULT)
+    profile: bool = setting(False, "Trace a few steps after the first epoch", NO_RESULT)
+
+    @field_validator("precision", "maxout", mode="before")
+    @classmethod
+    def _usual_spellings(cls, value: Any) -> Any:
+        names = {"fp32": "float32", "32": "float32", "bf16": "bfloat16", "1": 1, "2": 2, "4": 4}
+        return names.get(str(value), value)
+
+    @property
+    def model_names(self) -> list[str]:
+        return [self.model, *self.candidates, *(view.model for view in self.views or ())]
+
+    @property
+    def has_pretrained_encoder(self) -> bool:
+        return self.pretrained and (bool(self.views) or self.model not in BUILT_IN_MODELS)
+
+
+class EvaluateSettings(Section):
+    examples: Annotated[int, Field(ge=1, le=50)] = setting(12, "Rows of pictures per section")
+    resamples: Annotated[int, Field(ge=100, le=100_000)] = setting(1000, "For the 95% intervals")
+    train_images: Count = setting(2000, "About how many training images the report looks at")
+    baselines: bool = setting(True, "Also score raw pixels and the untrained encoder")
+
+
+class Config(Section):
+    images: Name = setting(..., "A folder or a table; a relative path starts at the project")
+    task: Literal["match", "classify"] = setting(..., "match or classify")
+    seed: Seed = setting(0, "Settles the splits and training's random choices")
+    demo: bool = setting(False, f"Generate a catalogue at {DEMO_IMAGES} if there is none")
+    index: IndexSettings = setting(IndexSettings(), "Finding images and labels")
+    pack: PackSettings = setting(PackSettings(), "Writing the batches")
+    mean: Section = setting(Section(), "Has no settings")
+    labels: Section = setting(Section(), "Has no settings")
+    train: TrainSettings = setting(TrainSettings(), "Training")
+    evaluate: EvaluateSettings = setting(EvaluateSettings(), "Scores and the report")
+
+    @property
+    def train_seed(self) -> int:
+        return self.seed if self.train.seed is None else self.train.seed
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        train, crop = self.train, self.train.augment.crop
+        losses = ("contrastive", "rolled") if self.task == "match" else ("nll", "squared_error")
+        if train.loss not in ("auto", *losses):
+            raise ValueError(f"train.loss must be {' or '.join(losses)} for the task {self.task}.")
+        if crop and (crop[0] > self.pack.size[0] or crop[1] > self.pack.size[1]):
+            raise ValueError("train.augment.crop is larger than pack.size. Lower it.")
+        if train.strategy == "single" and train.workers > 1:
+            raise ValueError("train.workers is over 1, so set train.strategy to ddp.")
+        if self.task == "match" and (train.batch_size % 2 or train.batch_size < 4):
+            raise ValueError("train.batch_size must be even and 4 or more: matching takes pairs.")
+        if train.strategy == "ddp" and train.batch_size < 2 * train.workers:
+            raise ValueError("train.batch_size is shared by train.workers. Give each 2 or more.")
+        if train.model == "auto" and not train.pretrained:
+            raise ValueError(
+                "train.model: auto compares pretrained encoders, but train.pretrained is false. "
+                "Name a model, such as speedrun or convnet."
+            )
+        if train.strategy in ELASTIC and train.average:
+            raise ValueError("the centre of easgd is an average already. Set train.average to 0.")
+        if train.freeze and self.task == "match" and train.embedding == 0:
+            raise ValueError("train.freeze with train.embedding 0 leaves nothing to train.")
+        return self
+
+
+def names_of_kind(section: Section, kind: str) -> set[str]:
+    fields = type(section).model_fields
+    return {name for name, field in fields.items() if field.json_schema_extra == {"kind": kind}}
+
+
+def results_settings(section: Section) -> dict[str, Any]:
+    return section.model_dump(mode="json", exclude=names_of_kind(section, NO_RESULT))
+
+
+def flattened(settings: dict[str, Any]) -> dict[str, Any]:
+    """Nested sections under dotted names."""
+    flat = {}
+    for name, value in settings.items():
+        if name == "augment":
+            flat |= {f"{name}.{inner}": item for inner, item in value.items()}
+        else:
+            flat[name] = value
+    return flat

@@ -1,0 +1,103 @@
+"""What is in `images` now: the files, their hashes and the layout that labels them."""
+
+import marshal
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import xxhash
+
+from pipeline_alex.config.schema import IndexSettings
+from pipeline_alex.data.hashing import DENIED, hash_files, is_settled
+from pipeline_alex.data.sources import recognise
+from pipeline_alex.data.sources.source import Source
+from pipeline_alex.data.tables import TABLE_SUFFIXES
+from pipeline_alex.data.walk import Listing, Stamp, stamp, walk
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import digest, read_json, write_json
+from pipeline_alex.text import composed
+
+
+class NoImages(PipelineError):
+    """`images` is missing or empty."""
+
+
+def images_root(images: Path) -> Path:
+    """The folder that entries' paths start from."""
+    return images.parent if images.is_file() else images
+
+
+@dataclass
+class Survey:
+    images: Path
+    settings: IndexSettings
+    task: str
+    project: Path | None = None  # never listed, even if it lies among the images
+    cache: Path | None = None
+
+    @cached_property
+    def listing(self) -> Listing:
+        images = self.images
+        if images.is_file():
+            if not images.name.lower().endswith((*TABLE_SUFFIXES, ".txt")):
+                raise PipelineError(
+                    f"images: {images} is a file, but not a CSV, TSV or xlsx table. "
+                    "Give a folder or a table; unpack an archive first."
+                )
+            self.settings = self.settings.model_copy(update={"table": images.name})
+            return Listing(images.parent, {images.name: stamp(images)})
+        if not images.is_dir():
+            raise NoImages(f"images: {images} does not exist. Give the path of your images.")
+        if self.project and images.resolve() == self.project.resolve():
+            raise PipelineError(
+                "images is the project folder itself. Keep the images in a folder of their own."
+            )
+        listing = walk(images, avoid=self.project)
+        if not listing.files:
+            raise NoImages(f"images: {images} is empty. Give the path of your images.")
+        return listing
+
+    @cached_property
+    def source(self) -> Source:
+        listing = self.listing
+        return recognise(listing, self.settings, self.task)
+
+    @cached_property
+    def contents(self) -> dict[str, str]:
+        """The hash of every file, by its path from the root."""
+        return hash_files(
+            self.listing.root, self._stamps, self.cache and self.cache / "hashes.json"
+        )
+
+    def digest(self, revision: int) -> str:
+        """A hash of all names and bytes. While no file's stamp changes, no file is opened."""
+        memo_path = self.cache and self.cache / "survey.json"
+        memo = read_json(memo_path) if memo_path else None
+        if memo and memo["state"] == self._state(self._with(memo["outside"]), revision):
+            return str(memo["digest"])
+        settled = all(map(is_settled, self._stamps.values()))
+        lines = sorted(f"{composed(name)}\0{content}" for name, content in self.contents.items())
+        result = xxhash.xxh3_64_hexdigest("\0".join(lines).encode(errors="surrogateescape"))
+        if memo_path and settled and DENIED not in self.contents.values():
+            state = self._state(self._stamps, revision)
+            write_json(memo_path, {"state": state, "outside": self._outside, "digest": result})
+        return result
+
+    @cached_property
+    def _outside(self) -> list[str]:
+        """Files that a table or list names, and the walk did not meet."""
+        named = {entry.file for entry in self.source.entries} | set(self.source.read)
+        return sorted(named - self.listing.files.keys())
+
+    @cached_property
+    def _stamps(self) -> dict[str, Stamp]:
+        return self._with(self._outside)
+
+    def _with(self, outside: list[str]) -> dict[str, Stamp]:
+        root = self.listing.root
+        return self.listing.files | {name: stamp(os.path.join(root, name)) for name in outside}
+
+    def _state(self, stamps: dict[str, Stamp], revision: int) -> str:
+        files = xxhash.xxh3_64_hexdigest(marshal.dumps(stamps, 2))
+        return digest([files, self.settings.model_dump(mode="json"), self.task, revision])

@@ -1,0 +1,34 @@
+"""The one kind of failure that users are meant to see."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class PipelineError(Exception):
+    """A problem that the user can mend. The message names the file or key, cause and remedy."""
+
+
+class Interrupted(PipelineError):
+    """The run was asked to stop, and has saved what it had."""
+
+
+@contextmanager
+def explained_os_errors() -> Iterator[None]:
+    """Turn the failures of a disk into a `PipelineError`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise PipelineError(
+                f"{place}the disk is full. Nothing that was saved before is lost: "
+                "free some space and run the same command again."
+            ) from error
+        if error.errno is None:
+            raise
+        raise PipelineError(
+            f"{place}{error.strerror}. Check the path and its permissions, then run again."
+        ) from error

@@ -1,0 +1,53 @@
+"""A model's outputs for the images of a split that count."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pipeline_alex.console import Progress
+from pipeline_alex.data.packed import Split
+from pipeline_alex.models.features import FeatureCache, chunk_size, chunks, forward
+from pipeline_alex.models.network import Network
+
+
+@dataclass(frozen=True)
+class Outputs:
+    split: Split
+    rows: NDArray[np.int64]  # which of the split's images
+    values: Tensor
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        return self.split.labels[self.rows]
+
+    @property
+    def variants(self) -> NDArray[np.int64]:
+        return self.split.variants[self.rows]
+
+
+def scored(split: Split, values: Tensor) -> Outputs:
+    """`values` has a row for each of the split's first images."""
+    rows = np.flatnonzero(split.scored[: len(values)])
+    return Outputs(split, rows, values if len(rows) == len(values) else values[rows])
+
+
+@torch.no_grad()
+def run_model(
+    network: Network, split: Split, cache: FeatureCache, about: int | None = None
+) -> Outputs:
+    device = cache.hardware.device
+    if network.spec["projection"]:  # an encoder that stayed frozen has its features on disk
+        features = cache.projected(network, split, about, rough=split.folder.name == "train")
+        return scored(split, network.head(features.to(device)).cpu())
+    count, values = split.spans(about)[-1][1].stop, None
+    with Progress(f"scoring {split.folder.name}", count) as progress:
+        for rows in chunks(range(count), chunk_size(split.size, device)):
+            part = forward(network, split, rows, device)
+            values = torch.empty(count, part.shape[1]) if values is None else values
+            values[rows.start : rows.stop] = part
+            progress.advance(len(rows))
+    assert values is not None
+    return scored(split, values)

@@ -1,0 +1,1 @@
+"""Using a trained model. All that it needs is model.pt."""

@@ -1,0 +1,97 @@
+"""Two models on the same test images, and whether their difference is more than noise."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pipeline_alex.config.schema import IndexSettings
+from pipeline_alex.data.catalogue import build_catalogue
+from pipeline_alex.data.decode import upright_size
+from pipeline_alex.data.packed import Packed
+from pipeline_alex.data.survey import Survey
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.inference.model import ImageLike, Model
+from pipeline_alex.scoring.intervals import resampled_interval
+from pipeline_alex.scoring.retrieval import retrieve
+
+_RESAMPLES = 2000
+_FEWEST_CHANGED = 6  # fewer cannot pass a sign test, however they fall
+
+
+@dataclass(frozen=True)
+class TestSet:
+    files: list[Path]
+    labels: list[str]
+    variants: NDArray[np.int64]
+    packed: Packed | None = None
+
+    @classmethod
+    def of_project(cls, data: Packed, images: Path) -> "TestSet":
+        test = data["test"]
+        rows = np.flatnonzero(test.scored)
+        labels = [data.names[number] for number in test.labels[rows]]
+        return cls([images / test.paths[row] for row in rows], labels, test.variants[rows], data)
+
+    @classmethod
+    def of_folder(cls, images: Path, task: str) -> "TestSet":
+        """The folder's test split if it has one, and otherwise all of it."""
+        survey = Survey(images, IndexSettings(), task)
+        has_test = any(entry.split == "test" for entry in survey.source.entries)
+        root = survey.listing.root
+        entries = [
+            entry
+            for entry in build_catalogue(survey, 0, None).entries
+            if entry.used
+            and (entry.split == "test" or not has_test)
+            and upright_size(root / entry.path)
+        ]
+        if not entries:
+            raise PipelineError(f"--images {images} holds no labelled image files.")
+        names = [f"{e.label}\n{e.variant}" if e.variant else e.path for e in entries]
+        variants = np.unique(names, return_inverse=True)[1]
+        return cls([root / e.path for e in entries], [e.label for e in entries], variants)
+
+    def images_for(self, model: Model) -> Iterable[ImageLike]:
+        if self.packed and self.packed.framing == model.network.framing:
+            test = self.packed["test"]
+            return (test.image(int(row)) for row in np.flatnonzero(test.scored))
+        return self.files
+
+
+def compare(first: Model, second: Model, test: TestSet) -> list[str]:
+    """A line for each score."""
+    if first.task != second.task:
+        raise PipelineError(f"{first.path} and {second.path} are for different tasks.")
+    (units, a), (_, b) = (_per_image(model, test) for model in (first, second))
+    if not len(units):
+        raise PipelineError("no test item has two photos, so there is nothing to compare on.")
+    lines = [f"A: {first.path}", f"B: {second.path}", f"on {len(test.files):,} test images"]
+    for name in a:
+        gain = b[name] - a[name]
+        low, high = resampled_interval(gain, units, _RESAMPLES)
+        verdict = "within noise"
+        if low * high > 0 and len(np.unique(units[gain != 0])) >= _FEWEST_CHANGED:
+            verdict = f"{'B' if low > 0 else 'A'} is better, by more than noise"
+        lines.append(
+            f"{name}: A {a[name].mean():.4f}, B {b[name].mean():.4f}, B - A {gain.mean():+.4f} "
+            f"(95% interval {low:+.4f} to {high:+.4f}): {verdict}"
+        )
+    return lines
+
+
+def _per_image(
+    model: Model, test: TestSet
+) -> tuple[NDArray[np.int64], dict[str, NDArray[np.float64]]]:
+    if model.task == "classify":
+        if not set(test.labels) & set(model.classes):
+            raise PipelineError(f"{model.path} knows none of the test images' classes.")
+        guesses = [best.label for best in model.predict(test.images_for(model), top=1)]
+        return np.arange(len(guesses)), {"top1": (np.array(guesses) == test.labels).astype(float)}
+    labels = np.unique(test.labels, return_inverse=True)[1]
+    found = retrieve(torch.from_numpy(model.embed(test.images_for(model))), labels, test.variants)
+    values = found.per_query()
+    return labels[found.queries], {name: values[name] for name in ("recall_at_1", "map_at_r")}

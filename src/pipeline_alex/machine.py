@@ -1,0 +1,28 @@
+"""What this machine offers, and keeping helper processes from outliving their parent."""
+
+import math
+import os
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    """Cores that this process may use. It ignores OMP_NUM_THREADS, which the engines set apart."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores or 1, math.ceil(int(quota) / int(period)))
+    return cores or 1
+
+
+def exit_with_parent(parent: int) -> None:
+    """End this process once `parent` has gone, even if that was by kill -9."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

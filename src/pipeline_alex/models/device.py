@@ -1,0 +1,72 @@
+"""Where a model runs, and at what precision."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.text import counted
+
+Module = TypeVar("Module", bound=torch.nn.Module)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    bfloat16: bool = False
+
+    def place(self, module: Module) -> Module:
+        return module.to(self.device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
+
+    def __str__(self) -> str:
+        return f"{self.device.type} in {'bfloat16' if self.bfloat16 else 'float32'}"
+
+
+def find_hardware(
+    device: str = "auto", precision: str = "float32", *, workers: int = 1, index: int = 0
+) -> Hardware:
+    """`workers` is how many train on this machine, and `index` which of them this is."""
+    if device == "auto":
+        apple = torch.backends.mps.is_available() and workers == 1
+        device = "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
+    if device == "cuda":
+        if (found := torch.cuda.device_count()) < workers:
+            raise PipelineError(
+                f"train.device and train.workers ask for {counted(workers, 'GPU')}, and this "
+                f"machine has {found}. Lower train.workers, or set train.device to cpu."
+            )
+        torch.cuda.set_device(index)
+        # Timing the kernels would pick different ones from run to run.
+        torch.backends.cudnn.deterministic = True
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif device == "mps":
+        if not torch.backends.mps.is_available() or workers > 1:
+            raise PipelineError(
+                "train.device: mps needs an Apple GPU and one worker. Set it to auto or cpu."
+            )
+        native = False
+    else:
+        # Emulated bfloat16 is many times slower than float32.
+        native = torch.cpu._is_avx512_bf16_supported()
+    bfloat16 = native if precision == "auto" else precision == "bfloat16"
+    return Hardware(torch.device(device, index if device == "cuda" else None), bfloat16)
+
+
+@contextmanager
+def explained_memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        exhausted = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not exhausted and not any(s in str(error) for s in ("out of memory", "can't allocate")):
+            raise
+        raise PipelineError(
+            "the device ran out of memory. Lower train.batch_size (train.accumulate makes up "
+            "for it) or pack.size."
+        ) from error

@@ -1,0 +1,108 @@
+"""An encoder with its preprocessing, and the views of its layers that become features."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.encoder import Encoder, GridPool, Size
+from pipeline_alex.models.windows import cut, inside
+
+LUMA = (0.299, 0.587, 0.114)
+_GRID_NUMBERS = 16384  # most numbers kept of one layer
+
+
+class Tower(nn.Module):
+    """`spec`: `encoder`, `grey`, `layers`, `root` (of grids) and `unit` (views of length 1)."""
+
+    offset: Tensor
+    scale: Tensor
+    luma: Tensor
+
+    def __init__(self, spec: dict[str, Any], encoder: Encoder, size: Size, crop: Size) -> None:
+        super().__init__()
+        self.spec, self.encoder, self.size, self.crop = spec, encoder, size, crop
+        self.layers: list[int | None] = spec["layers"]
+        own_mean = None if encoder.mean is None else torch.tensor(encoder.mean) * 255
+        self.register_buffer("offset", torch.zeros(*size, 3) if own_mean is None else own_mean)
+        self.register_buffer("scale", 1 / (255 * torch.tensor(encoder.std)))
+        self.register_buffer("luma", torch.tensor(LUMA)[:, None].repeat(1, 3), persistent=False)
+        shapes = layer_shapes(encoder, crop, self.layers, spec["encoder"]["name"])
+        grids = [_grid(shape) for shape in shapes]
+        self.pools = nn.ModuleList(
+            GridPool(shape[1:], grid) if grid else nn.Identity()
+            for shape, grid in zip(shapes, grids, strict=True)
+        )
+        self.widths = [
+            shape[0] * math.prod(grid) for shape, grid in zip(shapes, grids, strict=True)
+        ]
+
+    def use_mean_image(self, mean: Tensor) -> None:
+        if self.encoder.mean is None:
+            self.offset.copy_(mean.permute(1, 2, 0))
+
+    def normalised(
+        self, pixels: Tensor, windows: Tensor | None = None, padded: bool = False
+    ) -> Tensor:
+        """Crops `(N, h, w, 3)` from 0 to 255, to the encoder's input. No windows means centred."""
+        images, offset = pixels.float(), self.offset
+        if self.spec["grey"]:
+            images = images @ self.luma
+        if offset.ndim > 1 and windows is None:
+            offset = centre(offset[None], self.crop)
+        elif offset.ndim > 1 and windows is not None:
+            offset = cut(offset[None], torch.zeros_like(windows[:, 0]), windows, self.crop)
+        images = (images - offset) * self.scale
+        if padded and windows is not None:
+            images = images * inside(windows, self.crop, self.size)
+        images = images.permute(0, 3, 1, 2)  # channels_last, with no copy
+        if (wanted := self.encoder.input_size) and wanted != self.crop:
+            images = nn.functional.interpolate(images, wanted, mode="bilinear")
+        return images
+
+    def forward(self, images: Tensor, mirror_average: bool = False) -> list[Tensor]:
+        views = self._views(images)
+        if mirror_average:
+            views = [(a + b) / 2 for a, b in zip(views, self._views(images.flip(3)), strict=True)]
+        return [nn.functional.normalize(view) for view in views] if self.spec["unit"] else views
+
+    def _views(self, images: Tensor) -> list[Tensor]:
+        views = []
+        for pool, layer in zip(self.pools, self.encoder.layers(images, self.layers), strict=True):
+            view = pool(layer).flatten(1).float()
+            if layer.ndim == 4 and self.spec["root"]:
+                view = view * (view.abs() + 1e-4).rsqrt()  # a signed square root, finite in slope
+            views.append(view)
+        return views
+
+
+def centre(images: Tensor, crop: Size) -> Tensor:
+    top, left = (images.shape[1] - crop[0]) // 2, (images.shape[2] - crop[1]) // 2
+    return images[:, top : top + crop[0], left : left + crop[1]]
+
+
+@torch.no_grad()
+def layer_shapes(
+    encoder: Encoder, crop: Size, layers: list[int | None], name: str
+) -> list[tuple[int, ...]]:
+    if beyond := [layer for layer in layers if layer is not None and layer >= encoder.depth]:
+        raise PipelineError(
+            f"train.views: {name} has no layer {beyond[0]}. It has {encoder.depth}, counted from 0."
+        )
+    device = next((p.device for p in encoder.parameters()), None)
+    blank = torch.zeros(1, 3, *(encoder.input_size or crop), device=device)
+    try:
+        return [tuple(layer.shape[1:]) for layer in encoder.eval().layers(blank, layers)]
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise PipelineError(
+            f"train.model: {name} cannot take images of {crop[0]}×{crop[1]} ({error}). "
+            "Change pack.size."
+        ) from error
+
+
+def _grid(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The finest grid, in the layer's proportions, that keeps within `_GRID_NUMBERS`."""
+    shrink = min(1.0, math.sqrt(_GRID_NUMBERS / math.prod(shape)))
+    return tuple(max(1, int(side * shrink)) for side in shape[1:])

@@ -1,0 +1,129 @@
+"""`pipeline-alex init`."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+from pipeline_alex.config.loading import (
+    CONFIG_FILE,
+    check_config,
+    merged,
+    parse_assignments,
+    parse_yaml,
+)
+from pipeline_alex.console import log
+from pipeline_alex.data.catalogue import build_catalogue
+from pipeline_alex.data.splits import check_splits
+from pipeline_alex.data.survey import Survey
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import write_text
+from pipeline_alex.project.config_text import config_text
+from pipeline_alex.project.suggest import look_at, suggest
+from pipeline_alex.stages.versioning import dvc, git, track_images
+from pipeline_alex.text import counted
+
+_HERE = Path(__file__).parent
+WORKFLOW_FILES = ("Snakefile", "dvc.yaml", "workflow", "profiles", "config/corrections.csv")
+_IGNORED = ("/results/", "/logs/", "/.snakemake/", "/.pipeline-alex/", "__pycache__/", "/.venv/")
+_FEW_IMAGES = 2000  # only so few can be too few to split, and they are quick to hash
+
+
+def workflow_source() -> Path:
+    """A wheel carries a copy of the repository's workflow files. A checkout has them itself."""
+    return _HERE / "template" if (_HERE / "template").is_dir() else _HERE.parents[2]
+
+
+def read_recipe(name: str) -> dict[str, Any]:
+    recipes = {path.stem: path for path in sorted(_HERE.glob("recipes/*.yaml"))}
+    if (path := recipes.get(name.replace("_", "-"))) is None:
+        raise PipelineError(f"--recipe {name} does not exist. Choose from {', '.join(recipes)}.")
+    return dict(parse_yaml(path.read_text(encoding="utf-8"), path))
+
+
+def create_project(
+    folder: Path, images: Path, task: str | None, recipe: str | None, assignments: list[str]
+) -> None:
+    asked = read_recipe(recipe) if recipe else {}
+    if task and asked.get("task", task) != task:
+        asked["train"].pop("loss", None)  # the recipe's network, on the other task
+    task = task or asked.get("task")
+    if task is None:
+        raise PipelineError("give --task match (which photos show one product) or --task classify.")
+    changes = parse_assignments(assignments)
+    if "size" in (changes.get("pack") or {}) and recipe:
+        _refit_crop(asked, changes, task)
+    images, root = images.expanduser().resolve(), folder.resolve()
+    written = images.relative_to(root) if root in images.parents else images
+    asked = merged(asked | {"images": str(written), "task": task}, changes)
+    if taken := [name for name in (CONFIG_FILE, *WORKFLOW_FILES) if (folder / name).exists()]:
+        raise PipelineError(f"{folder / taken[0]} exists already. Name a new project folder.")
+    if shutil.which("git") is None:
+        raise PipelineError("git is not installed, and a project needs it. Install it first.")
+
+    origin = "--set" if assignments else "init"
+    first = check_config(
+        {key: asked[key] for key in ("images", "task", "index") if key in asked}, origin
+    )
+    survey = Survey(root / first.images, first.index, first.task, root)
+    facts = look_at(survey)
+    config, chosen = suggest(facts, asked, origin)
+    if facts.images < _FEW_IMAGES:
+        survey.settings = survey.settings.model_copy(
+            update={"val": config.index.val, "test": config.index.test}
+        )
+        check_splits(build_catalogue(survey, config.seed, None).entries, config.task)
+    seen = (
+        f"{counted(facts.images, 'image')} of {counted(facts.labels, 'label')}, typically "
+        f"{facts.height} high and {facts.width} wide"
+    )
+    machine = "a GPU" if facts.has_gpu else counted(facts.cores, "core")
+    _write_project(folder, config_text(config, chosen, f"Written for {seen}, on {machine}."))
+    track_images(folder, root / config.images)
+    _commit(folder, written)
+    log.info(f"Found {seen}, as {survey.source.description}.")
+    log.info(f"Wrote {folder / CONFIG_FILE}, with train.model {config.train.model}. Next:")
+    log.info(f"  cd {shlex.quote(str(folder))} && snakemake --cores 8")
+
+
+def _refit_crop(recipe: dict[str, Any], changes: dict[str, Any], task: str) -> None:
+    """At another size, a recipe's crop keeps its share of the image."""
+    size = check_config({"images": ".", "task": task, "pack": changes["pack"]}, "--set").pack.size
+    augment = recipe["train"].get("augment", {})
+    if "crop" in augment:
+        sides = zip(augment["crop"], size, recipe["pack"]["size"], strict=True)
+        augment["crop"] = [max(8, round(crop * new / old)) for crop, new, old in sides]
+
+
+def _write_project(folder: Path, config: str) -> None:
+    source = workflow_source()
+    for name in WORKFLOW_FILES:
+        for file in (source / name).rglob("*") if (source / name).is_dir() else [source / name]:
+            if file.is_file() and "__pycache__" not in file.parts:
+                write_text(folder / file.relative_to(source), file.read_text(encoding="utf-8"))
+    write_text(folder / CONFIG_FILE, config)
+    with (folder / ".gitignore").open("a") as ignore:
+        ignore.write("\n" * bool(ignore.tell()) + "\n".join(_IGNORED) + "\n")
+    if not (folder / ".git").exists():
+        git(folder, "init", "--quiet")
+    if not (folder / ".dvc").exists():
+        if (done := dvc(folder, "init", "--quiet")).returncode:
+            raise PipelineError(f"`dvc init` failed in {folder}: {done.stderr.strip()}")
+        write_text(
+            folder / ".dvc" / "config", "[core]\n    autostage = true\n    analytics = false\n"
+        )
+
+
+def _commit(folder: Path, images: Path) -> None:
+    """DVC's experiments need a commit to start from."""
+    ours = [*WORKFLOW_FILES, str(CONFIG_FILE), ".gitignore", ".dvc", ".dvcignore"]
+    if not images.is_absolute():
+        tracked = images.parent if (folder / images).is_file() else images
+        ours += [f"{tracked}.dvc", str(tracked.parent / ".gitignore")]
+    ours = [name for name in ours if (folder / name).exists()]
+    anonymous = ["-c", "user.name=pipeline-alex", "-c", "user.email="]
+    author = [] if git(folder, "var", "GIT_AUTHOR_IDENT") else anonymous
+    git(folder, "--literal-pathspecs", "add", "--", *ours)
+    message = "Start a pipeline-alex project"
+    if git(folder, *author, "--literal-pathspecs", "commit", "-m", message, "--", *ours) is None:
+        log.warning(f"git could not commit in {folder}. Commit there before using `dvc exp`.")

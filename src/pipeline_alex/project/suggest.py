@@ -1,0 +1,172 @@
+"""Settings that suit these images, this machine and what the user has asked for."""
+
+import math
+import shutil
+import statistics
+import subprocess
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline_alex.config.loading import check_config, merged
+from pipeline_alex.config.schema import BUILT_IN_MODELS, ELASTIC, Config
+from pipeline_alex.data.decode import upright_size
+from pipeline_alex.data.survey import Survey
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.machine import usable_cores
+
+_SAMPLED = 200
+_PATCH = 14  # DINOv2's
+# Patches that one core encodes in about five minutes, and the bounds on patches per image.
+_PATCHES_PER_CORE, _FEWEST_PATCHES, _MOST_PATCHES, _GPU_PATCHES = 480_000, 64, 256, 400
+# Pixels that one core trains a small net on in about ten minutes.
+_TRAINED_PIXELS_PER_CORE = 240_000_000
+_SMALL_SIDE, _MANY_SMALL_IMAGES = 64, 10_000
+_BATCH_BYTES = 48 << 20
+
+
+@dataclass(frozen=True)
+class Facts:
+    images: int
+    labels: int
+    largest_label: int
+    height: int  # of the median image
+    width: int
+    cores: int
+    has_gpu: bool
+
+
+def look_at(survey: Survey) -> Facts:
+    entries = [entry for entry in survey.source.entries if entry.used]
+    root = survey.listing.root
+    if entries and entries[0].row >= 0:
+        from pipeline_alex.data.arrays import read_images
+
+        sizes = [read_images(root / entries[0].file).shape[1:3]]
+    else:
+        sample = entries[:: max(1, len(entries) // _SAMPLED)]
+        sizes = [size for entry in sample if (size := upright_size(root / entry.file))]
+    if not sizes:
+        first = survey.source.entries[:1]
+        example = f", such as {first[0].path} ({first[0].reason or 'unreadable'})" if first else ""
+        raise PipelineError(
+            f"images: {survey.images} was read as {survey.source.description}, but no labelled "
+            f"image can be opened{example}. Check the paths and the index settings."
+        )
+    aspect = statistics.median(height / width for height, width in sizes)
+    width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
+    counts = Counter(entry.label for entry in entries)
+    shape = round(width * aspect), round(width)
+    return Facts(
+        len(entries), len(counts), max(counts.values()), *shape, usable_cores(), _has_gpu()
+    )
+
+
+def _has_gpu() -> bool:
+    with suppress(OSError, subprocess.SubprocessError):
+        if shutil.which("nvidia-smi"):
+            return b"GPU" in subprocess.check_output(["nvidia-smi", "-L"], timeout=20)
+    return False
+
+
+def suggest(facts: Facts, asked: dict[str, Any], origin: str) -> tuple[Config, dict[str, Any]]:
+    """The settings, and which of them were chosen rather than left at their defaults."""
+    train = asked.get("train") or {}
+    small = max(facts.height, facts.width) <= _SMALL_SIDE and facts.images > _MANY_SMALL_IMAGES
+    offline = isinstance(train, dict) and train.get("pretrained") is False
+    first = {"train": {"model": "speedrun" if small or offline else "auto"}}
+    # Checked once without the crop, which only the final size can be held against.
+    given = check_config(merged(merged(first, {"pack": {"size": [4096, 4096]}}), asked), origin)
+    size = given.pack.size if "size" in (asked.get("pack") or {}) else None
+    suggested = _pretrained if given.train.has_pretrained_encoder else _from_scratch
+    chosen = merged(first, suggested(facts, given, size))
+    if given.train.strategy in ELASTIC:
+        chosen["train"] |= {"optimizer": "sgd", "average": 0.0, "weight_decay": 1e-4}
+        chosen["train"]["lr"] = 0.05 if given.train.strategy == "easgd" else 0.01
+    height, width = size or chosen["pack"]["size"]
+    fitting = _BATCH_BYTES // (3 * height * width)
+    chosen["pack"]["batch_size"] = min(1024, max(32, 1 << round(math.log2(max(1, fitting)))))
+    chosen["pack"]["batch_size"] = min(
+        chosen["pack"]["batch_size"], 256 if facts.images < 20_000 else 1024
+    )
+    if facts.images < 5000:
+        chosen["index"] = {"val": 0.15, "test": 0.15}
+    if given.task == "classify":
+        chosen["train"]["balance"] = facts.largest_label > 10 * facts.images / facts.labels
+    chosen = merged(chosen, asked)
+    return check_config(chosen, origin), chosen
+
+
+def _shaped(facts: Facts, area: float, unit: int) -> list[int]:
+    """A size of about that area, in the images' proportions up to 1:3."""
+    aspect = min(3.0, max(1 / 3, facts.height / facts.width))
+    width = math.sqrt(area / aspect)
+    return [max(8, unit * max(1, round(side / unit))) for side in (width * aspect, width)]
+
+
+def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> dict[str, Any]:
+    affordable = _PATCHES_PER_CORE * facts.cores / facts.images
+    patches = _GPU_PATCHES if facts.has_gpu else min(affordable, _MOST_PATCHES)
+    patches = max(_FEWEST_PATCHES, min(patches, facts.height * facts.width / _PATCH**2))
+    shape = list(size or _shaped(facts, patches * _PATCH**2, _PATCH))
+    explicit = given.train.model_fields_set
+    freeze = given.train.freeze if "freeze" in explicit else not facts.has_gpu and given.train.fit
+    train: dict[str, Any] = {
+        "freeze": freeze,
+        "mirror_average": facts.has_gpu or affordable >= 2 * shape[0] * shape[1] / _PATCH**2,
+    }
+    if freeze:
+        rate = 1e-4 if given.task == "match" else 1e-3
+        train |= {"epochs": 5, "lr": rate, "batch_size": 512 if facts.images > 2000 else 128}
+    else:
+        train |= {
+            "epochs": 10,
+            "lr": 1e-5 if given.train.fit else 1e-4,
+            "batch_size": 128 if facts.has_gpu else 32,
+        }
+        train |= {
+            "schedule": "cosine",
+            "warmup": 0.5,
+            "weight_decay": 0.01,
+            "augment": {"pad": min(shape) // 24},
+        }
+    if facts.has_gpu:
+        train["candidates"] = ["facebook/dinov2-base", "resnet50.a1_in1k"]
+    return {"pack": {"size": shape}, "train": train}
+
+
+def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> dict[str, Any]:
+    model, crop = given.train.model, given.train.augment.crop
+    if model == "alexnet":
+        shape = list(size or (256, 256))
+        augment: dict[str, Any] = {"crop": [227, 227]} if shape == [256, 256] else {}
+    else:
+        side = 48 if model in BUILT_IN_MODELS else 224 if facts.has_gpu else 96
+        native = facts.height * facts.width <= max(side, _SMALL_SIDE) ** 2
+        shape = (
+            [max(16, facts.height), max(16, facts.width)] if native else _shaped(facts, side**2, 8)
+        )
+        shape = list(size or map(max, shape, crop or shape))
+        augment = {"mirror": False} if model == "linear" else {"pad": max(1, min(shape) // 16)}
+    budget = _TRAINED_PIXELS_PER_CORE * (100 if facts.has_gpu else facts.cores)
+    epochs = max(3, min(30, round(budget / (facts.images * shape[0] * shape[1]))))
+    batch = 128 if facts.images > 5000 else 32
+    train = {
+        "epochs": epochs,
+        "batch_size": batch,
+        "lr": 1e-3,
+        "weight_decay": 0.01,
+        "augment": augment,
+    }
+    if model == "linear":
+        train |= {"epochs": 10, "optimizer": "sgd", "lr": 0.01, "weight_decay": 1e-4}
+    elif model == "alexnet":
+        train["lr"] = 1e-4
+    elif model == "speedrun":
+        train |= {"lr": 3e-3, "weight_decay": 0.05, "schedule": "cosine", "warmup": 0.5}
+        train |= {"width": 1.0 if facts.has_gpu else 0.5, "label_smoothing": 0.1}
+        augment["alternate"] = True
+    else:
+        train["average"] = 0.99  # as good as a decaying rate, and more epochs can still be added
+    return {"pack": {"size": shape}, "train": train}

@@ -1,0 +1,1 @@
+"""The arithmetic of scores, on embeddings and logits alone."""

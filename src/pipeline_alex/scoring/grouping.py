@@ -1,0 +1,143 @@
+"""Sorting embeddings into items, by average linkage on crowding-corrected cosines.
+
+Plain trousers all lie close together, and one odd shoe lies far from its own twin, so no single
+cosine separates items. Each image's crowding, its mean cosine to its nearest, is subtracted first.
+Averaging over all pairs of two groups keeps look-alikes from chaining.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pipeline_alex.scoring.retrieval import Integers, nearest_others
+
+_LINKS = 30  # groups are compared only if one holds a neighbour of the other
+_CORRECTIONS = ((10, 1.0), (10, 0.75), (30, 0.5), (30, 0.75), (4, 1.0), (10, 0.0))
+# How much recall counts against precision, as the beta of an F score.
+PREFERENCES = {"precision": 0.4, "balanced": 1.0, "recall": 2.5}
+
+
+@dataclass(frozen=True)
+class Correction:
+    neighbours: int
+    weight: float
+    floor: float  # the least crowding: in a handful of photos, everything looks alone
+
+
+class Neighbourhood:
+    def __init__(self, embeddings: Tensor) -> None:
+        unit = normalize(embeddings.float())
+        self.unit = unit.numpy()
+        self.cosines, self.rows = (found.numpy() for found in nearest_others(unit, _LINKS))
+
+    def crowding(self, neighbours: int, floor: float) -> NDArray[np.float64]:
+        nearest = self.cosines[:, :neighbours].astype(np.float64)
+        filled = nearest.sum(axis=1) + floor * (neighbours - nearest.shape[1])
+        return np.maximum(filled / neighbours, floor)
+
+    def merges(self, correction: Correction, lowest: float) -> Iterator[tuple[float, int, int]]:
+        """Score, group kept, group absorbed; best first. A group is named by one of its rows."""
+        sums, sizes = self.unit.copy(), np.ones(len(self.unit))
+        penalty = correction.weight / 2 * self.crowding(correction.neighbours, correction.floor)
+        owner = np.arange(len(sums))
+        members = [[row] for row in range(len(sums))]
+        # The mean over pairs cannot pass `lowest` unless some pair does.
+        strong = self.cosines - penalty[:, None] - penalty[self.rows] >= lowest
+        links = [rows[keep] for rows, keep in zip(self.rows, strong, strict=True)]
+        heap: list[tuple[float, int, int, float]] = []
+
+        def offer(group: int) -> None:
+            others = np.unique(owner[links[group]])
+            links[group] = others = others[others != group]
+            if len(others):
+                scores = (sums[others] @ sums[group]) / (sizes[others] * sizes[group])
+                scores -= penalty[others] / sizes[others] + penalty[group] / sizes[group]
+                if (score := float(scores.max())) >= lowest:
+                    best = int(others[scores.argmax()])
+                    heapq.heappush(heap, (-score, group, best, sizes[group] + sizes[best]))
+
+        for row in range(len(sums)):
+            offer(row)
+        while heap:
+            cost, a, b, size = heapq.heappop(heap)
+            if owner[a] != a:
+                continue
+            if owner[b] != b or sizes[a] + sizes[b] != size:  # one has grown since the offer
+                offer(a)
+                continue
+            if sizes[a] < sizes[b]:
+                a, b = b, a
+            yield -cost, a, b
+            for total in (sums, sizes, penalty):
+                total[a] += total[b]
+            owner[members[b]] = a
+            members[a] += members[b]
+            links[a], members[b] = np.concatenate([links[a], links[b]]), []
+            offer(a)
+
+
+def find_groups(embeddings: Tensor, rule: dict[str, Any], prefer: str = "balanced") -> Integers:
+    """A group number for each row, in order of first appearance."""
+    parent = np.arange(len(embeddings))
+    if len(embeddings) > 1:
+        correction = Correction(**rule["correction"])
+        merges = list(Neighbourhood(embeddings).merges(correction, rule["thresholds"][prefer]))
+        for _, kept, absorbed in reversed(merges):
+            parent[absorbed] = parent[kept]
+    numbers: dict[int, int] = {}
+    return np.array([numbers.setdefault(root, len(numbers)) for root in parent.tolist()], np.int64)
+
+
+def choose_rule(embeddings: Tensor, labels: Integers) -> dict[str, Any]:
+    """The correction with the best pairwise F1, and its threshold for each preference."""
+    near, best, rule = Neighbourhood(embeddings), -1.0, {}
+    for neighbours, weight in _CORRECTIONS:
+        crowding = near.cosines[:, :neighbours].mean(axis=1) if len(labels) > 1 else np.zeros(1)
+        correction = Correction(neighbours, weight, float(np.quantile(crowding, 0.05)))
+        scores, right, made = _curve(near.merges(correction, -2.0), labels)
+        curves = {
+            name: (1 + beta**2) * right / np.maximum(beta**2 * _pairs(labels) + made, 1)
+            for name, beta in PREFERENCES.items()
+        }
+        if curves["balanced"].max() > best:
+            best = float(curves["balanced"].max())
+            midway = (scores + np.append(scores[1:], scores[-1])) / 2
+            thresholds = {name: float(midway[curve.argmax()]) for name, curve in curves.items()}
+            rule = {"correction": asdict(correction), "thresholds": thresholds}
+    return rule
+
+
+def _curve(merges: Iterator[tuple[float, int, int]], labels: Integers) -> NDArray[np.float64]:
+    """After each merge: its score, the right pairs so far, and all pairs so far."""
+    groups, sizes = [Counter([label]) for label in labels.tolist()], [1] * len(labels)
+    points, right, made, true_pairs = [(1.0, 0, 0)], 0, 0, _pairs(labels)
+    for score, a, b in merges:
+        right += sum(groups[a][label] * count for label, count in groups[b].items())
+        made += sizes[a] * sizes[b]
+        groups[a].update(groups[b])
+        sizes[a] += sizes[b]
+        points.append((min(score, points[-1][0]), right, made))
+        if made > 20 * true_pairs:  # precision is under 5% from here on
+            break
+    return np.array(points, np.float64).T
+
+
+def _pairs(labels: Integers) -> int:
+    counts = np.unique(labels, return_counts=True)[1]
+    return int((counts * (counts - 1) // 2).sum())
+
+
+def pairwise_scores(groups: Integers, labels: Integers) -> dict[str, float]:
+    right, made, true = _pairs(groups * (labels.max() + 1) + labels), _pairs(groups), _pairs(labels)
+    return {
+        "precision": right / max(made, 1),
+        "recall": right / max(true, 1),
+        "f1": 2 * right / max(made + true, 1),
+    }

@@ -1,0 +1,1 @@
+"""One function per stage, and the receipts that say which are due."""

@@ -1,0 +1,118 @@
+"""Starting workers, here or under torchrun, and ending them all when one fails."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from pipeline_alex.errors import Interrupted, PipelineError
+from pipeline_alex.models import store
+from pipeline_alex.strategies.team import PATIENCE, Team
+from pipeline_alex.training.run import tune
+
+_ORDER_KEY = "order"
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def launch(order: dict[str, Any], workers: int, scratch: Path) -> None:
+    if workers == 1 and not under_torchrun():
+        tune(order, Team())
+        return
+    with tempfile.TemporaryDirectory(dir=scratch, prefix="workers-") as name:
+        folder = Path(name).absolute()
+        store.save(folder / "order.pt", order)
+        if under_torchrun():
+            _torchrun_team().store.set(_ORDER_KEY, str(folder))
+            work(folder, _torchrun_team())
+        else:
+            _supervise(folder, workers)
+
+
+def work(folder: Path, team: Team) -> None:
+    team.join()
+    tune(torch.load(folder / "order.pt", weights_only=True), team)
+    team.any(True)  # the order stays on disk, and the leader's store up, until all are done
+    dist.destroy_process_group()
+
+
+@cache
+def _torchrun_team() -> Team:
+    rendezvous, rank, size = next(dist.rendezvous("env://", timeout=PATIENCE))
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    local = (int(os.environ[name]) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+    return Team(rank, size, dist.PrefixStore(f"pipeline-alex/{attempt}", rendezvous), *local)
+
+
+def assist_torchrun() -> None:
+    """The first process owns the project. The others wait to hear whether there is training."""
+    team = _torchrun_team()
+    if folder := team.store.get(_ORDER_KEY).decode():
+        work(Path(folder), team)
+    team.store.set(f"left/{team.rank}", "")
+
+
+def dismiss_torchrun() -> None:
+    team = _torchrun_team()
+    if not team.store.check([_ORDER_KEY]):
+        team.store.set(_ORDER_KEY, "")
+    team.store.wait([f"left/{rank}" for rank in range(1, team.size)])
+
+
+def _supervise(folder: Path, count: int) -> None:
+    # Workers meet through a file, so no port is fixed, and they listen on loopback only.
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+    command = [sys.executable, "-m", "pipeline_alex.training.worker", str(folder), str(os.getpid())]
+    workers: list[subprocess.Popen[bytes]] = []
+    stopping = []
+
+    def pass_on(number: int, _: object) -> None:
+        stopping.append(number)
+        for worker in workers:
+            worker.terminate()
+
+    before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        for rank in range(count):
+            workers.append(subprocess.Popen([*command, str(rank), str(count)], env=environment))
+        while None in (codes := [worker.poll() for worker in workers]) and not any(codes):
+            time.sleep(0.1)
+        if any(codes):
+            time.sleep(0.3)  # so that the first to fail is among those seen
+            codes = [worker.poll() for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if any(codes):
+        raise _first_failure(folder, codes, bool(stopping))
+
+
+def _first_failure(folder: Path, codes: list[int | None], stopping: bool) -> PipelineError:
+    """The others fail too when one does, but only with a closed connection."""
+    reports = sorted(folder.glob("error.*"))
+    if stopping or 130 in codes:
+        return Interrupted(reports[0].read_text() if reports else "")
+    for rank, code in enumerate(codes):
+        if code and not any(report.suffix == f".{rank}" for report in reports):
+            how = (
+                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            )
+            return PipelineError(
+                f"worker {rank} {how}. If memory ran out, lower train.batch_size or "
+                "train.workers. The same command carries on from the newest snapshot."
+            )
+    return PipelineError(f"worker {reports[0].suffix[1:]}: {reports[0].read_text()}")

@@ -1,0 +1,159 @@
+"""One worker's model, data and optimiser: it takes steps, and computes val's outputs."""
+
+import copy
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import xxhash
+from torch import Tensor, nn
+
+from pipeline_alex.config.schema import Config
+from pipeline_alex.data.packed import Packed
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.device import Hardware
+from pipeline_alex.models.features import chunk_size, chunks, forward
+from pipeline_alex.models.network import Network
+from pipeline_alex.strategies.single import Single
+from pipeline_alex.strategies.stopwatch import Stopwatch
+from pipeline_alex.tasks import make_task
+from pipeline_alex.training.loader import FeatureFeed, PixelFeed, Shipment, ahead
+from pipeline_alex.training.optimise import make_optimizer, update_average
+from pipeline_alex.training.sampler import Draw, Sampler
+
+_STATISTICS_STEPS = 20
+
+
+@dataclass(frozen=True)
+class Batch:
+    draw: Draw
+    inputs: Shipment
+    targets: Shipment
+
+
+class Learner:
+    """`live` takes the steps. `shown` is validated and saved: `live`, its average, or the centre.
+
+    Given the `features` of a frozen encoder, both are only the head.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        config: Config,
+        data: Packed,
+        features: dict[str, Tensor] | None,
+        hardware: Hardware,
+        strategy: Single,
+        clock: Stopwatch,
+    ) -> None:
+        self.settings, self.seed = config.train, config.train_seed
+        self.val, self.features = data["val"], features
+        self.hardware, self.strategy, self.clock = hardware, strategy, clock
+        self.task = make_task(data, self.settings)
+        self.sampler = Sampler(self.task, self.settings, self.seed, pairs=config.task == "match")
+        if self.sampler.images < strategy.team.size:
+            raise PipelineError("train.workers is more than the images of an epoch. Lower it.")
+        self.feed: PixelFeed | FeatureFeed
+        if features:
+            self.feed, module = FeatureFeed(features["train"]), network.head
+        else:
+            self.feed = PixelFeed(data["train"], self.settings.augment, hardware.device)
+            module = _without_unused(network)
+        self.live: nn.Module = hardware.place(module)
+        apart = self.settings.average or strategy.has_centre
+        self.shown = copy.deepcopy(self.live) if apart else self.live
+        self.optimizer = make_optimizer(self.live, self.settings)
+        self._stream = torch.cuda.Stream() if hardware.device.type == "cuda" else None
+
+    def start(self) -> None:
+        self._call: Any = self.strategy.start(self.live, self.clock)
+        if self.settings.compile:
+            self._call = torch.compile(self._call)
+
+    def batches(self, epoch: int, steps: Iterable[int]) -> Generator[Batch, None, None]:
+        return ahead(self._batch(d) for step in steps for d in self.sampler.draws(epoch, step))
+
+    def _batch(self, draw: Draw) -> Batch:
+        inputs = self.feed.gather(draw, self.strategy.mine(len(draw.indices)))
+        targets = {str(n): a for n, a in enumerate(self.task.targets(draw.indices, draw.random))}
+        device = self.hardware.device
+        return Batch(draw, *(Shipment(part, device, self._stream) for part in (inputs, targets)))
+
+    def learn(self, batch: Batch, rate: float) -> Tensor:
+        """The batch's loss and error, left on the device. A step's last batch moves the weights."""
+        draw = batch.draw
+        self._seed_dropout(draw)
+        inputs = self.feed.inputs(batch.inputs.arrived())
+        with self.strategy.accumulating(last=draw.last):
+            if self.features:
+                outputs = self._call(*inputs)
+            else:
+                with self.hardware.autocast():
+                    outputs = self._call(*inputs)
+            outputs = self.strategy.joined(outputs, len(draw.indices))
+            loss, error = self.task.loss(outputs, list(batch.targets.arrived().values()))
+            self.strategy.backward(loss * draw.share)
+        if draw.last:
+            for group in self.optimizer.param_groups:
+                group["lr"] = rate * group["factor"]
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            self.strategy.after_step()
+            if self.settings.average:
+                steps = draw.epoch * self.sampler.steps + draw.step
+                update_average(self.shown, self.live, self.settings.average, steps)
+        return torch.stack([loss.detach(), error])
+
+    def _seed_dropout(self, draw: Draw) -> None:
+        place = f"{draw.epoch} {draw.step} {draw.indices[0]} {self.strategy.team.rank}"
+        seed = xxhash.xxh32_intdigest(place.encode(), self.seed)
+        if self.hardware.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        elif self.hardware.device.type == "mps":
+            torch.mps.manual_seed(seed)
+        else:
+            torch.default_generator.manual_seed(seed)
+
+    def refresh_statistics(self) -> None:
+        """The centre never saw an image, so its batch norms are measured afresh."""
+        layers = [m for m in self.shown.train().modules() if m.training]
+        if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in layers):
+            steps = range(min(_STATISTICS_STEPS, self.sampler.steps))
+            inputs = (self.feed.inputs(b.inputs.arrived()) for b in self.batches(0, steps))
+            torch.optim.swa_utils.update_bn(((pair,) for pair in inputs), _Unpacking(self.shown))
+
+    @torch.no_grad()
+    def val_outputs(self) -> Tensor:
+        """In float32 and in fixed chunks, so that the number of workers changes no bit."""
+        model, device, team = self.shown.eval(), self.hardware.device, self.strategy.team
+        if self.features:
+            outputs: Tensor = model(self.features["val"].to(device)).cpu()
+            return outputs
+        parts = chunks(range(len(self.val)), chunk_size(self.val.size, device))
+        mine = [forward(model, self.val, rows, device) for rows in parts[team.rank :: team.size]]
+        shares = team.share(mine)
+        return torch.cat([shares[n % team.size][n // team.size] for n in range(len(parts))])
+
+
+class _Unpacking(nn.Module):
+    """`update_bn` passes one argument, and the network takes crops and their windows."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        return self.network(*inputs)
+
+
+def _without_unused(network: Network) -> Network:
+    """Freeze the layers after the last one that is read. DDP would wait for their gradients."""
+    if all(tower.spec["encoder"]["kind"] == "built-in" for tower in network.each_tower):
+        return network
+    network.eval()(torch.zeros(1, *network.framing.size, 3)).sum().backward()
+    for parameter in network.parameters():
+        parameter.requires_grad_(parameter.grad is not None)
+    network.zero_grad()
+    return network

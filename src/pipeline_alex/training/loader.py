@@ -1,0 +1,137 @@
+"""Batches for the model, made by a thread that works ahead of it."""
+
+import queue
+import threading
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pipeline_alex.config.schema import Augment
+from pipeline_alex.data.packed import Split
+from pipeline_alex.models.features import chunks
+from pipeline_alex.models.windows import cut
+from pipeline_alex.training.augment import draw_colours, draw_windows, recolour
+from pipeline_alex.training.sampler import Draw
+
+Item = TypeVar("Item")
+Arrays = dict[str, NDArray[Any]]
+_AHEAD = 2
+
+
+class PixelFeed:
+    """uint8 crops from the mapped batches, or from a copy on the GPU where that fits."""
+
+    def __init__(
+        self, split: Split, augment: Augment, device: torch.device, resident: bool | None = None
+    ) -> None:
+        self.split, self.augment = split, augment
+        self.crop = augment.crop or split.size
+        self.resident = None
+        shape = (len(split), *split.size, 3)
+        if resident is None:
+            resident = device.type == "cuda" and np.prod(shape) < torch.cuda.mem_get_info()[0] / 3
+        if resident:
+            self.resident = torch.empty(shape, dtype=torch.uint8, device=device)
+            for rows in chunks(range(len(split)), 256):
+                self.resident[rows.start : rows.stop] = torch.from_numpy(split.take(rows))
+
+    def gather(self, draw: Draw, mine: slice) -> Arrays:
+        """The host's half. It draws for the whole batch, so the worker count changes nothing."""
+        indices = draw.indices[mine]
+        windows = draw_windows(self.augment, self.split.size, draw.indices, draw.epoch, draw.random)
+        arrays: Arrays = {"windows": windows[mine]}
+        if self.augment.colour:
+            arrays["colours"] = draw_colours(self.augment.colour, len(windows), draw.random)[mine]
+        if self.resident is not None:
+            return arrays | {"indices": indices}
+        if self.augment.pad:
+            return arrays | {"whole": self.split.take(indices), "indices": np.arange(len(indices))}
+        height, width = self.crop
+        crops = np.empty((len(indices), height, width, 3), np.uint8)
+        for row, (index, (top, left, _)) in enumerate(
+            zip(indices.tolist(), windows[mine].tolist(), strict=True)
+        ):
+            crops[row] = self.split.image(index)[top : top + height, left : left + width]
+        return arrays | {"crops": crops, "mirrored": np.flatnonzero(windows[mine, 2])}
+
+    def inputs(self, tensors: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        """The device's half. torch mirrors five times as fast as numpy."""
+        windows = tensors["windows"]
+        if "crops" in tensors:
+            pixels, rows = tensors["crops"], tensors["mirrored"]
+            pixels.index_copy_(0, rows, pixels.index_select(0, rows).flip(2))
+        else:
+            images = tensors["whole"] if self.resident is None else self.resident
+            pixels = cut(images, tensors["indices"], windows, self.crop)
+        return recolour(pixels, tensors["colours"]) if "colours" in tensors else pixels, windows
+
+
+@dataclass
+class FeatureFeed:
+    """What a frozen encoder gave for each training image."""
+
+    features: Tensor
+
+    def gather(self, draw: Draw, mine: slice) -> Arrays:
+        return {"features": self.features.numpy()[draw.indices[mine]]}
+
+    def inputs(self, tensors: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        return (tensors["features"],)
+
+
+class Shipment:
+    """Arrays on their way to the device. On a GPU the copy overlaps with the step before."""
+
+    def __init__(self, arrays: Arrays, device: torch.device, stream: Any = None) -> None:
+        self._device, self._copied = device, None
+        self._tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        if stream is not None:
+            with torch.cuda.device(device), torch.cuda.stream(stream):
+                self._tensors = {
+                    name: tensor.pin_memory().to(device, non_blocking=True)
+                    for name, tensor in self._tensors.items()
+                }
+                self._copied = stream.record_event()
+
+    def arrived(self) -> dict[str, Tensor]:
+        if self._copied is None:
+            return {name: tensor.to(self._device) for name, tensor in self._tensors.items()}
+        current = torch.cuda.current_stream(self._device)
+        current.wait_event(self._copied)  # the GPU waits; the host does not
+        for tensor in self._tensors.values():
+            tensor.record_stream(current)
+        return self._tensors
+
+
+def ahead(items: Iterable[Item]) -> Generator[Item, None, None]:
+    """Make `items` in a thread, a few in advance. Its error is raised here."""
+    ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(_AHEAD)
+    closed, end = threading.Event(), object()
+
+    def produce() -> None:
+        try:
+            for item in items:
+                ready.put((item, None))
+                if closed.is_set():
+                    return
+            ready.put((end, None))
+        except BaseException as error:
+            ready.put((end, error))
+
+    thread = threading.Thread(target=produce, daemon=True)
+    thread.start()
+    try:
+        while (found := ready.get())[0] is not end:
+            yield found[0]
+        if found[1]:
+            raise found[1]
+    finally:
+        closed.set()
+        while not ready.empty():
+            ready.get()
+        thread.join()

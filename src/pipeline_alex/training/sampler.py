@@ -1,0 +1,63 @@
+"""Which images each step sees. A function of the seed and the position, so resuming is exact."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from pipeline_alex.config.schema import TrainSettings
+from pipeline_alex.tasks.task import Indices, Task
+
+_ORDER, _BATCH = 0, 1  # separate streams of randomness
+
+
+@dataclass(frozen=True)
+class Draw:
+    epoch: int
+    step: int
+    indices: Indices  # the whole batch, before workers share it out
+    random: np.random.Generator
+    share: float  # of the step's images
+    last: bool  # of the step's batches
+
+
+class Sampler:
+    """Epochs are cut from one stream of passes, so `epoch_size` skips no image."""
+
+    def __init__(self, task: Task, settings: TrainSettings, seed: int, *, pairs: bool) -> None:
+        self.task, self.settings, self.seed = task, settings, seed
+        self._pass = lru_cache(maxsize=2)(self._make_pass)
+        self._epoch = lru_cache(maxsize=1)(self._make_epoch)
+        self._pass_size = len(self._pass(0))
+        self.images = settings.epoch_size or self._pass_size
+        self.images += self.images % 2 if pairs else 0
+        # A short last batch joins the one before: alone, it would make a noisy step.
+        self.batches = max(1, int(self.images / settings.batch_size + 0.5))
+        if self.images - (self.batches - 1) * settings.batch_size < 2:
+            self.batches = max(1, self.batches - 1)
+        self.steps = -(-self.batches // settings.accumulate)
+
+    def _make_pass(self, number: int) -> Indices:
+        random = np.random.default_rng([self.seed, _ORDER, number])
+        return self.task.order(random if self.settings.shuffle else None)
+
+    def _make_epoch(self, epoch: int) -> Indices:
+        first, offset = divmod(epoch * self.images, self._pass_size)
+        passes = range(first, first - (-(offset + self.images) // self._pass_size))
+        return np.concatenate([self._pass(n) for n in passes])[offset : offset + self.images]
+
+    def _start(self, batch: int) -> int:
+        return self.images if batch >= self.batches else batch * self.settings.batch_size
+
+    def images_before(self, step: int) -> int:
+        return self._start(step * self.settings.accumulate)
+
+    def draws(self, epoch: int, step: int) -> Iterator[Draw]:
+        accumulate = self.settings.accumulate
+        batches = range(self.batches)[step * accumulate : (step + 1) * accumulate]
+        total = self.images_before(step + 1) - self.images_before(step)
+        for batch in batches:
+            indices = self._epoch(epoch)[self._start(batch) : self._start(batch + 1)]
+            random = np.random.default_rng([self.seed, _BATCH, epoch, batch])
+            yield Draw(epoch, step, indices, random, len(indices) / total, batch == batches[-1])

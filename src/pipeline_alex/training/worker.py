@@ -1,0 +1,38 @@
+"""A training process, as `launch` starts it: FOLDER PARENT RANK WORKERS."""
+
+import os
+import signal
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline_alex.console import copied_to, show_messages
+from pipeline_alex.errors import Interrupted, PipelineError, explained_os_errors
+from pipeline_alex.machine import exit_with_parent
+
+
+def main(folder: Path, parent: int, rank: int, size: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on
+    exit_with_parent(parent)
+    show_messages()
+    try:
+        from torch.distributed import FileStore
+
+        from pipeline_alex.strategies.team import Team
+        from pipeline_alex.training.launch import work
+
+        with explained_os_errors(), copied_to(folder.parents[1] / "logs" / "train.log"):
+            work(folder, Team(rank, size, FileStore(str(folder / "store")), rank, size))
+    except Exception as error:
+        message = str(error)
+        if not isinstance(error, PipelineError):
+            message = f"{type(error).__name__}: {error}\n{traceback.format_exc()}"
+        with suppress(OSError):
+            (folder / f"error.{time.time_ns()}.{rank}").write_text(message)
+        os._exit(130 if isinstance(error, Interrupted) else 1)  # a clean exit would wait for peers
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
