@@ -67,7 +67,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise PipelineError(f"--set {assignment}: write KEY=VALUE, such as train.epochs=5.")
         # A regular expression is seldom valid YAML, and never meant as a list.
         literal = key == "index.pattern" and not text.startswith(("'", '"'))
-        value = text if literal else parse_yaml(text, f"--set {key}")
+        value: Any = text if literal else parse_yaml(text, f"--set {key}")
         for part in reversed(key.strip().split(".")):
             value = {part: value}
         settings = merged(settings, value)

@@ -209,6 +209,29 @@ class TrainSettings(Section):
         return [self.model, *self.candidates, *(view.model for view in self.views or ())]
 
     @property
+    def is_frozen(self) -> bool:
+        return self.freeze and (self.has_pretrained_encoder or bool(self.start_from))
+
+    @property
+    def is_averaged(self) -> bool:
+        return self.average > 0 and self.strategy not in ELASTIC
+
+    def overruled(self) -> list[str]:
+        """Settings that others leave without effect, so that none is dropped in silence."""
+        elastic = self.strategy in ELASTIC
+        cases = {
+            "train.freeze is not applied: a new encoder has to learn": self.freeze
+            != self.is_frozen,
+            "train.average is not applied: the centre is an average": elastic and self.average > 0,
+            f"train.optimizer is not applied: {self.strategy} is SGD, which may need a higher "
+            "train.lr": elastic and self.optimizer != "sgd",
+            "train.augment is not applied, but for the crop's size: frozen features are cached": (
+                self.is_frozen and bool(self.augment.pad or self.augment.colour)
+            ),
+        }
+        return [message for message, applies in cases.items() if applies]
+
+    @property
     def has_pretrained_encoder(self) -> bool:
         return self.pretrained and (bool(self.views) or self.model not in BUILT_IN_MODELS)
 
@@ -255,9 +278,7 @@ class Config(Section):
                 "train.model: auto compares pretrained encoders, but train.pretrained is false. "
                 "Name a model, such as speedrun or convnet."
             )
-        if train.strategy in ELASTIC and train.average:
-            raise ValueError("the centre of easgd is an average already. Set train.average to 0.")
-        if train.freeze and self.task == "match" and train.embedding == 0:
+        if train.is_frozen and self.task == "match" and train.embedding == 0:
             raise ValueError("train.freeze with train.embedding 0 leaves nothing to train.")
         return self
 
@@ -273,7 +294,7 @@ def results_settings(section: Section) -> dict[str, Any]:
 
 def flattened(settings: dict[str, Any]) -> dict[str, Any]:
     """Nested sections under dotted names."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if name == "augment":
             flat |= {f"{name}.{inner}": item for inner, item in value.items()}

@@ -77,10 +77,10 @@ def read_idx(path: Path) -> NDArray[Any]:
 def read_images(path: Path) -> NDArray[np.uint8]:
     """`(N, H, W)` or `(N, H, W, 3)` from either kind of file."""
     array = read_hickle(path) if path.suffix == ".hkl" else read_idx(path)
-    if path.suffix == ".hkl" and array.ndim == 4 and array.shape[0] == 3:
-        # Old batches are (3, H, W, N). A batch of three new ones has hickle 5's type table.
-        if array.shape[3] != 3 or not _is_recent(path):
-            array = array.transpose(3, 1, 2, 0)
+    # Three images fit both layouts. Old batches are numbered, and those of `pack` are not.
+    old = array.shape[-1] != 3 or path.stem.rstrip("AB").isdigit()
+    if path.suffix == ".hkl" and array.ndim == 4 and array.shape[0] == 3 and old:
+        array = array.transpose(3, 1, 2, 0)
     if array.ndim == 4 and array.shape[3] == 1:
         array = array[..., 0]
     if array.ndim != 3 and not (array.ndim == 4 and array.shape[3] == 3):
@@ -96,11 +96,6 @@ def read_images(path: Path) -> NDArray[np.uint8]:
             )
         array = array.astype(np.uint8)
     return array
-
-
-def _is_recent(path: Path) -> bool:
-    with h5py.File(path, "r", locking=False) as file:
-        return "hickle_types_table" in file and not path.stem.rstrip("AB").isdigit()
 
 
 def _limit() -> str:

@@ -23,7 +23,8 @@ def apply_corrections(entries: list[Entry], path: Path) -> list[str]:
     by_path = defaultdict(list)
     for entry in entries:
         by_path[composed(entry.path)].append(entry)
-    merges, notes = {}, []
+    merges: dict[str, tuple[str, str]] = {}  # old label: new label, place
+    notes = []
     for line, row in table.rows:
         action, target, value = row["action"].lower(), row["target"], row.get("value", "")
         place = f"{path}, line {line}"

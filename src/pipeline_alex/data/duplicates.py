@@ -18,11 +18,10 @@ _MEAN_GAP, _WORST_GAP, _TINT_GAP = 3.0, 24.0, 4.0
 
 def signatures(pixels: Pixels) -> NDArray[np.float32]:
     """`(N, 11)`: the brightness of each cell of a 3×3 grid, and the whole image's tint."""
-    count, height, width, _ = pixels.shape
     bands = np.array_split(pixels, _GRID, axis=1)
     columns = np.stack([band.sum(axis=1, dtype=np.uint32) / band.shape[1] for band in bands], 1)
     cells = np.stack([part.mean(axis=2) for part in np.array_split(columns, _GRID, axis=2)], 2)
-    cells = cells.reshape(count, -1, 3)
+    cells = cells.reshape(len(pixels), -1, 3)
     brightness = cells @ (0.299, 0.587, 0.114)
     tint = (cells[..., ::2] - brightness[..., None]).mean(axis=1)
     return np.hstack([brightness, 2 * tint]).astype(np.float32)

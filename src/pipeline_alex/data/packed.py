@@ -26,7 +26,7 @@ class Packed:
         contents = contents or read_json(folder / CONTENTS)
         if contents is None:
             raise PipelineError(
-                f"{folder} holds no batches. In the project, run `pipeline-alex pack` or `dvc pull`."
+                f"{folder} holds no batches. Run `pipeline-alex pack` or `dvc pull`."
             )
         check_format(folder / CONTENTS, contents["format"], FORMAT)
         self.folder = folder

@@ -52,7 +52,8 @@ class Classifying:
         return {"top1": float(np.mean(self.outputs["test"].labels == commonest))}
 
     def sentence(self, score: str) -> str:
-        return f"The model names the right class for {score} of {len(self.guesses['test']):,} test images"
+        images = len(self.guesses["test"])
+        return f"The model names the right class for {score} of {images:,} test images"
 
     def collapse(self) -> str | None:
         if len(set(self.guesses["test"])) > 1 or len(set(self.outputs["test"].labels)) == 1:

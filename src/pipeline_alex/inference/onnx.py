@@ -20,7 +20,7 @@ _TOLERANCE = 1e-3
 def export_onnx(model: Model, out: Path) -> None:
     classifies = model.task == "classify"
     answers = model.classifier() if classifies else model.embedder()
-    answers = answers.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    answers = answers.to(memory_format=torch.contiguous_format)
     # Blocks of colour rather than noise, which most encoders map to nearly one point.
     blocks = torch.rand(3, 3, 6, 6, generator=torch.Generator().manual_seed(0)) * 255
     images = (
@@ -35,7 +35,7 @@ def export_onnx(model: Model, out: Path) -> None:
                 (images[:2],),
                 input_names=["images"],
                 output_names=["probabilities" if classifies else "embeddings"],
-                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                dynamic_shapes=({0: "N"},),
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -44,7 +44,6 @@ def export_onnx(model: Model, out: Path) -> None:
             f"{model.path} cannot be exported ({cause}). Try another encoder."
         ) from error
     assert program is not None
-    program.rename_axes({program.model.graph.inputs[0].shape[0]: "N"})
     framing = {"classes": model.classes, **model.network.spec["framing"]}
     program.model.metadata_props.update(
         {name: json.dumps(value) for name, value in framing.items()}

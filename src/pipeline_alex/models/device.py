@@ -19,7 +19,7 @@ class Hardware:
     bfloat16: bool = False
 
     def place(self, module: Module) -> Module:
-        return module.to(self.device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return module.to(self.device).to(memory_format=torch.channels_last)
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
@@ -55,7 +55,7 @@ def find_hardware(
         # Emulated bfloat16 is many times slower than float32.
         native = torch.cpu._is_avx512_bf16_supported()
     bfloat16 = native if precision == "auto" else precision == "bfloat16"
-    return Hardware(torch.device(device, index if device == "cuda" else None), bfloat16)
+    return Hardware(torch.device(f"cuda:{index}" if device == "cuda" else device), bfloat16)
 
 
 @contextmanager

@@ -29,7 +29,8 @@ def _lines(section: Section, chosen: Mapping[str, Any], indent: str) -> Iterator
             yield f"\n{indent}# The rest are at their defaults."
         inner = getattr(section, name)
         if not isinstance(inner, Section):
-            yield f"{f'{indent}{name}: {as_yaml(values[name])}':{_COMMENT_COLUMN}} # {fields[name].description}"
+            line = f"{indent}{name}: {as_yaml(values[name])}"
+            yield f"{line:{_COMMENT_COLUMN}} # {fields[name].description}"
         elif type(inner).model_fields:
             yield f"{indent}{name}:" if indent else f"\n{name}:"
             yield from _lines(inner, chosen.get(name) or {}, indent + "  ")

@@ -87,7 +87,7 @@ def retrieve(
     gallery_variants = torch.from_numpy(variants[gallery])
     # With huge items the ranked lists, at 30 bytes a place, outweigh the cosines.
     numbers = _BLOCK_NUMBERS // (4 if answers.max() > len(gallery) // 8 else 1)
-    for block, similar in similarity_blocks(*sides, numbers):
+    for block, similar in similarity_blocks(sides[0], sides[1], numbers):
         asking, wanted = queries[block], answers[block]
         similar.masked_fill_(
             torch.from_numpy(variants[asking, None]) == gallery_variants, -torch.inf

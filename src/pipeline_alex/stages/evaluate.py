@@ -51,7 +51,9 @@ def evaluate(job: Job) -> str:
             "test_baselines": {"chance": judge.chance()},
         }
         if config.evaluate.baselines:
-            frozen = stored["spec"]["projection"] and (config.train.freeze or not stored["epoch"])
+            frozen = stored["spec"]["projection"] and (
+                config.train.is_frozen or not stored["epoch"]
+            )
             metrics["test_baselines"] |= _baselines(project, data, network, cache, bool(frozen))
     for old in job.folder.glob("*.csv"):  # the other task's tables
         old.unlink()
@@ -77,7 +79,7 @@ def evaluate(job: Job) -> str:
         pinned=yaml.safe_dump(views, default_flow_style=True, sort_keys=False),
         audit=read_json(data.folder / "audit.json"),
         samples=_samples(project, data, network),
-        augmented=not config.train.freeze,
+        augmented=not config.train.is_frozen,
         negatives=config.train.negatives,
         corrections=config.index.corrections,
         settings=yaml.safe_dump(stored["provenance"]["settings"], sort_keys=False),
@@ -111,7 +113,7 @@ def _samples(project: Project, data: Packed, network: Network) -> list[Tile]:
     """The mean image, and some training images as a step would get them."""
     train, settings, random = data["train"], project.config.train, np.random.default_rng(0)
     indices = random.permutation(len(train))[:_SAMPLES]
-    if settings.freeze:
+    if settings.is_frozen:
         pixels = centre(torch.from_numpy(train.take(indices)), network.crop)
     else:
         cpu = torch.device("cpu")

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from pipeline_alex.config.schema import CONTINUES, ELASTIC, names_of_kind
+from pipeline_alex.console import log
 from pipeline_alex.data.packed import Packed
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest, digest_file, read_json, write_json
@@ -36,6 +37,8 @@ _FIT_SETTINGS = (
 def train(job: Job) -> str:
     project, settings = job.project, job.project.config.train
     started = time.monotonic()
+    for notice in settings.overruled():
+        log.warning(notice)
     cache = feature_cache(project, workers=1 if under_torchrun() else settings.workers)
     builder = make_builder(project)
     run = _settle_run(job)
@@ -43,7 +46,7 @@ def train(job: Job) -> str:
         start = snapshots.newest_snapshot(job.folder, run) or _new_start(job, builder, cache)
         snapshots.trim_archive(project.archive, start_file(project))
         features = None
-        if settings.freeze or (not settings.epochs and start["spec"]["projection"]):
+        if settings.is_frozen or (not settings.epochs and start["spec"]["projection"]):
             network = cache.hardware.place(store.network_of(start, settings.model_names))
             features = {
                 "train": cache.projected(network, builder.data["train"], rough=True)

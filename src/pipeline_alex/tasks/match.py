@@ -37,7 +37,7 @@ class Match:
         return _SCRATCH_WIDTH if self.settings.embedding is None else self.settings.embedding
 
     def order(self, random: np.random.Generator | None) -> Indices:
-        """Pairs, query first. An item's halves are paired, so roles and variants face each other."""
+        """Pairs, query first. Pairing an item's halves sets roles and variants face to face."""
         train, count = self.train, len(self.train)
         draw = random.permutation(count) if random else np.arange(count)
         photos = np.lexsort((draw, draw[train.variants], train.roles, train.labels))

@@ -62,7 +62,7 @@ class Learner:
             self.feed = PixelFeed(data["train"], self.settings.augment, hardware.device)
             module = _without_unused(network)
         self.live: nn.Module = hardware.place(module)
-        apart = self.settings.average or strategy.has_centre
+        apart = self.settings.is_averaged or strategy.has_centre
         self.shown = copy.deepcopy(self.live) if apart else self.live
         self.optimizer = make_optimizer(self.live, self.settings)
         self._stream = torch.cuda.Stream() if hardware.device.type == "cuda" else None
@@ -101,7 +101,7 @@ class Learner:
             self.optimizer.step()
             self.optimizer.zero_grad()
             self.strategy.after_step()
-            if self.settings.average:
+            if self.settings.is_averaged:
                 steps = draw.epoch * self.sampler.steps + draw.step
                 update_average(self.shown, self.live, self.settings.average, steps)
         return torch.stack([loss.detach(), error])

@@ -1,5 +1,6 @@
 """Batches for the model, made by a thread that works ahead of it."""
 
+import math
 import queue
 import threading
 from collections.abc import Generator, Iterable
@@ -34,7 +35,7 @@ class PixelFeed:
         self.resident = None
         shape = (len(split), *split.size, 3)
         if resident is None:
-            resident = device.type == "cuda" and np.prod(shape) < torch.cuda.mem_get_info()[0] / 3
+            resident = device.type == "cuda" and math.prod(shape) < torch.cuda.mem_get_info()[0] / 3
         if resident:
             self.resident = torch.empty(shape, dtype=torch.uint8, device=device)
             for rows in chunks(range(len(split)), 256):

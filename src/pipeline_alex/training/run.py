@@ -100,9 +100,9 @@ class Run:
         sampler, settings = self.learner.sampler, self.settings
         self.learner.live.train()
         self._pending = torch.zeros(3, device=self.learner.hardware.device)
-        if settings.profile and self.team.leads and not self._trace:
-            if self.epoch >= min(1, settings.epochs - 1):
-                self._trace = Trace(Path(self.order["logs"]) / "profile.json")
+        warm = self.epoch >= min(1, settings.epochs - 1)
+        if settings.profile and warm and self.team.leads and not self._trace:
+            self._trace = Trace(Path(self.order["logs"]) / "profile.json")
         title, done = f"epoch {self.epoch + 1}/{settings.epochs}", sampler.images_before(self.step)
         steps = self.strategy.claim(range(self.step, sampler.steps))
         with (
@@ -230,7 +230,7 @@ class Run:
             is_best = (
                 not self.step and self._validated() and self._best_row()["epoch"] == self.epoch
             )
-            averaged = self.settings.average > 0
+            averaged = self.settings.is_averaged
             moments = learner.optimizer.state_dict()["state"]
             state = {
                 "run": self.order["run"],

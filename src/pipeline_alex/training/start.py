@@ -45,7 +45,8 @@ class Builder:
         return {"origin": "new", **_stored(self.network(list(views), head=head, unit=False))}
 
     def fitted(self, cache: FeatureCache) -> dict[str, Any]:
-        train, table = self.config.train, []
+        train = self.config.train
+        table: list[dict[str, Any]] = []
         task = make_task(self.data, train)
         views = list(train.views or self._candidates())
         if not train.views and len(views) > 1:

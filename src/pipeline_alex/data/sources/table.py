@@ -10,11 +10,11 @@ from pipeline_alex.data.walk import Listing
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed
 
-PATH_NAMES = tuple(
-    ["path", "file", "filename", "filepath", "image", "img", "imagepath", "imgpath", "imagefile", "imagename", "imageid", "photo", "picture"]
-)
 _SPELLINGS = {
-    "path": PATH_NAMES,
+    "path": (
+        *("path", "file", "filename", "filepath", "photo", "picture"),
+        *("image", "img", "imagepath", "imgpath", "imagefile", "imagename", "imageid"),
+    ),
     "class": ("label", "labels", "class", "classname", "category", "target"),
     "item": ("item", "itemid", "product", "productid", "productcode", "style", "styleid"),
     "split": ("split", "subset", "set", "partition"),
@@ -100,7 +100,8 @@ def _entry(row: dict[str, str], split: str, place: str, finder: Finder, task: st
 
 def _items(pairs: list[tuple[str, str, str]]) -> list[Entry]:
     """Pairs that share an image form one item, named after the first of its files."""
-    partners, entries = defaultdict(list), {}
+    partners = defaultdict(list)
+    entries: dict[str, Entry] = {}
     for a, b, split in pairs:
         partners[a].append(b)
         partners[b].append(a)

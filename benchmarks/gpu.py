@@ -1,0 +1,121 @@
+"""Training speed on one GPU, against a bare loop and against timm with a DataLoader.
+
+gpu.py [--cifar FOLDER] also trains the speedrun recipe. `--device cpu` with small numbers
+measures the same on a CPU. It needs neither engine, nor a network.
+"""
+
+import argparse
+import csv
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+import torchvision
+from measuring import write_config
+from PIL import Image
+from torchvision import transforms
+
+from pipeline_alex.machine import usable_cores
+from pipeline_alex.models.device import find_hardware
+from pipeline_alex.models.sources import BUILT_IN
+from pipeline_alex.project.init import read_recipe
+from pipeline_alex.stages.project import Project
+from pipeline_alex.stages.runner import run
+
+EPOCHS, CLASSES = 3, 10
+
+
+def write_photos(folder, count, side):
+    random = np.random.default_rng(0)
+    for split, number in (("train", count), ("val", CLASSES), ("test", CLASSES)):
+        for index in range(number):
+            path = folder / split / str(index % CLASSES) / f"{index}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            blocks = Image.fromarray(random.integers(256, size=(16, 16, 3), dtype=np.uint8))
+            blocks.resize((side, side)).save(path)
+
+
+def product_rate(root, images, model, side, crop, options):
+    """The epochs after the first, validation of ten images included."""
+    train = {"model": model, "pretrained": False, "epochs": EPOCHS, "device": options.device}
+    train |= {"batch_size": options.batch, "snapshot_every": 99, "augment": {"crop": [crop] * 2}}
+    write_config(root, images, pack={"size": [side, side]}, train=train)
+    run(Project.open(root), "train")
+    with (root / "results/train/history.csv").open() as file:
+        seconds = [float(row["seconds"]) for row in csv.DictReader(file)]
+    return options.images * (EPOCHS - 1) / (seconds[-1] - seconds[0])
+
+
+def loop_rate(name, crop, batches, hardware, images):
+    if name in BUILT_IN:
+        encoder = BUILT_IN[name]((crop, crop), maxout=1, dropout=0.5)
+        model = torch.nn.Sequential(encoder, torch.nn.Linear(512, CLASSES))
+    else:
+        model = timm.create_model(name, num_classes=CLASSES)
+    optimizer, times = torch.optim.AdamW(hardware.place(model).parameters(), fused=True), []
+    for _ in range(EPOCHS):
+        for inputs, labels in batches:
+            inputs = inputs.to(
+                hardware.device, non_blocking=True, memory_format=torch.channels_last
+            )
+            with hardware.autocast():
+                loss = torch.nn.functional.cross_entropy(
+                    model(inputs), labels.to(hardware.device, non_blocking=True)
+                )
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        loss.item()
+        times.append(time.perf_counter())
+    return images * (EPOCHS - 1) / (times[-1] - times[0])
+
+
+def compare(scratch, model, side, crop, options):
+    hardware, images = find_hardware(options.device, "auto"), scratch / f"{model}-images"
+    write_photos(images, options.images, side)
+    product = product_rate(scratch / model, images, model, side, crop, options)
+    ready = torch.randn(options.batch, 3, crop, crop, device=hardware.device)
+    ready = ready.contiguous(memory_format=torch.channels_last)
+    labels = torch.randint(CLASSES, (options.batch,), device=hardware.device)
+    bare = loop_rate(
+        model, crop, [(ready, labels)] * (options.images // options.batch), hardware, options.images
+    )
+    steps = transforms.RandomCrop(crop), transforms.RandomHorizontalFlip(), transforms.ToTensor()
+    folder = torchvision.datasets.ImageFolder(images / "train", transforms.Compose(steps))
+    loader = torch.utils.data.DataLoader(
+        folder,
+        options.batch,
+        shuffle=True,
+        num_workers=usable_cores(),
+        persistent_workers=True,
+        pin_memory=options.device == "cuda",
+    )
+    peer = loop_rate(model, crop, loader, hardware, options.images)
+    print(
+        f"{model} at {crop}, on {hardware}: {product:,.0f} images/s, {product / bare:.2f} of a "
+        f"bare loop, {product / peer:.2f} times timm with a DataLoader"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--images", type=int, default=10240, help="a multiple of --batch")
+    parser.add_argument("--batch", type=int, default=256)
+    parser.add_argument("--cifar", type=Path)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        compare(Path(name), "convnet", 36, 32, options)
+        compare(
+            Path(name), "resnet18", *(256, 224) if options.device == "cuda" else (72, 64), options
+        )
+        if options.cifar:
+            root = write_config(Path(name) / "cifar", options.cifar, **read_recipe("speedrun"))
+            run(Project.open(root), "evaluate")
+            top1 = json.loads((root / "results/evaluate/metrics.json").read_text())["test"]["top1"]
+            seconds = torch.load(root / "results/train/model.pt")["seconds"]["total"]
+            print(f"speedrun: test top-1 {top1:.3f} after {seconds:.1f} s of training")

@@ -1,0 +1,50 @@
+"""What the benchmarks share: timing a command or a function, and writing a project."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import yaml
+
+ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+
+def command(words, folder):
+    """Seconds, and the peak memory in MB of the largest process, mapped files included."""
+    with tempfile.TemporaryFile("w+") as output:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, words)), cwd=folder, env=ENVIRONMENT, stdout=output, stderr=output
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            output.seek(0)
+            sys.exit(output.read())
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def fastest(function, repeats=3):
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def init(folder, images, task, *settings):
+    sets = [word for setting in settings for word in ("--set", setting)]
+    images = Path(images).absolute()
+    return command(
+        ["pipeline-alex", "init", folder, "--images", images, "--task", task, *sets], "."
+    )
+
+
+def write_config(folder, images, task="classify", **sections):
+    (folder / "config").mkdir(parents=True, exist_ok=True)
+    settings = {"images": str(Path(images).absolute()), "task": task, **sections}
+    (folder / "config/config.yaml").write_text(yaml.safe_dump(settings))
+    return folder

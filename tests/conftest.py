@@ -1,0 +1,64 @@
+import logging
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+from support import build, new_project
+
+from pipeline_alex.console import log
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _own_cache_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture
+def said():
+    """The messages that the product gives during a test."""
+    messages = []
+    handler = logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    yield messages
+    log.removeHandler(handler)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A finished project for each task. Tests that change one take a copy."""
+    roots = {
+        task: new_project(tmp_path_factory.mktemp(task), task) for task in ("match", "classify")
+    }
+    for root in roots.values():
+        build(root)
+    return roots
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    return shutil.copytree(finished["match"], tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    """Folders as the hub's clients save them, holding tiny models with random weights."""
+    import timm
+    import transformers
+
+    folder = tmp_path_factory.mktemp("encoders")
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(
+        hidden_size=16, num_hidden_layers=4, num_attention_heads=2, image_size=28, patch_size=7
+    )
+    transformers.Dinov2Model(config).save_pretrained(folder / "dino")
+    timm.models.save_for_hf(
+        timm.create_model("test_resnet"), folder / "resnet", safe_serialization=True
+    )
+    return {name: str(folder / name) for name in ("dino", "resnet")}

@@ -1,0 +1,119 @@
+import site
+import sys
+
+import pytest
+import yaml
+from support import REPOSITORY, build, history, metrics, shell
+
+from pipeline_alex import PipelineError
+from pipeline_alex.config.loading import check_config, load_config, parse_assignments
+from pipeline_alex.project.config_text import config_text
+from pipeline_alex.project.init import create_project
+from pipeline_alex.project.suggest import Facts, suggest
+
+PHOTOS = Facts(
+    images=6000, labels=2000, largest_label=9, height=900, width=600, cores=2, has_gpu=False
+)
+
+
+def suggested(facts=PHOTOS, *assignments):
+    return suggest(
+        facts, {"images": "007", "task": "match"} | parse_assignments(assignments), "--set"
+    )
+
+
+def test_settings_follow_the_images_the_machine_and_what_was_set():
+    config, _ = suggested()
+    assert (config.train.model, config.train.freeze) == ("auto", True)
+    assert config.pack.size[0] / config.pack.size[1] == pytest.approx(1.5, abs=0.1)
+    assert not suggested(Facts(**vars(PHOTOS) | {"has_gpu": True}))[0].train.freeze
+    assert suggested(Facts(60_000, 10, 6000, 28, 28, 2, False))[0].train.model == "speedrun"
+    config, _ = suggested(PHOTOS, "train.model=convnet", "train.lr=1e-2")
+    assert (config.train.freeze, config.train.lr, max(config.pack.size) <= 64) == (
+        False,
+        0.01,
+        True,
+    )
+
+
+def test_the_written_config_says_the_same_and_explains_each_setting():
+    config, chosen = suggested(PHOTOS, r"index.pattern=^(?P<item>\d+): #", "train.lr=1e-6")
+    text = config_text(config, chosen, "heading")
+    assert check_config(yaml.safe_load(text), "text") == config
+    assert all(" # " in line for line in text.splitlines()[1:] if ": " in line)
+
+
+def test_a_refused_init_leaves_nothing_and_overwrites_nothing(tmp_path, finished):
+    images = finished["match"] / "photos"
+    for arguments, message in (
+        ((tmp_path / "nowhere", "match", None, []), "does not exist"),
+        ((images, "match", None, ["train.epoch=1"]), "Did you mean train.epochs"),
+        ((images, "match", None, ["train=1"]), "should be a section"),
+        ((images, "match", "alexnet", ["pack=1"]), "should be a section"),
+        ((images, "match", "resnet", []), "Choose from alexnet"),
+        ((images / "label0", "match", None, []), "two or more labels"),
+        ((finished["classify"] / "photos", "match", None, []), "too few items"),
+    ):
+        with pytest.raises(PipelineError, match=message):
+            create_project(tmp_path / "new", *arguments)
+    assert list(tmp_path.iterdir()) == []
+    with pytest.raises(PipelineError, match="exists already"):
+        create_project(finished["match"], images, "match", None, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "task", "sets"),
+    [
+        ("alexnet", "classify", ["pack.size=[80, 80]", "train.lr=0.002"]),
+        ("alexnet-pairs", "match", ["pack.size=[80, 80]", "train.lr=0.002"]),
+        ("bn-inception", "classify", ["pack.size=[16, 16]", "train.lr=0.01"]),
+        ("convnet", "classify", ["train.loss=squared_error"]),
+        ("linear-eamsgd", "classify", ["train.workers=2", "train.tau=2"]),
+        ("speedrun", "classify", []),
+    ],
+)
+def test_a_recipe_trains_with_a_falling_loss(tmp_path, finished, recipe, task, sets):
+    sets = [
+        "train.epochs=4",
+        "train.batch_size=16",
+        "train.threads=1",
+        "train.snapshot_every=9",
+        *sets,
+    ]
+    create_project(tmp_path, finished[task] / "photos", None, recipe, sets)
+    assert load_config(tmp_path / "config/config.yaml").task == task
+    build(tmp_path)
+    assert float(history(tmp_path)[-1]["train_loss"]) < float(history(tmp_path)[0]["train_loss"])
+
+
+def test_help_status_and_a_dry_run_import_nothing_heavy(project):
+    code = "import sys, pipeline_alex.cli, pipeline_alex.stages.snakemake; print(*sys.modules)"
+    assert not {"torch", "numpy", "PIL"} & set(
+        shell(project, f"{sys.executable} -c '{code}'").split()
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_away_from_the_checkout_does_the_main_job(tmp_path, finished, source):
+    """The new environment borrows this one's libraries, but not its pipeline-alex."""
+    (copy := tmp_path / "src").mkdir()
+    shell(REPOSITORY, f"git ls-files -co --exclude-standard | tar -cT - | tar -xC {copy}")
+    shell(copy, "git init -q; git add -A; git commit -qm all")
+    if source == "wheel":
+        shell(tmp_path, "python -m build --outdir dist src")
+    package = "dist/*.whl" if source == "wheel" else f"git+file://{copy}"
+    shell(tmp_path, f"python -m venv env; env/bin/pip install --no-deps {package}; rm -rf src")
+    (libraries,) = tmp_path.glob("env/lib/*/site-packages")
+    (libraries / "borrowed.pth").write_text(site.getsitepackages()[0])
+    assert str(libraries) in shell(
+        tmp_path, "env/bin/python -c 'import pipeline_alex; print(pipeline_alex)'"
+    )
+    shell(
+        tmp_path,
+        f"env/bin/pipeline-alex init shop --images {finished['match']}/photos --task match "
+        "--set train.model=convnet --set train.epochs=2; "
+        "cd shop; ../env/bin/python -m snakemake --cores 8",
+    )
+    assert metrics(tmp_path / "shop")["test"]["recall_at_1"] > 0.8

@@ -1,0 +1,161 @@
+"""Tiny data sets and projects, and running the real commands on them."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import yaml
+from PIL import Image
+
+from pipeline_alex.config.loading import merged
+from pipeline_alex.stages.project import Project
+from pipeline_alex.stages.runner import run
+
+REPOSITORY = Path(__file__).parents[1]
+STAGES = ["index", "pack", "mean", "labels", "train", "evaluate"]
+TINY = {
+    "index": {"val": 0.2, "test": 0.2},
+    "pack": {"size": [16, 16], "batch_size": 16},
+    "train": {"model": "convnet", "epochs": 2, "batch_size": 8, "threads": 1, "device": "cpu"},
+    "evaluate": {"resamples": 100, "examples": 2},
+}
+
+
+def pixels(label, number=0, size=(24, 24)):
+    """Blocks that the label settles, under weaker blocks of the photo's own."""
+    shared = np.random.default_rng(label).uniform(0, 160, (4, 4, 3))
+    own = np.random.default_rng([label, number, 1]).uniform(0, 95, (4, 4, 3))
+    image = Image.fromarray((shared + own).astype(np.uint8))
+    return np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC))
+
+
+def photo(path, label=0, number=0, size=(24, 24)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels(label, number, size)).save(path, None if path.suffix else "PNG")
+    return path
+
+
+def write_images(folder, task="match", labels=None, each=None):
+    labels = labels or (24 if task == "match" else 3)
+    for label in range(labels):
+        for number in range(each or (2 + label % 3 if task == "match" else 21)):
+            photo(folder / f"label{label}" / f"{number}.png", label, number)
+    return folder
+
+
+def configure(root, **changes):
+    path = root / "config" / "config.yaml"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    settings = yaml.safe_load(path.read_text()) if path.exists() else TINY
+    path.write_text(yaml.safe_dump(merged(settings, changes)))
+    return root
+
+
+def new_project(root, task="match", images=None, **changes):
+    if images is None:
+        write_images(root / "photos", task)
+    return configure(root, images=str(images or "photos"), task=task, **changes)
+
+
+def work_log(root):
+    path = root / "logs" / "runs.jsonl"
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def work_of(root, action):
+    """The stages that do real work during `action`."""
+    before = len(work_log(root))
+    action()
+    return sorted((line["stage"] for line in work_log(root)[before:]), key=STAGES.index)
+
+
+def build(root, stage="evaluate", *, fresh=False, cores=1, **changes):
+    if changes:
+        configure(root, **changes)
+    return work_of(root, lambda: run(Project.open(root), stage, fresh=fresh, cores=cores))
+
+
+def table(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def manifest(root):
+    return {row["path"]: row for row in table(root / "results/pack/manifest.csv")}
+
+
+def metrics(root):
+    return json.loads((root / "results/evaluate/metrics.json").read_text())
+
+
+def history(root):
+    return table(root / "results/train/history.csv")
+
+
+def snapshots(root):
+    return sorted((root / "results/train/snapshots").glob("*.pt"))
+
+
+def stored(path):
+    return torch.load(path / "results/train/model.pt" if path.is_dir() else path, weights_only=True)
+
+
+def last_weights(root):
+    return stored(snapshots(root)[-1])["weights"]
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def batch_bytes(root):
+    folder = root / "results/pack"
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.glob("*/*.hkl")}
+
+
+def environment(**extra):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    author = {f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")}
+    author |= {f"GIT_{who}_EMAIL": "test@example.invalid" for who in ("AUTHOR", "COMMITTER")}
+    return os.environ | {"PATH": path, "DVC_NO_ANALYTICS": "1"} | author | extra
+
+
+def start(root, command, **extra):
+    return subprocess.Popen(
+        ["bash", "-c", f"exec {command}"],
+        cwd=root,
+        env=environment(**extra),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def shell(root, command, *, fails=False, **extra):
+    done = subprocess.run(
+        ["bash", "-ec", command],
+        cwd=root,
+        env=environment(**extra),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=600,
+    )
+    assert bool(done.returncode) == fails, done.stdout
+    assert "Traceback" not in done.stdout, done.stdout
+    return done.stdout
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

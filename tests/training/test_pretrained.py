@@ -1,0 +1,82 @@
+import shutil
+
+import numpy as np
+import pytest
+from support import (
+    build,
+    history,
+    last_weights,
+    metrics,
+    new_project,
+    same_weights,
+    snapshots,
+    stored,
+)
+
+import pipeline_alex
+from pipeline_alex import PipelineError
+from pipeline_alex.models.features import FeatureCache
+
+SIZE = {"size": [32, 28]}
+
+
+@pytest.mark.parametrize("task", ["match", "classify"])
+def test_auto_chooses_fits_and_never_ends_worse_on_val(tmp_path, encoders, monkeypatch, task):
+    train = {"model": "auto", "candidates": list(encoders.values()), "freeze": True, "lr": 10.0}
+    build(root := new_project(tmp_path, task, pack=SIZE, train=train))
+    choice, rows = stored(root)["choice"], history(root)
+    assert [row["epoch"] for row in rows] == ["0", "1", "2"]
+    assert len(choice["tried"]) >= 6
+    assert sum(row["chosen"] for row in choice["tried"]) == 1
+    score = metrics(root)["val"]["map_at_r" if task == "match" else "top1"]
+    assert score >= float(rows[0]["val_score"]) > 0.8
+    assert "What was compared" in (root / "results/evaluate/report.html").read_text()
+
+    fitted = stored(snapshots(root)[0])["weights"]
+    monkeypatch.setattr(FeatureCache, "_compute", None)  # no encoder may run again
+    build(root, train={"lr": 1e-4, "views": choice["views"]})
+    assert stored(root)["choice"]["tried"] == []
+    assert same_weights(stored(snapshots(root)[0])["weights"], fitted)
+    monkeypatch.undo()
+    tuned = last_weights(root)
+    shutil.rmtree(root / ".pipeline-alex")
+    build(root, "train", fresh=True)
+    assert same_weights(last_weights(root), tuned)
+
+
+@pytest.mark.parametrize("name", ["dino", "resnet"])
+def test_a_fit_is_fine_tuned_and_the_model_opens_without_its_source(tmp_path, encoders, name):
+    source = shutil.copytree(encoders[name], tmp_path / "encoder")
+    views = [{"model": "encoder", "layer": 2, "grey": True}]
+    build(root := new_project(tmp_path, pack=SIZE, train={"views": views, "epochs": 0}))
+    fitted = last_weights(root)
+    build(root, train={"epochs": 1})
+    changed = [key for key, weight in last_weights(root).items() if not weight.equal(fitted[key])]
+    assert any(key.startswith("towers") for key in changed)
+    assert not any("running_" in key or key.startswith("projection") for key in changed)
+    shutil.rmtree(source)
+    assert np.isfinite(
+        pipeline_alex.load(snapshots(root)[-1]).embed(root / "photos/label0/0.png")
+    ).all()
+
+
+@pytest.mark.parametrize("model", ["resnet10t", "test_vit"])
+def test_any_timm_model_trains_from_scratch(tmp_path, model):
+    train = {"model": model, "pretrained": False, "epochs": 3}
+    build(root := new_project(tmp_path, "classify", pack=SIZE, train=train))
+    assert float(history(root)[-1]["train_loss"]) < float(history(root)[0]["train_loss"])
+
+
+def test_a_users_own_encoder_trains_and_is_imported_only_when_trusted(project, monkeypatch):
+    code = "from torch import nn\ndef build():\n    return nn.Conv2d(3, 4, 4, 4)\n"
+    (project / "my_encoder.py").write_text(code)
+    monkeypatch.syspath_prepend(project)
+    build(project, train={"model": "my_encoder:build"})
+    with pytest.raises(PipelineError, match="--trust my_encoder:build"):
+        pipeline_alex.load(project / "results/train/model.pt")
+    assert (
+        pipeline_alex.load(project / "results/train/model.pt", trust=["my_encoder:build"]).task
+        == "match"
+    )
+    (project / "my_encoder.py").write_text(code + "# edited\n")
+    assert build(project) == ["train", "evaluate"]
