@@ -53,7 +53,8 @@ def main(kills=100, seed=0):
         write_images(scratch / "photos", labels=150)
         shell(
             scratch,
-            f"pipeline-alex init new --images photos --task match --set '{SETTINGS}' --set pack.batch_size=16",
+            f"pipeline-alex init new --images photos --task match --set '{SETTINGS}' "
+            "--set pack.batch_size=16",
         )
         shell(calm := shutil.copytree(scratch / "new", scratch / "calm"), COMMANDS[0])
         seconds = {line["stage"]: line["seconds"] for line in work_log(calm)}

@@ -99,6 +99,20 @@ def test_a_table_is_read_as_spreadsheets_save_it(tmp_path, text, encoding):
     assert read(tmp_path) == TABLE
 
 
+def test_names_that_look_the_same_are_the_same(tmp_path):
+    photos(tmp_path, "e\u0301.jpg", "1\u202fPM.png")
+    text = "path,label\n\xe9.jpg,a\xa0b\n1\u202fPM.png,a b\n"
+    (tmp_path / "t.csv").write_text(text, encoding="utf-8")
+    assert read(tmp_path / "t.csv") == {"e\u0301.jpg": ("a b", ""), "1\u202fPM.png": ("a b", "")}
+
+
+def test_tables_named_after_splits_look_in_their_own_folders(tmp_path):
+    photos(tmp_path, "train/1.jpg", "test/1.jpg")
+    for split in ("train", "test"):
+        (tmp_path / f"{split}.csv").write_text("file,label\n1.jpg,x\n")
+    assert read(tmp_path) == {"train/1.jpg": ("x", "train"), "test/1.jpg": ("x", "test")}
+
+
 def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
     photos(tmp_path, *TABLE)
     book = openpyxl.Workbook()
@@ -123,6 +137,7 @@ def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
         ("path,label\na.jpg,red, large", "line 2 has more cells"),
         ("path,label,split\na.jpg,x,holdout", "line 2: 'holdout' is not a split"),
         ('path,label\na.jpg,"x\nb.jpg,y\nc.jpg,z\n', "stray quote"),
+        ("path,label\na.jpg,x\0y", "NUL bytes"),
         ("a,b\na.jpg,", "line 2 has only half"),
     ],
 )

@@ -1,8 +1,9 @@
 import shutil
 
 import pytest
-from support import build, metrics, new_project, photo, table
+from support import build, manifest, metrics, new_project, photo, table
 
+import pipeline_alex
 from pipeline_alex.evaluation.report import warnings_for
 
 HOSTILE = [
@@ -91,7 +92,7 @@ def test_a_split_product_and_a_misfiled_photo_are_shown(tmp_path):
     for number in range(4, 8):
         photo(tmp_path / f"photos/test/twin/{number}.png", 2, number)
     photo(tmp_path / "photos/test/item5/stray.png", 8, 9)
-    build(root := new_project(tmp_path, images="photos", train={"augment": {"mirror": False}}))
+    build(root := new_project(tmp_path, images="photos", train={"model": "linear", "epochs": 0}))
     page = (root / "results/evaluate/report.html").read_text()
     twins, strays = (
         page.split("may be one product")[1].split("The data")[0].split("may be misfiled")
@@ -104,11 +105,13 @@ def test_a_table_of_pairs_is_also_scored_from_a_to_b(project):
     rows = [f"label{n}/0.png,label{n}/1.png" for n in range(24)]
     (project / "photos/pairs.csv").write_text("\n".join(["A,B", *rows]))
     build(project, images="photos/pairs.csv")
-    assert (
-        metrics(project)["test"]["a_to_b_recall_at_1"]
-        >= metrics(project)["test"]["recall_at_1"]
-        > 0.5
+    model = pipeline_alex.load(project / "results/train/model.pt")
+    tests = [row for row in manifest(project).values() if row["split"] == "test"]
+    a, b = (
+        model.embed(project / "photos" / r["path"] for r in tests if r["role"] == s) for s in "AB"
     )
+    hits = (a @ b.T).argmax(axis=1) == range(len(a))
+    assert metrics(project)["test"]["a_to_b_recall_at_1"] == hits.mean()
 
 
 @pytest.mark.slow

@@ -119,7 +119,13 @@ def test_search_keeps_its_gallery_updates_it_and_never_mixes_models(cli, finishe
     assert "embedded 1 of" in printed.err
     assert "close enough" not in printed.err
     assert "embedded 72 of" in search("classify").err
-    assert "No other image is close enough" in search("match", photo(tmp_path / "new.png", 999)).err
+    strict = torch.load(model_of(finished["match"]), weights_only=True)
+    strict["calibration"]["same_item_cosine"] = 0.9999
+    torch.save(strict, "strict.pt")
+    printed = cli(
+        "search", gallery / "label1/0.png", "--gallery", "gallery", "--model", "strict.pt"
+    )
+    assert "No other image is close enough" in printed.err  # the query itself does not count
 
 
 def test_group_reproduces_the_reported_f1(cli, finished):

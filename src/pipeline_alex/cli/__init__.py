@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that help is instant."""
 
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -43,5 +45,7 @@ app.add_typer(export, name="export")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
     with front_door():
         app(prog_name="pipeline-alex")

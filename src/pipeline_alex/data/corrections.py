@@ -26,7 +26,8 @@ def apply_corrections(entries: list[Entry], path: Path) -> list[str]:
     merges: dict[str, tuple[str, str]] = {}  # old label: new label, place
     notes = []
     for line, row in table.rows:
-        action, target, value = row["action"].lower(), row["target"], row.get("value", "")
+        action, target, value = (composed(row.get(column, "")) for column in _SPELLINGS)
+        action = action.lower()
         place = f"{path}, line {line}"
         if action not in _ACTIONS:
             raise PipelineError(f"{place}: {action!r} is not one of {', '.join(_ACTIONS)}.")

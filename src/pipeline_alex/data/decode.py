@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 Pixels = NDArray[np.uint8]
+Extent = tuple[float, float]  # width, height
 MAX_PIXELS = 300_000_000
 # Naming the formats keeps Pillow from handing a file to Ghostscript, among others.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -56,9 +57,8 @@ def load_pixels(path: str | os.PathLike[str], framing: Framing | None = None) ->
     """uint8 RGB `(H, W, 3)`, at its own size if there is no framing. Raises `BadImage`."""
     try:
         with _open(path) as image:
-            if framing:
-                _decode_smaller(image, framing)
-            return to_pixels(image, framing, path)
+            extent = _decode_smaller(image, framing) if framing else None
+            return to_pixels(image, framing, path, extent)
     except Image.DecompressionBombError as error:
         raise _too_large() from error
     except FileNotFoundError as error:
@@ -80,7 +80,10 @@ def upright_size(path: str | os.PathLike[str]) -> tuple[int, int] | None:
 
 
 def to_pixels(
-    image: Image.Image, framing: Framing | None, path: str | os.PathLike[str] | None = None
+    image: Image.Image,
+    framing: Framing | None,
+    path: str | os.PathLike[str] | None = None,
+    extent: Extent | None = None,
 ) -> Pixels:
     background = framing.background if framing else (255, 255, 255)
     eight_bit = _eight_bit(image, path)
@@ -95,7 +98,7 @@ def to_pixels(
     else:
         image = eight_bit if eight_bit.mode in ("RGB", "L", "CMYK") else eight_bit.convert("RGB")
     if framing:
-        image = _resized(image, framing, sideways=orientation > 4)
+        image = _resized(image, extent or image.size, framing, sideways=orientation > 4)
     image = _to_srgb(image, profile)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
@@ -140,31 +143,36 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _target(image: Image.Image, framing: Framing, sideways: bool) -> tuple[int, int]:
+def _target(extent: Extent, framing: Framing, sideways: bool) -> tuple[int, int]:
     """The width and height that the whole image is scaled to, as it is stored."""
     width, height = framing.size if sideways else framing.size[::-1]
     if framing.resize == "stretch":
         return width, height
-    scale = (min if framing.resize == "pad" else max)(width / image.width, height / image.height)
-    return max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    scale = (min if framing.resize == "pad" else max)(width / extent[0], height / extent[1])
+    return max(1, round(extent[0] * scale)), max(1, round(extent[1] * scale))
 
 
-def _decode_smaller(image: Image.Image, framing: Framing) -> None:
-    """JPEG can decode at a half, quarter or eighth of its size, for a fraction of the work."""
-    if image.format in ("JPEG", "MPO"):
-        image.draft(None, _target(image, framing, _orientation(image) > 4))
+def _decode_smaller(image: Image.Image, framing: Framing) -> Extent | None:
+    """JPEG can decode at a half, quarter or eighth of its size, for a fraction of the work.
+
+    The picture may then end within the last pixel, so its true extent is returned.
+    """
+    if image.format not in ("JPEG", "MPO"):
+        return None
+    drafted = image.draft(None, _target(image.size, framing, _orientation(image) > 4))
+    return drafted[1][2:] if drafted else None
 
 
-def _resized(image: Image.Image, framing: Framing, sideways: bool) -> Image.Image:
-    size, box = _target(image, framing, sideways), None
+def _resized(image: Image.Image, extent: Extent, framing: Framing, sideways: bool) -> Image.Image:
+    size, (width, height) = _target(extent, framing, sideways), extent
+    left = top = 0.0
     if framing.resize == "crop":
         size = framing.size if sideways else framing.size[::-1]
-        scale = min(image.width / size[0], image.height / size[1])
-        left = max(0, (image.width - size[0] * scale) / 2)
-        top = max(0, (image.height - size[1] * scale) / 2)
-        box = (left, top, image.width - left, image.height - top)
-    if size == image.size:
+        scale = min(width / size[0], height / size[1])
+        left, top = max(0, (width - size[0] * scale) / 2), max(0, (height - size[1] * scale) / 2)
+    if size == extent:
         return image
+    box = left, top, width - left, height - top
     return image.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=2.0)
 
 

@@ -13,7 +13,7 @@ _NEIGHBOURS = 4
 # In grey levels. Saving again barely moves a region's mean colour.
 _RADIUS = 6.0
 _COMPARED_SIDE = 48
-_MEAN_GAP, _WORST_GAP, _TINT_GAP = 3.0, 24.0, 4.0
+_USUAL_GAP, _WORST_GAP, _TINT_GAP = 3.0, 16.0, 4.0
 
 
 def signatures(pixels: Pixels) -> NDArray[np.float32]:
@@ -51,12 +51,14 @@ def near_duplicates(
 
 def _same_photo(first: Pixels, second: Pixels) -> bool:
     factor = max(1, round(max(first.shape[:2]) / _COMPARED_SIDE))
+    small = (Image.fromarray(pixels).reduce(factor).convert("YCbCr") for pixels in (first, second))
+    # Rounding can leave one of them a line of padding, so the rim is not compared.
+    rim = 1 if min(first.shape[:2]) > 2 * factor else 0
     a, b = (
-        np.asarray(Image.fromarray(pixels).reduce(factor).convert("YCbCr"), np.float32)
-        for pixels in (first, second)
+        np.asarray(image, np.float32)[rim : -rim or None, rim : -rim or None] for image in small
     )
     gap = np.abs(a[..., 0] - b[..., 0])
-    if gap.max() > _WORST_GAP:
+    if max(_overshoot(a[..., 0], b[..., 0]), _overshoot(b[..., 0], a[..., 0])) > _WORST_GAP:
         return False
     # Judge on the object alone: a plain backdrop agrees in any two shop photos.
     subject = np.abs(a - a[0, 0]).max(axis=2) + np.abs(b - a[0, 0]).max(axis=2) > 12
@@ -64,7 +66,16 @@ def _same_photo(first: Pixels, second: Pixels) -> bool:
         return True
     shift = np.abs((a - b)[subject].mean(axis=0))
     return bool(
-        gap[subject].mean() <= _MEAN_GAP
+        np.quantile(gap[subject], 0.7) <= _USUAL_GAP
         and shift.max() <= _TINT_GAP / 2
         and np.abs(a - b)[subject][:, 1:].mean() <= _TINT_GAP
+    )
+
+
+def _overshoot(image: NDArray[np.float32], other: NDArray[np.float32]) -> float:
+    """How far a pixel lies outside the other image's range around it. Resizing moves edges."""
+    from scipy.ndimage import maximum_filter, minimum_filter
+
+    return float(
+        np.maximum(image - maximum_filter(other, 3), minimum_filter(other, 3) - image).max()
     )

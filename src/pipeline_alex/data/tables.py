@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.text import composed, read_text
+from pipeline_alex.text import read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 MAX_TABLE_BYTES = 1 << 30
@@ -104,7 +104,7 @@ def _read_body(path: Path, header: list[str], rows: Rows, meaning: Mapping[str, 
 
 
 def _clean(cell: str) -> str:
-    cell = composed(cell if cell.isascii() else cell.translate(_INVISIBLE)).strip()
+    cell = (cell if cell.isascii() else cell.translate(_INVISIBLE)).strip()
     if cell.startswith('="') and cell.endswith('"'):  # how exports keep leading zeros
         return cell[2:-1]
     return cell[1:] if _GUARDED.match(cell) else cell

@@ -146,12 +146,12 @@ class Matching:
         return galleries
 
     def _twins(self, outputs: Outputs) -> list[tuple[float, list[int]]]:
-        """Items whose photos are, on average, as close as a right answer is."""
+        """Items whose centres are each other's nearest, and as close as a right answer is."""
         items, labels = np.unique(outputs.labels, return_inverse=True)
         if len(items) < 2:
             return []
         means = label_means(normalize(outputs.values), torch.from_numpy(labels), len(items))
-        cosines, others = (found[:, 0].tolist() for found in nearest_others(means, 1))
+        cosines, others = (found[:, 0].tolist() for found in nearest_others(normalize(means), 1))
         pairs = [
             (cosine, a, b)
             for a, (cosine, b) in enumerate(zip(cosines, others, strict=True))

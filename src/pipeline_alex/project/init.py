@@ -7,7 +7,6 @@ from typing import Any
 
 from pipeline_alex.config.loading import (
     CONFIG_FILE,
-    check_config,
     merged,
     parse_assignments,
     parse_yaml,
@@ -19,7 +18,7 @@ from pipeline_alex.data.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import write_text
 from pipeline_alex.project.config_text import config_text
-from pipeline_alex.project.suggest import look_at, suggest
+from pipeline_alex.project.suggest import check_before_sizing, look_at, suggest
 from pipeline_alex.stages.versioning import dvc, git, track_images
 from pipeline_alex.text import counted
 
@@ -51,20 +50,18 @@ def create_project(
     if task is None:
         raise PipelineError("give --task match (which photos show one product) or --task classify.")
     changes = parse_assignments(assignments)
-    if "size" in (changes.get("pack") or {}) and recipe:
-        _refit_crop(asked, changes, task)
     images, root = images.expanduser().resolve(), folder.resolve()
     written = images.relative_to(root) if root in images.parents else images
-    asked = merged(asked | {"images": str(written), "task": task}, changes)
+    asked |= {"images": str(written), "task": task}
+    origin = "--set" if assignments else "init"
+    first = check_before_sizing(merged(asked, changes), origin)
+    _refit_crop(asked, first.pack.size)
+    asked = merged(asked, changes)
     if taken := [name for name in (CONFIG_FILE, *WORKFLOW_FILES) if (folder / name).exists()]:
         raise PipelineError(f"{folder / taken[0]} exists already. Name a new project folder.")
     if shutil.which("git") is None:
         raise PipelineError("git is not installed, and a project needs it. Install it first.")
 
-    origin = "--set" if assignments else "init"
-    first = check_config(
-        {key: asked[key] for key in ("images", "task", "index") if key in asked}, origin
-    )
     survey = Survey(root / first.images, first.index, first.task, root)
     facts = look_at(survey)
     config, chosen = suggest(facts, asked, origin)
@@ -86,10 +83,9 @@ def create_project(
     log.info(f"  cd {shlex.quote(str(folder))} && snakemake --cores 8")
 
 
-def _refit_crop(recipe: dict[str, Any], changes: dict[str, Any], task: str) -> None:
+def _refit_crop(recipe: dict[str, Any], size: tuple[int, int]) -> None:
     """At another size, a recipe's crop keeps its share of the image."""
-    size = check_config({"images": ".", "task": task, "pack": changes["pack"]}, "--set").pack.size
-    augment = recipe["train"].get("augment", {})
+    augment = recipe.get("train", {}).get("augment", {})
     if "crop" in augment:
         sides = zip(augment["crop"], size, recipe["pack"]["size"], strict=True)
         augment["crop"] = [max(8, round(crop * new / old)) for crop, new, old in sides]

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from pipeline_alex.config.loading import check_config, merged, parse_assignments
+from pipeline_alex.config.loading import merged, parse_assignments
 from pipeline_alex.data.assemble import find_near_duplicates, finish_batches
 from pipeline_alex.data.audit import audit, count_line, mark_leaks
 from pipeline_alex.data.batching import plan_batches
@@ -14,7 +14,7 @@ from pipeline_alex.data.packing import Packer
 from pipeline_alex.data.splits import check_splits
 from pipeline_alex.data.survey import Survey
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.project.suggest import look_at, suggest
+from pipeline_alex.project.suggest import check_before_sizing, look_at, suggest
 
 _LONGEST_SIDE = 96
 _EXAMPLES = 10
@@ -23,7 +23,7 @@ _LARGEST_ITEM = 12  # labels that average more photos than this are taken for cl
 
 def inspect_images(images: Path, task: str | None, assignments: list[str]) -> list[str]:
     asked = merged({"images": str(images), "task": task or "match"}, parse_assignments(assignments))
-    first = check_config(asked, "--set")
+    first = check_before_sizing(asked, "--set")
     facts = look_at(Survey(images, first.index, first.task))
     if task is None and facts.images > _LARGEST_ITEM * facts.labels:
         asked["task"] = "classify"

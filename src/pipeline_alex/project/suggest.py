@@ -70,14 +70,20 @@ def _has_gpu() -> bool:
     return False
 
 
+def check_before_sizing(asked: dict[str, Any], origin: str, model: str = "convnet") -> Config:
+    """Check what the user asked for, apart from what rests on a size or model yet to be chosen."""
+    settings = merged({"train": {"model": model}}, asked)
+    if isinstance(train := settings["train"], dict) and isinstance(train.get("augment"), dict):
+        settings = merged(settings, {"train": {"augment": {"crop": None}}})
+    return check_config(settings, origin)
+
+
 def suggest(facts: Facts, asked: dict[str, Any], origin: str) -> tuple[Config, dict[str, Any]]:
     """The settings, and which of them were chosen rather than left at their defaults."""
-    train = asked.get("train") or {}
     small = max(facts.height, facts.width) <= _SMALL_SIDE and facts.images > _MANY_SMALL_IMAGES
-    offline = isinstance(train, dict) and train.get("pretrained") is False
-    first = {"train": {"model": "speedrun" if small or offline else "auto"}}
-    # Checked once without the crop, which only the final size can be held against.
-    given = check_config(merged(merged(first, {"pack": {"size": [4096, 4096]}}), asked), origin)
+    downloads = check_before_sizing(asked, origin).train.pretrained
+    first = {"train": {"model": "auto" if downloads and not small else "speedrun"}}
+    given = check_before_sizing(asked, origin, first["train"]["model"])
     size = given.pack.size if "size" in (asked.get("pack") or {}) else None
     suggested = _pretrained if given.train.has_pretrained_encoder else _from_scratch
     chosen = merged(first, suggested(facts, given, size))
@@ -137,7 +143,7 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> di
 
 
 def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> dict[str, Any]:
-    model, crop = given.train.model, given.train.augment.crop
+    model = given.train.model
     if model == "alexnet":
         shape = list(size or (256, 256))
         augment: dict[str, Any] = {"crop": [227, 227]} if shape == [256, 256] else {}
@@ -147,7 +153,7 @@ def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> 
         shape = (
             [max(16, facts.height), max(16, facts.width)] if native else _shaped(facts, side**2, 8)
         )
-        shape = list(size or map(max, shape, crop or shape))
+        shape = list(size or shape)
         augment = {"mirror": False} if model == "linear" else {"pad": max(1, min(shape) // 16)}
     budget = _TRAINED_PIXELS_PER_CORE * (100 if facts.has_gpu else facts.cores)
     epochs = max(3, min(30, round(budget / (facts.images * shape[0] * shape[1]))))

@@ -57,7 +57,7 @@ class Run:
         self.epoch: int = state.get("epoch", 0)  # whole epochs done
         self.step: int = state.get("step", 0)  # steps done of the next
         self.history: History = state.get("history", [])
-        self.tally = state.get("tally", torch.zeros(3, dtype=torch.float64))  # loss, error, images
+        self.tally = state.get("tally", torch.zeros(3))  # loss, error, images
         self.clock = Stopwatch(state.get("seconds", order["seconds"]))
         self.strategy = make_strategy(settings, team)
         network = store.network_of(self.start, order["trusted"])
@@ -99,7 +99,9 @@ class Run:
         """The rest of the epoch, or as much of it as comes before a snapshot is due."""
         sampler, settings = self.learner.sampler, self.settings
         self.learner.live.train()
-        self._pending = torch.zeros(3, device=self.learner.hardware.device)
+        # Elastic workers' tallies are added up, so only one of them carries the earlier part.
+        carries = self.team.leads or not self.strategy.has_centre
+        self.tally = (self.tally * carries).to(self.learner.hardware.device)
         warm = self.epoch >= min(1, settings.epochs - 1)
         if settings.profile and warm and self.team.leads and not self._trace:
             self._trace = Trace(Path(self.order["logs"]) / "profile.json")
@@ -123,11 +125,11 @@ class Run:
 
     def count(self, batch: Batch, loss_and_error: Tensor) -> None:
         draw, every = batch.draw, self.settings.log_every
-        self._pending[:2] += loss_and_error * len(draw.indices)
-        self._pending[2] += len(draw.indices)
+        self.tally[:2] += loss_and_error * len(draw.indices)
+        self.tally[2] += len(draw.indices)
         steps = draw.epoch * self.learner.sampler.steps + draw.step + 1
         if loss_and_error.is_cpu or steps % _GPU_CHECK_STEPS == 0:
-            self._check_finite(self._pending[0].item())
+            self._check_finite(self.tally[0].item())
         if draw.last and every and steps % every == 0:
             self._say("step {}: cost {:.4f}, error {:.4f}".format(steps, *loss_and_error.tolist()))
         if self._trace and draw.last:
@@ -136,8 +138,7 @@ class Run:
     def take_stock(self) -> None:
         """After a stretch of steps: close the epoch if it is over, and snapshot if one is due."""
         settings, learner = self.settings, self.learner
-        self.step, counted = self.strategy.meet(self.step, self._pending.cpu(), learner.shown)
-        self.tally = self.tally + counted
+        self.step, self.tally = self.strategy.meet(self.step, self.tally.cpu(), learner.shown)
         self._check_finite(sum(float(p.detach().norm()) for p in learner.shown.parameters()))
         self._check_finite(float(self.tally[0]))
         if self.strategy.has_centre:

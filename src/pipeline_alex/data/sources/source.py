@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
+from unicodedata import normalize
 
 from pipeline_alex.data.entry import Entry
 from pipeline_alex.data.walk import IMAGE_SUFFIXES, Listing
@@ -34,19 +35,22 @@ class Finder:
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
 
-    def find(self, written: str, *folders: str) -> str:
+    def find(self, written: str, folder: str = "") -> str:
         """The file's path from the root. If there is no such file, the path as written."""
         path = os.path.normpath(written.replace("\\", "/"))
         if os.path.isabs(path):
             inside = os.path.relpath(path, self.listing.root.absolute())
             path = path if inside.startswith("..") else inside
-        places = [os.path.join(folder, path) for folder in (*folders, "")]
+        places = [os.path.join(folder, path)] if folder else []
+        places += (
+            [path] if path.isascii() else [path, normalize("NFC", path), normalize("NFD", path)]
+        )
         for place in places:
             if place in self.listing.files or os.path.isfile(
                 os.path.join(self.listing.root, place)
             ):
                 return os.path.normpath(place)
-        # Other accents or case, a missing folder or suffix: taken only if one file fits.
+        # Other case, a missing folder or suffix: taken only if one file fits.
         for place in places:
             fits = self._by_ending.get(_stem(place), [])
             loose = "/" + composed(place).casefold()

@@ -92,9 +92,10 @@ def _split(written: str, place: str) -> str:
 def _entry(row: dict[str, str], split: str, place: str, finder: Finder, task: str) -> Entry:
     if not row["path"]:
         raise PipelineError(f"{place} has no path. Fill it in or delete the row.")
+    file = finder.find(row["path"], split)
     first, second = ("item", "class") if task == "match" else ("class", "item")
     label = row[first] if first in row else row[second]
-    entry = Entry(finder.find(row["path"]), label, split, row.get("variant", ""))
+    entry = Entry(file, composed(label), split, composed(row.get("variant", "")))
     return entry if label else entry.set_aside("unlabelled", "its row in the table has no label")
 
 
