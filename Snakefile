@@ -3,10 +3,8 @@
 from pipeline_alex.stages.snakemake import Engine
 
 engine = Engine(workflow, config, ancient)
-
-
 # Used only with `--sdm conda`: an existing environment that has the package installed.
-conda: "pipeline-alex"
+CONDA = "pipeline-alex"
 
 
 localrules:
@@ -40,6 +38,8 @@ rule index:
     resources:
         mem_mb=4000,
         runtime=120,
+    conda:
+        CONDA
     script:
         "workflow/scripts/index.py"
 
@@ -57,6 +57,8 @@ rule pack_part:
     resources:
         mem_mb=4000,
         runtime=240,
+    conda:
+        CONDA
     script:
         "workflow/scripts/pack.py"
 
@@ -75,6 +77,8 @@ rule pack:
     resources:
         mem_mb=4000,
         runtime=240,
+    conda:
+        CONDA
     script:
         "workflow/scripts/pack.py"
 
@@ -91,6 +95,8 @@ rule mean:
     resources:
         mem_mb=2000,
         runtime=10,
+    conda:
+        CONDA
     script:
         "workflow/scripts/mean.py"
 
@@ -107,6 +113,8 @@ rule labels:
     resources:
         mem_mb=2000,
         runtime=10,
+    conda:
+        CONDA
     script:
         "workflow/scripts/labels.py"
 
@@ -125,6 +133,8 @@ rule train:
         mem_mb=16000,
         runtime=1440,
         gpu=engine.gpus("train"),
+    conda:
+        CONDA
     script:
         "workflow/scripts/train.py"
 
@@ -143,5 +153,7 @@ rule evaluate:
         mem_mb=8000,
         runtime=120,
         gpu=engine.gpus("evaluate"),
+    conda:
+        CONDA
     script:
         "workflow/scripts/evaluate.py"

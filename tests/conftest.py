@@ -1,10 +1,12 @@
 import logging
+import os
 import shutil
+import signal
 
 import pytest
 import torch
 from hypothesis import settings
-from support import build, new_project
+from support import STARTED, build, new_project
 
 from pipeline_alex.console import log
 
@@ -16,6 +18,15 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def _own_cache_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _no_process_left_running():
+    yield
+    while STARTED:
+        if (process := STARTED.pop()).poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
 
 
 @pytest.fixture

@@ -126,8 +126,11 @@ def environment(**extra):
     return os.environ | {"PATH": path, "DVC_NO_ANALYTICS": "1"} | author | extra
 
 
+STARTED = []
+
+
 def start(root, command, **extra):
-    return subprocess.Popen(
+    process = subprocess.Popen(
         ["bash", "-c", f"exec {command}"],
         cwd=root,
         env=environment(**extra),
@@ -136,6 +139,8 @@ def start(root, command, **extra):
         text=True,
         start_new_session=True,
     )
+    STARTED.append(process)
+    return process
 
 
 def shell(root, command, *, fails=False, **extra):

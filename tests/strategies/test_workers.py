@@ -50,7 +50,9 @@ def build():
 
 
 def own_encoder_project(root, **train):
-    new_project(root, "classify", train={"model": "mine:build", "optimizer": "sgd"} | train)
+    new_project(
+        root, "classify", train={"model": "mine:build", "fit": False, "optimizer": "sgd"} | train
+    )
     (root / "mine.py").write_text(SLOW_WORKER)
     return root
 

@@ -60,6 +60,24 @@ def test_a_fit_is_fine_tuned_and_the_model_opens_without_its_source(tmp_path, en
     ).all()
 
 
+@pytest.mark.parametrize(
+    ("family", "shape"),
+    [
+        ("vit", {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 3}),
+        ("resnet", {"hidden_sizes": [8, 8, 8, 8], "depths": [1, 1, 1, 1]}),
+        ("swin", {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 1], "window_size": 2}),
+    ],
+)
+def test_other_hugging_face_families_are_fitted(tmp_path, family, shape):
+    import transformers
+
+    config = transformers.AutoConfig.for_model(family, **shape)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "encoder")
+    train = {"model": "encoder", "epochs": 0}
+    build(root := new_project(tmp_path, "classify", pack=SIZE, train=train))
+    assert metrics(root)["val"]["top1"] == float(history(root)[0]["val_score"]) > 0.5
+
+
 @pytest.mark.parametrize("model", ["resnet10t", "test_vit"])
 def test_any_timm_model_trains_from_scratch(tmp_path, model):
     train = {"model": model, "pretrained": False, "epochs": 3}

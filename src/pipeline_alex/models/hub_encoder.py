@@ -37,7 +37,7 @@ class HubEncoder(Encoder):
         self.patch = (
             None if hasattr(config, "hidden_sizes") else getattr(config, "patch_size", None)
         )
-        if self.patch:
+        if self.patch and not hasattr(config, "depths"):  # Swin's tokens are no fixed grid
             self.depth = config.num_hidden_layers
         elif hasattr(config, "hidden_sizes"):
             self.depth = len(config.hidden_sizes)

@@ -26,22 +26,22 @@ class Engine:
     def __init__(
         self, workflow: Any, config: dict[str, Any], ancient: Callable[[str], str]
     ) -> None:
-        self._ancient, self._held = ancient, ExitStack()
+        self._workflow, self._ancient, self._held = workflow, ancient, ExitStack()
         with front_door():
             self.project = Project.open(overrides=config)
             self.plan = make_plan(self.project)
         self.settings = self.project.config
         # Jobs get the settings as they were at the start, however the file is edited meanwhile.
         config.update(self.settings.model_dump(mode="json"))
-        self._forced = self._forced_stages(workflow.dag_settings)
         if workflow.is_main_process:
             for notice in self.plan.notices:
                 log.warning(notice)
             withdraw_due(self.plan, [s for s in self.plan.due if self.plan.marker(s).exists()])
 
-    def _forced_stages(self, asked: Any) -> list[str]:
-        if asked is None:
-            return []
+    @property
+    def _forced(self) -> list[str]:
+        """Snakemake knows this only once the Snakefile has been read."""
+        asked = self._workflow.dag_settings
         names = set(map(str, [*asked.forcerun, *(asked.targets if asked.forcetargets else ())]))
         return [s for s in STAGES if asked.forceall or names & {s, self.done(s)}]
 
@@ -59,9 +59,9 @@ class Engine:
     def everything(self) -> list[str]:
         return [self.done(stage) for stage in STAGES if stage != "index" or self.plan.has_images]
 
-    def inputs(self, stage: str) -> list[str]:
+    def inputs(self, stage: str) -> Callable[[object], list[str]]:
         """File times mean nothing after `dvc pull`, so only a forced stage sets off the next."""
-        return [
+        return lambda wildcards: [
             self.done(name)
             if set(self._forced) & set(needed_for([name]))
             else self._ancient(self.done(name))

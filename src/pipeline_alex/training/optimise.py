@@ -6,12 +6,15 @@ import torch
 from torch import nn
 
 from pipeline_alex.config.schema import ELASTIC, TrainSettings
+from pipeline_alex.errors import PipelineError
 
 History = list[dict[str, float]]
 
 
 def make_optimizer(module: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
     tuned = [(name, p) for name, p in module.named_parameters() if p.requires_grad]
+    if not tuned:
+        raise PipelineError("this model has nothing to train. Set train.embedding above 0.")
     biases = [p for name, p in tuned if name.endswith("bias")]
     others = [p for name, p in tuned if not name.endswith("bias")]
     groups = [
