@@ -11,9 +11,7 @@ from pipeline_alex.project.config_text import config_text
 from pipeline_alex.project.init import create_project
 from pipeline_alex.project.suggest import Facts, suggest
 
-PHOTOS = Facts(
-    images=6000, labels=2000, largest_label=9, height=900, width=600, cores=2, has_gpu=False
-)
+PHOTOS = Facts(images=6000, labels=2000, height=900, width=600, cores=2, has_gpu=False)
 
 
 def suggested(facts=PHOTOS, *assignments):
@@ -27,7 +25,7 @@ def test_settings_follow_the_images_the_machine_and_what_was_set():
     assert (config.train.model, config.train.freeze) == ("auto", True)
     assert config.pack.size[0] / config.pack.size[1] == pytest.approx(1.5, abs=0.1)
     assert not suggested(Facts(**vars(PHOTOS) | {"has_gpu": True}))[0].train.freeze
-    assert suggested(Facts(60_000, 10, 6000, 28, 28, 2, False))[0].train.model == "speedrun"
+    assert suggested(Facts(60_000, 10, 28, 28, 2, False))[0].train.model == "speedrun"
     config, _ = suggested(PHOTOS, "train.model=convnet", "train.lr=1e-2")
     assert (config.train.freeze, config.train.lr, max(config.pack.size) <= 64) == (
         False,

@@ -4,7 +4,6 @@ import math
 import shutil
 import statistics
 import subprocess
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +29,6 @@ _BATCH_BYTES = 48 << 20
 class Facts:
     images: int
     labels: int
-    largest_label: int
     height: int  # of the median image
     width: int
     cores: int
@@ -56,10 +54,9 @@ def look_at(survey: Survey) -> Facts:
         )
     aspect = statistics.median(height / width for height, width in sizes)
     width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
-    counts = Counter(entry.label for entry in entries)
-    shape = round(width * aspect), round(width)
+    labels = len({entry.label for entry in entries})
     return Facts(
-        len(entries), len(counts), max(counts.values()), *shape, usable_cores(), _has_gpu()
+        len(entries), labels, round(width * aspect), round(width), usable_cores(), _has_gpu()
     )
 
 
@@ -92,14 +89,10 @@ def suggest(facts: Facts, asked: dict[str, Any], origin: str) -> tuple[Config, d
         chosen["train"]["lr"] = 0.05 if given.train.strategy == "easgd" else 0.01
     height, width = size or chosen["pack"]["size"]
     fitting = _BATCH_BYTES // (3 * height * width)
-    chosen["pack"]["batch_size"] = min(1024, max(32, 1 << round(math.log2(max(1, fitting)))))
-    chosen["pack"]["batch_size"] = min(
-        chosen["pack"]["batch_size"], 256 if facts.images < 20_000 else 1024
-    )
+    most = 256 if facts.images < 20_000 else 1024  # enough batches to share out, but not thousands
+    chosen["pack"]["batch_size"] = min(most, 1 << round(math.log2(max(32, fitting))))
     if facts.images < 5000:
         chosen["index"] = {"val": 0.15, "test": 0.15}
-    if given.task == "classify":
-        chosen["train"]["balance"] = facts.largest_label > 10 * facts.images / facts.labels
     chosen = merged(chosen, asked)
     return check_config(chosen, origin), chosen
 
@@ -118,10 +111,9 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> di
     shape = list(size or _shaped(facts, patches * _PATCH**2, _PATCH))
     explicit = given.train.model_fields_set
     freeze = given.train.freeze if "freeze" in explicit else not facts.has_gpu and given.train.fit
-    train: dict[str, Any] = {
-        "freeze": freeze,
-        "mirror_average": facts.has_gpu or affordable >= 2 * shape[0] * shape[1] / _PATCH**2,
-    }
+    twice = facts.has_gpu or affordable >= 2 * shape[0] * shape[1] / _PATCH**2
+    # Not for classes, since some differ only by their direction.
+    train: dict[str, Any] = {"freeze": freeze, "mirror_average": twice and given.task == "match"}
     if freeze:
         rate = 1e-4 if given.task == "match" else 1e-3
         train |= {"epochs": 5, "lr": rate, "batch_size": 512 if facts.images > 2000 else 128}
@@ -130,8 +122,6 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> di
             "epochs": 10,
             "lr": 1e-5 if given.train.fit else 1e-4,
             "batch_size": 128 if facts.has_gpu else 32,
-        }
-        train |= {
             "schedule": "cosine",
             "warmup": 0.5,
             "weight_decay": 0.01,
@@ -174,5 +164,5 @@ def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> 
         train |= {"width": 1.0 if facts.has_gpu else 0.5, "label_smoothing": 0.1}
         augment["alternate"] = True
     else:
-        train["average"] = 0.99  # as good as a decaying rate, and more epochs can still be added
+        train["average"] = 0.99  # in place of a decaying rate, so that epochs can be added
     return {"pack": {"size": shape}, "train": train}

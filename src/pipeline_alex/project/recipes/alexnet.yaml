@@ -14,6 +14,5 @@ train:
   schedule: step
   lr_steps: [20, 40]
   lr_factor: 0.1
-  balance: false
   log_every: 20
   augment: {crop: [227, 227], mirror: true}

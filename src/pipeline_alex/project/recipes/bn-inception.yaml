@@ -13,5 +13,4 @@ train:
   lr_factor: 0.94
   lr_every: 2
   average: 0
-  balance: false
   augment: {pad: 4, mirror: true}

@@ -13,6 +13,5 @@ train:
   lr_factor: 0.7
   lr_every: 1
   average: 0
-  balance: false
   augment: {pad: 0, mirror: false}
 evaluate: {train_images: 60000}

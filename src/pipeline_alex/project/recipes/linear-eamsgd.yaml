@@ -10,5 +10,4 @@ train:
   beta: 0.9
   momentum: 0.99
   lr: 0.0005
-  balance: false
   augment: {mirror: false}
