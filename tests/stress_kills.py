@@ -28,7 +28,7 @@ from support import (
 )
 
 COMMANDS = ("snakemake --cores 8", "dvc repro", "pipeline-alex evaluate")
-SETTINGS = "train={model: convnet, epochs: 6, batch_size: 32, snapshot_minutes: 0.002}"
+SETTINGS = "train={model: convnet, epochs: 6, batch_size: 32, threads: 1, snapshot_minutes: 0.002}"
 
 
 def kill_once(root, command, seconds, dice):
