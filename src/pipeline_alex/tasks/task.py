@@ -1,5 +1,6 @@
 """What the training loop asks of a task, and the algebra that both closed-form fits share."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -55,10 +56,19 @@ def label_means(features: Tensor, labels: Tensor, count: int) -> Tensor:
 def within_label_spread(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The variances, and their directions, of what differs between images of one label."""
     residuals = features - label_means(features, labels, int(labels.max()) + 1)[labels]
-    variances, directions = torch.linalg.eigh(residuals.T @ residuals / len(residuals))
+    variances, directions = eigen(residuals.T @ residuals / len(residuals))
     return variances.clamp(min=0) + 1e-10, directions
 
 
 def main_directions(covariance: Tensor, count: int) -> Tensor:
-    directions: Tensor = torch.linalg.eigh(covariance)[1]
-    return directions.flip(1)[:, :count]
+    return eigen(covariance)[1].flip(1)[:, :count]
+
+
+def eigen(symmetric: Tensor) -> tuple[Tensor, Tensor]:
+    """Values, rising, and vectors. float32 is twice as fast, but can fail on many zero values."""
+    with suppress(torch.linalg.LinAlgError):
+        values, vectors = torch.linalg.eigh(symmetric)
+        if values.isfinite().all() and vectors.isfinite().all():
+            return values, vectors
+    values, vectors = torch.linalg.eigh(symmetric.double())
+    return values.float(), vectors.float()

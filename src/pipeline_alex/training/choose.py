@@ -12,7 +12,7 @@ from pipeline_alex.console import log
 from pipeline_alex.data.packed import Packed
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
-from pipeline_alex.tasks.task import WIDEST, Solution, Task, main_directions
+from pipeline_alex.tasks.task import WIDEST, Solution, Task, eigen, main_directions
 
 # Images that candidates are compared on, and that a wide view's principal components come from.
 _CHOICE_IMAGES, _BASIS_IMAGES = 2000, 4000
@@ -37,7 +37,7 @@ class Basis:
         if view.shape[1] <= len(view):
             return cls(mean, main_directions(centred.T @ centred, _COMPONENTS))
         # With fewer images than numbers, the images' own products are the smaller matrix.
-        variances, weights = torch.linalg.eigh(centred @ centred.T)
+        variances, weights = eigen(centred @ centred.T)
         keep = min(_COMPONENTS, max(1, int((variances > 1e-5 * variances[-1]).sum())))
         return cls(
             mean, centred.T @ (weights[:, -keep:] / variances[-keep:].clamp(min=1e-12).sqrt())
