@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 
-.PHONY: install run test test-slow lint
+.PHONY: install run test test-slow lint bench
 
 install: .venv/installed
 
@@ -19,6 +19,10 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+bench: install
+	$(BIN)/python benchmarks/quality.py '$(or $(DATA),$(error give the images: make bench DATA=FOLDER))'
+	$(BIN)/python benchmarks/packing.py '$(DATA)'
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 import site
 import sys
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -24,7 +25,7 @@ def test_settings_follow_the_images_the_machine_and_what_was_set():
     config, _ = suggested()
     assert (config.train.model, config.train.freeze) == ("auto", True)
     assert config.pack.size[0] / config.pack.size[1] == pytest.approx(1.5, abs=0.1)
-    assert not suggested(Facts(**vars(PHOTOS) | {"has_gpu": True}))[0].train.freeze
+    assert not suggested(replace(PHOTOS, has_gpu=True))[0].train.freeze
     assert suggested(Facts(60_000, 10, 28, 28, 2, False))[0].train.model == "speedrun"
     config, _ = suggested(PHOTOS, "train.model=convnet", "train.lr=1e-2")
     assert (config.train.freeze, config.train.lr, max(config.pack.size) <= 64) == (
@@ -32,6 +33,15 @@ def test_settings_follow_the_images_the_machine_and_what_was_set():
         0.01,
         True,
     )
+
+
+def test_more_minutes_buy_a_larger_size_then_a_larger_encoder_then_fine_tuning():
+    hurried, usual, long, longest = (
+        suggested(replace(PHOTOS, minutes=minutes))[0] for minutes in (3, 15, 120, 1500)
+    )
+    assert hurried.pack.size < usual.pack.size < long.pack.size == longest.pack.size
+    assert [config.train.candidates[0][-5:] for config in (usual, long)] == ["small", "-base"]
+    assert [config.train.freeze for config in (long, longest)] == [True, False]
 
 
 def test_the_written_config_says_the_same_and_explains_each_setting():

@@ -37,11 +37,15 @@ def init(
         Option(help="alexnet, alexnet-pairs, bn-inception, convnet, linear-eamsgd or speedrun."),
     ] = None,
     assignments: Assignments = None,
+    minutes: Annotated[
+        int,
+        Option(min=1, max=10_000, help="Time to aim within on a CPU. More buys a better model."),
+    ] = 15,
 ) -> None:
     """Make a project, with settings that suit the images and this machine."""
     from pipeline_alex.project.init import create_project
 
-    create_project(folder, images, task and task.value, recipe, assignments or [])
+    create_project(folder, images, task and task.value, recipe, assignments or [], minutes)
 
 
 def inspect(

@@ -18,7 +18,7 @@ from pipeline_alex.data.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import write_text
 from pipeline_alex.project.config_text import config_text
-from pipeline_alex.project.suggest import check_before_sizing, look_at, suggest
+from pipeline_alex.project.suggest import USUAL_MINUTES, check_before_sizing, look_at, suggest
 from pipeline_alex.stages.versioning import dvc, git, track_images
 from pipeline_alex.text import counted
 
@@ -41,7 +41,12 @@ def read_recipe(name: str) -> dict[str, Any]:
 
 
 def create_project(
-    folder: Path, images: Path, task: str | None, recipe: str | None, assignments: list[str]
+    folder: Path,
+    images: Path,
+    task: str | None,
+    recipe: str | None,
+    assignments: list[str],
+    minutes: float = USUAL_MINUTES,
 ) -> None:
     asked = read_recipe(recipe) if recipe else {}
     if task and asked.get("task", task) != task:
@@ -63,7 +68,7 @@ def create_project(
         raise PipelineError("git is not installed, and a project needs it. Install it first.")
 
     survey = Survey(root / first.images, first.index, first.task, root)
-    facts = look_at(survey)
+    facts = look_at(survey, minutes)
     config, chosen = suggest(facts, asked, origin)
     if facts.images < _FEW_IMAGES:
         survey.settings = survey.settings.model_copy(

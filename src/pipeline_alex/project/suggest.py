@@ -17,10 +17,13 @@ from pipeline_alex.machine import usable_cores
 
 _SAMPLED = 200
 _PATCH = 14  # DINOv2's
-# Patches that one core encodes in about five minutes, and the bounds on patches per image.
-_PATCHES_PER_CORE, _FEWEST_PATCHES, _MOST_PATCHES, _GPU_PATCHES = 480_000, 64, 256, 400
-# Pixels that one core trains a small net on in about ten minutes.
-_TRAINED_PIXELS_PER_CORE = 240_000_000
+USUAL_MINUTES = 15
+# For each core and minute of the budget: patches to encode, which takes about a third of the
+# minute, or pixels to train a small net on, which takes about two thirds.
+_PATCHES, _TRAINED_PIXELS = 32_000, 16_000_000
+_HURRIED_PATCHES, _FEWEST_PATCHES, _MOST_PATCHES, _GPU_PATCHES = 36, 64, 256, 400  # per image
+# What the larger encoders cost, and fine-tuning them, in passes of the small ones.
+_LARGER_COST, _TUNING_COST = 4, 50
 _SMALL_SIDE, _MANY_SMALL_IMAGES = 64, 10_000
 _BATCH_BYTES = 48 << 20
 
@@ -33,9 +36,10 @@ class Facts:
     width: int
     cores: int
     has_gpu: bool
+    minutes: float = USUAL_MINUTES
 
 
-def look_at(survey: Survey) -> Facts:
+def look_at(survey: Survey, minutes: float = USUAL_MINUTES) -> Facts:
     entries = [entry for entry in survey.source.entries if entry.used]
     root = survey.listing.root
     if entries and entries[0].row >= 0:
@@ -55,9 +59,8 @@ def look_at(survey: Survey) -> Facts:
     aspect = statistics.median(height / width for height, width in sizes)
     width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
     labels = len({entry.label for entry in entries})
-    return Facts(
-        len(entries), labels, round(width * aspect), round(width), usable_cores(), _has_gpu()
-    )
+    size = round(width * aspect), round(width)
+    return Facts(len(entries), labels, *size, usable_cores(), _has_gpu(), minutes)
 
 
 def _has_gpu() -> bool:
@@ -105,13 +108,18 @@ def _shaped(facts: Facts, area: float, unit: int) -> list[int]:
 
 
 def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> dict[str, Any]:
-    affordable = _PATCHES_PER_CORE * facts.cores / facts.images
+    affordable = _PATCHES * facts.cores * facts.minutes / facts.images
     patches = _GPU_PATCHES if facts.has_gpu else min(affordable, _MOST_PATCHES)
-    patches = max(_FEWEST_PATCHES, min(patches, facts.height * facts.width / _PATCH**2))
+    fewest = _HURRIED_PATCHES if facts.minutes < USUAL_MINUTES else _FEWEST_PATCHES
+    patches = max(fewest, min(patches, facts.height * facts.width / _PATCH**2))
     shape = list(size or _shaped(facts, patches * _PATCH**2, _PATCH))
-    explicit = given.train.model_fields_set
-    freeze = given.train.freeze if "freeze" in explicit else not facts.has_gpu and given.train.fit
-    twice = facts.has_gpu or affordable >= 2 * shape[0] * shape[1] / _PATCH**2
+    passes = math.inf if facts.has_gpu else affordable / (shape[0] * shape[1] / _PATCH**2)
+    generous = facts.has_gpu or facts.minutes > USUAL_MINUTES
+    larger = generous and passes >= _LARGER_COST
+    freeze = given.train.fit and not (generous and passes >= _TUNING_COST)
+    if "freeze" in given.train.model_fields_set:
+        freeze = given.train.freeze
+    twice = passes >= 2 * (_LARGER_COST if larger else 1)
     # Not for classes, since some differ only by their direction.
     train: dict[str, Any] = {"freeze": freeze, "mirror_average": twice and given.task == "match"}
     if freeze:
@@ -127,7 +135,7 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> di
             "weight_decay": 0.01,
             "augment": {"pad": min(shape) // 24},
         }
-    if facts.has_gpu:
+    if larger:
         train["candidates"] = ["facebook/dinov2-base", "resnet50.a1_in1k"]
     return {"pack": {"size": shape}, "train": train}
 
@@ -145,8 +153,8 @@ def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> 
         )
         shape = list(size or shape)
         augment = {"mirror": False} if model == "linear" else {"pad": max(1, min(shape) // 16)}
-    budget = _TRAINED_PIXELS_PER_CORE * (100 if facts.has_gpu else facts.cores)
-    epochs = max(3, min(30, round(budget / (facts.images * shape[0] * shape[1]))))
+    budget = _TRAINED_PIXELS * facts.minutes * (100 if facts.has_gpu else facts.cores)
+    epochs = round(max(3, min(2 * facts.minutes, budget / (facts.images * shape[0] * shape[1]))))
     batch = 128 if facts.images > 5000 else 32
     train = {
         "epochs": epochs,
