@@ -42,15 +42,22 @@ def write_photos(folder, count, side):
 def product_rate(root, images, model, side, crop, options):
     """The epochs after the first, validation of ten images included."""
     train = {"model": model, "pretrained": False, "epochs": EPOCHS, "device": options.device}
+    train |= {"epoch_size": options.epoch_size}
     train |= {"batch_size": options.batch, "snapshot_every": 99, "augment": {"crop": [crop] * 2}}
     write_config(root, images, pack={"size": [side, side]}, train=train)
     run(Project.open(root), "train")
     with (root / "results/train/history.csv").open() as file:
         seconds = [float(row["seconds"]) for row in csv.DictReader(file)]
-    return options.images * (EPOCHS - 1) / (seconds[-1] - seconds[0])
+    return options.epoch_size * (EPOCHS - 1) / (seconds[-1] - seconds[0])
 
 
 def loop_rate(name, crop, batches, hardware, images):
+    # The peers get the fastest kernels, where the product keeps to reproducible ones.
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=False):
+        return timed_loop(name, crop, batches, hardware, images)
+
+
+def timed_loop(name, crop, batches, hardware, images):
     if name in BUILT_IN:
         encoder = BUILT_IN[name]((crop, crop), maxout=1, dropout=0.5)
         model = torch.nn.Sequential(encoder, torch.nn.Linear(512, CLASSES))
@@ -81,20 +88,19 @@ def compare(scratch, model, side, crop, options):
     ready = torch.randn(options.batch, 3, crop, crop, device=hardware.device)
     ready = ready.contiguous(memory_format=torch.channels_last)
     labels = torch.randint(CLASSES, (options.batch,), device=hardware.device)
-    bare = loop_rate(
-        model, crop, [(ready, labels)] * (options.images // options.batch), hardware, options.images
-    )
+    batches = [(ready, labels)] * (options.epoch_size // options.batch)
+    bare = loop_rate(model, crop, batches, hardware, options.epoch_size)
     steps = transforms.RandomCrop(crop), transforms.RandomHorizontalFlip(), transforms.ToTensor()
     folder = torchvision.datasets.ImageFolder(images / "train", transforms.Compose(steps))
     loader = torch.utils.data.DataLoader(
         folder,
         options.batch,
-        shuffle=True,
+        sampler=torch.utils.data.RandomSampler(folder, num_samples=options.epoch_size),
         num_workers=usable_cores(),
         persistent_workers=True,
         pin_memory=options.device == "cuda",
     )
-    peer = loop_rate(model, crop, loader, hardware, options.images)
+    peer = loop_rate(model, crop, loader, hardware, options.epoch_size)
     print(
         f"{model} at {crop}, on {hardware}: {product:,.0f} images/s, {product / bare:.2f} of a "
         f"bare loop, {product / peer:.2f} times timm with a DataLoader"
@@ -104,7 +110,8 @@ def compare(scratch, model, side, crop, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--images", type=int, default=10240, help="a multiple of --batch")
+    parser.add_argument("--images", type=int, default=5120)
+    parser.add_argument("--epoch-size", type=int, default=51200, help="a multiple of --batch")
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--cifar", type=Path)
     options = parser.parse_args()

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -141,6 +142,21 @@ def start(root, command, **extra):
     )
     STARTED.append(process)
     return process
+
+
+def train_on_two_nodes(root):
+    """What the first of two torchrun nodes on this machine prints."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    command = f"torchrun --nnodes 2 --master-addr 127.0.0.1 --master-port {port} --node-rank"
+    nodes = [
+        start(root, f"{command} {n} -m pipeline_alex train", GLOO_SOCKET_IFNAME="lo")
+        for n in (0, 1)
+    ]
+    outputs = [node.communicate(timeout=200)[0] for node in nodes]
+    assert [node.returncode for node in nodes] == [0, 0], outputs
+    return outputs[0]
 
 
 def shell(root, command, *, fails=False, **extra):

@@ -2,7 +2,6 @@
 
 import ipaddress
 import signal
-import socket
 
 import psutil
 import pytest
@@ -18,6 +17,7 @@ from support import (
     snapshots,
     start,
     stored,
+    train_on_two_nodes,
     wait_for,
     work_of,
 )
@@ -83,17 +83,7 @@ def test_a_snapshot_resumes_on_another_worker_count_and_under_torchrun_on_two_no
     build(root := new_project(tmp_path / "nodes", train=PLAIN | {"epochs": 1}), "train")
     configure(root, train={"epochs": 3, "workers": 2})
     for expected in ("carrying on after epoch 1", "train is up to date"):
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            port = free.getsockname()[1]
-        command = f"torchrun --nnodes 2 --master-addr 127.0.0.1 --master-port {port} --node-rank"
-        nodes = [
-            start(root, f"{command} {n} -m pipeline_alex train", GLOO_SOCKET_IFNAME="lo")
-            for n in (0, 1)
-        ]
-        outputs = [node.communicate(timeout=200)[0] for node in nodes]
-        assert [node.returncode for node in nodes] == [0, 0], outputs
-        assert expected in outputs[0]
+        assert expected in train_on_two_nodes(root)
     assert "2 workers under ddp" in (root / "logs/train.log").read_text()
     torch.testing.assert_close(last_weights(root), last_weights(one), atol=1e-5, rtol=1e-4)
 

@@ -1,8 +1,10 @@
 """One worker's model, data and optimiser: it takes steps, and computes val's outputs."""
 
 import copy
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from pipeline_alex.strategies.stopwatch import Stopwatch
 from pipeline_alex.tasks import make_task
 from pipeline_alex.training.loader import FeatureFeed, PixelFeed, Shipment, ahead
 from pipeline_alex.training.optimise import make_optimizer, update_average
+from pipeline_alex.training.replay import Replay, Tensors
 from pipeline_alex.training.sampler import Draw, Sampler
 
 _STATISTICS_STEPS = 20
@@ -28,8 +31,7 @@ _STATISTICS_STEPS = 20
 @dataclass(frozen=True)
 class Batch:
     draw: Draw
-    inputs: Shipment
-    targets: Shipment
+    shipment: Shipment  # the feed's arrays by name, and the task's targets by number
 
 
 class Learner:
@@ -66,6 +68,13 @@ class Learner:
         self.shown = copy.deepcopy(self.live) if apart else self.live
         self.optimizer = make_optimizer(self.live, self.settings)
         self._stream = torch.cuda.Stream() if hardware.device.type == "cuda" else None
+        self._replay: Replay | None = None
+        self._replays = (
+            hardware.device.type == "cuda"
+            and strategy.team.size == self.settings.accumulate == 1
+            # A user's own encoder may branch in Python, which a replay would not follow.
+            and all(tower.spec["encoder"]["kind"] != "own" for tower in network.each_tower)
+        )
 
     def start(self) -> None:
         self._call: Any = self.strategy.start(self.live, self.clock)
@@ -78,23 +87,16 @@ class Learner:
     def _batch(self, draw: Draw) -> Batch:
         inputs = self.feed.gather(draw, self.strategy.mine(len(draw.indices)))
         targets = {str(n): a for n, a in enumerate(self.task.targets(draw.indices, draw.random))}
-        device = self.hardware.device
-        return Batch(draw, *(Shipment(part, device, self._stream) for part in (inputs, targets)))
+        return Batch(draw, Shipment(inputs | targets, self.hardware.device, self._stream))
 
     def learn(self, batch: Batch, rate: float) -> Tensor:
         """The batch's loss and error, left on the device. A step's last batch moves the weights."""
-        draw = batch.draw
+        draw, tensors = batch.draw, batch.shipment.arrived()
+        step: Callable[[Tensors], Tensor] = partial(self._differentiate, draw)
+        if self._replays and len(draw.indices) == self.settings.batch_size:
+            step = self._replay = self._replay or Replay(step, self.live, tensors)
         self._seed_dropout(draw)
-        inputs = self.feed.inputs(batch.inputs.arrived())
-        with self.strategy.accumulating(last=draw.last):
-            if self.features:
-                outputs = self._call(*inputs)
-            else:
-                with self.hardware.autocast():
-                    outputs = self._call(*inputs)
-            outputs = self.strategy.joined(outputs, len(draw.indices))
-            loss, error = self.task.loss(outputs, list(batch.targets.arrived().values()))
-            self.strategy.backward(loss * draw.share)
+        loss_and_error = step(tensors)
         if draw.last:
             for group in self.optimizer.param_groups:
                 group["lr"] = rate * group["factor"]
@@ -104,6 +106,16 @@ class Learner:
             if self.settings.is_averaged:
                 steps = draw.epoch * self.sampler.steps + draw.step
                 update_average(self.shown, self.live, self.settings.average, steps)
+        return loss_and_error
+
+    def _differentiate(self, draw: Draw, tensors: Tensors) -> Tensor:
+        inputs = self.feed.inputs(tensors)
+        targets = [tensor for name, tensor in tensors.items() if name.isdigit()]
+        with self.strategy.accumulating(last=draw.last):
+            with nullcontext() if self.features else self.hardware.autocast():
+                outputs = self._call(*inputs)
+            loss, error = self.task.loss(self.strategy.joined(outputs, len(draw.indices)), targets)
+            self.strategy.backward(loss * draw.share)
         return torch.stack([loss.detach(), error])
 
     def _seed_dropout(self, draw: Draw) -> None:
@@ -121,7 +133,7 @@ class Learner:
         layers = [m for m in self.shown.train().modules() if m.training]
         if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in layers):
             steps = range(min(_STATISTICS_STEPS, self.sampler.steps))
-            inputs = (self.feed.inputs(b.inputs.arrived()) for b in self.batches(0, steps))
+            inputs = (self.feed.inputs(b.shipment.arrived()) for b in self.batches(0, steps))
             torch.optim.swa_utils.update_bn(((pair,) for pair in inputs), _Unpacking(self.shown))
 
     @torch.no_grad()

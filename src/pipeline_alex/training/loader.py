@@ -32,7 +32,7 @@ class PixelFeed:
     ) -> None:
         self.split, self.augment = split, augment
         self.crop = augment.crop or split.size
-        self.resident = None
+        self.resident, self._crops_on_host = None, device.type != "cuda"
         shape = (len(split), *split.size, 3)
         if resident is None:
             resident = device.type == "cuda" and math.prod(shape) < torch.cuda.mem_get_info()[0] / 3
@@ -50,7 +50,7 @@ class PixelFeed:
             arrays["colours"] = draw_colours(self.augment.colour, len(windows), draw.random)[mine]
         if self.resident is not None:
             return arrays | {"indices": indices}
-        if self.augment.pad:
+        if self.augment.pad or not self._crops_on_host:
             return arrays | {"whole": self.split.take(indices), "indices": np.arange(len(indices))}
         height, width = self.crop
         crops = np.empty((len(indices), height, width, 3), np.uint8)

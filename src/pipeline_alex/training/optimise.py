@@ -63,6 +63,8 @@ def learning_rate(
 def update_average(average: nn.Module, live: nn.Module, decay: float, steps: int) -> None:
     # A short memory at first, or the random start would linger.
     weight = 1 - min(decay, steps / (steps + 9))
-    torch._foreach_lerp_(list(average.parameters()), list(live.parameters()), weight)
-    for mean, value in zip(average.buffers(), live.buffers(), strict=True):
-        mean.lerp_(value, weight) if mean.is_floating_point() else mean.copy_(value)
+    means, values = (
+        [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]
+        for module in (average, live)
+    )
+    torch._foreach_lerp_(means, values, weight)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils import get_total_norm
 
 from pipeline_alex.config.schema import Config
 from pipeline_alex.console import Progress, log
@@ -139,7 +140,7 @@ class Run:
         """After a stretch of steps: close the epoch if it is over, and snapshot if one is due."""
         settings, learner = self.settings, self.learner
         self.step, self.tally = self.strategy.meet(self.step, self.tally.cpu(), learner.shown)
-        self._check_finite(sum(float(p.detach().norm()) for p in learner.shown.parameters()))
+        self._check_finite(float(get_total_norm([p.detach() for p in learner.shown.parameters()])))
         self._check_finite(float(self.tally[0]))
         if self.strategy.has_centre:
             learner.refresh_statistics()
