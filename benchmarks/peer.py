@@ -51,8 +51,9 @@ def loaders(options):
         sampler = samplers.MPerClassSampler(train.targets, 2, options.batch, len(train))
     # On a CPU, workers would only take cores from the model.
     workers = min(8, os.cpu_count()) if DEVICE == "cuda" else 0
+    spread = {"num_workers": workers, "persistent_workers": workers > 0}
     return (
-        DataLoader(train, options.batch, sampler=sampler, drop_last=True, num_workers=workers),
+        DataLoader(train, options.batch, sampler=sampler, drop_last=True, **spread),
         *(DataLoader(ImageFolder(folders[name], plain), 64) for name in ("val", "tes")),
     )
 

@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from unittest import mock
 
 import numpy as np
 import pillow_heif
@@ -133,3 +134,15 @@ def test_a_truncated_file_is_an_error_and_never_half_an_image(tmp_path, kind):
         (tmp_path / "cut").write_bytes(buffer.getvalue()[: int(share * buffer.tell())])
         with pytest.raises(BadImage):
             load_pixels(tmp_path / "cut", Framing((16, 16)))
+
+
+@given(
+    st.tuples(*[st.integers(1, 90)] * 2),
+    st.tuples(*[st.integers(8, 40)] * 2),
+    st.sampled_from(["pad", "crop", "stretch"]),
+)
+def test_resizing_gives_what_pillow_alone_would(shape, size, resize):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*shape, 3), dtype="uint8"))
+    found = to_pixels(image, Framing(size, resize))
+    with mock.patch("pipeline_alex.data.resizing.simd", None):
+        np.testing.assert_allclose(found, to_pixels(image, Framing(size, resize)), atol=2)

@@ -12,7 +12,7 @@ from pipeline_alex.project.config_text import config_text
 from pipeline_alex.project.init import create_project
 from pipeline_alex.project.suggest import Facts, suggest
 
-PHOTOS = Facts(images=6000, labels=2000, height=900, width=600, cores=2, has_gpu=False)
+PHOTOS = Facts(images=6000, labels=2000, height=900, width=600, cores=2, gpu_gb=0)
 
 
 def suggested(facts=PHOTOS, *assignments):
@@ -25,8 +25,8 @@ def test_settings_follow_the_images_the_machine_and_what_was_set():
     config, _ = suggested()
     assert (config.train.model, config.train.freeze) == ("auto", True)
     assert config.pack.size[0] / config.pack.size[1] == pytest.approx(1.5, abs=0.1)
-    assert not suggested(replace(PHOTOS, has_gpu=True))[0].train.freeze
-    assert suggested(Facts(60_000, 10, 28, 28, 2, False))[0].train.model == "speedrun"
+    assert not suggested(replace(PHOTOS, gpu_gb=80))[0].train.freeze
+    assert suggested(Facts(60_000, 10, 28, 28, 2, 0))[0].train.model == "speedrun"
     config, _ = suggested(PHOTOS, "train.model=convnet", "train.lr=1e-2")
     assert (config.train.freeze, config.train.lr, max(config.pack.size) <= 64) == (
         False,
@@ -125,3 +125,8 @@ def test_an_install_away_from_the_checkout_does_the_main_job(tmp_path, finished,
         "cd shop; ../env/bin/python -m snakemake --cores 8",
     )
     assert metrics(tmp_path / "shop")["test"]["recall_at_1"] > 0.8
+
+
+def test_a_smaller_gpu_gets_a_smaller_batch():
+    batches = [suggested(replace(PHOTOS, gpu_gb=gb))[0].train.batch_size for gb in (16, 24, 80)]
+    assert batches == [32, 64, 128]

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from pipeline_alex.data.resizing import resize
+
 Pixels = NDArray[np.uint8]
 Extent = tuple[float, float]  # width, height
 MAX_PIXELS = 300_000_000
@@ -172,8 +174,7 @@ def _resized(image: Image.Image, extent: Extent, framing: Framing, sideways: boo
         left, top = max(0, (width - size[0] * scale) / 2), max(0, (height - size[1] * scale) / 2)
     if size == extent:
         return image
-    box = left, top, width - left, height - top
-    return image.resize(size, Image.Resampling.BILINEAR, box, reducing_gap=2.0)
+    return resize(image, size, (left, top, width - left, height - top))
 
 
 def _eight_bit(image: Image.Image, path: str | os.PathLike[str] | None) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import multiprocessing
 import os
 import signal
@@ -90,8 +91,13 @@ class Packer:
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
         pool = ProcessPoolExecutor(processes, context, _start_worker, (os.getpid(),))
         largest_first = sorted(batches, key=lambda batch: -len(batch.entries))
+        per_core = sum(len(batch.entries) for batch in batches) / cores
         try:
-            jobs = [pool.submit(self.pack, batch, cores // processes) for batch in largest_first]
+            # A batch that is more than one core's share of the work is decoded by several threads.
+            jobs = [
+                pool.submit(self.pack, batch, math.ceil(len(batch.entries) / per_core))
+                for batch in largest_first
+            ]
             yield from (job.result() for job in as_completed(jobs))
         except BrokenProcessPool as error:
             raise PipelineError(

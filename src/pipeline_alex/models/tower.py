@@ -47,16 +47,19 @@ class Tower(nn.Module):
         self, pixels: Tensor, windows: Tensor | None = None, padded: bool = False
     ) -> Tensor:
         """Crops `(N, h, w, 3)` from 0 to 255, to the encoder's input. No windows means centred."""
-        images, offset = pixels.float(), self.offset
+        images, offset = pixels.to(torch.float32, copy=True), self.offset
         if self.spec["grey"]:
             images = images @ self.luma
-        if offset.ndim > 1 and windows is None:
+        # A whole row of each constant: a CPU cannot vectorise over three channels.
+        if offset.ndim == 1:
+            offset = offset.repeat(self.crop[1], 1)
+        elif windows is None:
             offset = centre(offset[None], self.crop)
-        elif offset.ndim > 1 and windows is not None:
+        else:
             offset = cut(offset[None], torch.zeros_like(windows[:, 0]), windows, self.crop)
-        images = (images - offset) * self.scale
+        images.sub_(offset).mul_(self.scale.repeat(self.crop[1], 1))
         if padded and windows is not None:
-            images = images * inside(windows, self.crop, self.size)
+            images.mul_(inside(windows, self.crop, self.size))
         images = images.permute(0, 3, 1, 2)  # channels_last, with no copy
         if (wanted := self.encoder.input_size) and wanted != self.crop:
             images = nn.functional.interpolate(images, wanted, mode="bilinear")

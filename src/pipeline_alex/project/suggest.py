@@ -1,7 +1,6 @@
 """Settings that suit these images, this machine and what the user has asked for."""
 
 import math
-import shutil
 import statistics
 import subprocess
 from contextlib import suppress
@@ -24,6 +23,7 @@ _PATCHES, _TRAINED_PIXELS = 32_000, 16_000_000
 _HURRIED_PATCHES, _FEWEST_PATCHES, _MOST_PATCHES, _GPU_PATCHES = 36, 64, 256, 400  # per image
 # What the larger encoders cost, and fine-tuning them, in passes of the small ones.
 _LARGER_COST, _TUNING_COST = 4, 50
+_TUNING_RATES = {"match": 4e-5, "classify": 1e-5}  # for an encoder under a fitted head
 _SMALL_SIDE, _MANY_SMALL_IMAGES = 64, 10_000
 _BATCH_BYTES = 48 << 20
 
@@ -35,8 +35,12 @@ class Facts:
     height: int  # of the median image
     width: int
     cores: int
-    has_gpu: bool
+    gpu_gb: float  # of the smallest one, or 0 if there is none
     minutes: float = USUAL_MINUTES
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.gpu_gb > 0
 
 
 def look_at(survey: Survey, minutes: float = USUAL_MINUTES) -> Facts:
@@ -60,14 +64,17 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES) -> Facts:
     width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
     labels = len({entry.label for entry in entries})
     size = round(width * aspect), round(width)
-    return Facts(len(entries), labels, *size, usable_cores(), _has_gpu(), minutes)
+    return Facts(len(entries), labels, *size, usable_cores(), _gpu_gb(), minutes)
 
 
-def _has_gpu() -> bool:
+def _gpu_gb() -> float:
+    """Asked of the driver, since importing torch takes seconds."""
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     with suppress(OSError, subprocess.SubprocessError):
-        if shutil.which("nvidia-smi"):
-            return b"GPU" in subprocess.check_output(["nvidia-smi", "-L"], timeout=20)
-    return False
+        sizes = subprocess.check_output(query, timeout=20, text=True).splitlines()
+        # A GPU that shares the host's memory, or is divided, gives words and no figure.
+        return min((int(s) / 1024 if s.strip().isdigit() else 8 for s in sizes), default=0)
+    return 0
 
 
 def check_before_sizing(asked: dict[str, Any], origin: str, model: str = "convnet") -> Config:
@@ -128,8 +135,8 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> di
     else:
         train |= {
             "epochs": 10,
-            "lr": 1e-5 if given.train.fit else 1e-4,
-            "batch_size": 128 if facts.has_gpu else 32,
+            "lr": _TUNING_RATES[given.task] if given.train.fit else 1e-4,
+            "batch_size": 128 if facts.gpu_gb > 36 else 64 if facts.gpu_gb > 18 else 32,
             "schedule": "cosine",
             "warmup": 0.5,
             "weight_decay": 0.01,
@@ -168,7 +175,7 @@ def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> 
     elif model == "alexnet":
         train["lr"] = 1e-4
     elif model == "speedrun":
-        train |= {"lr": 3e-3, "weight_decay": 0.05, "schedule": "cosine", "warmup": 0.5}
+        train |= {"lr": 6e-3, "weight_decay": 0.05, "schedule": "cosine", "warmup": 0.5}
         train |= {"width": 1.0 if facts.has_gpu else 0.5, "label_smoothing": 0.1}
         augment["alternate"] = True
     else:

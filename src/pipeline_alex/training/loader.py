@@ -32,7 +32,7 @@ class PixelFeed:
     ) -> None:
         self.split, self.augment = split, augment
         self.crop = augment.crop or split.size
-        self.resident, self._crops_on_host = None, device.type != "cuda"
+        self.resident, self._crops_on_host = None, device.type == "cpu"
         shape = (len(split), *split.size, 3)
         if resident is None:
             resident = device.type == "cuda" and math.prod(shape) < torch.cuda.mem_get_info()[0] / 3
@@ -61,11 +61,12 @@ class PixelFeed:
         return arrays | {"crops": crops, "mirrored": np.flatnonzero(windows[mine, 2])}
 
     def inputs(self, tensors: dict[str, Tensor]) -> tuple[Tensor, ...]:
-        """The device's half. torch mirrors five times as fast as numpy."""
+        """The device's half."""
         windows = tensors["windows"]
         if "crops" in tensors:
             pixels, rows = tensors["crops"], tensors["mirrored"]
-            pixels.index_copy_(0, rows, pixels.index_select(0, rows).flip(2))
+            # torch mirrors five times as fast as numpy, and numpy puts rows back faster.
+            pixels.numpy()[rows.numpy()] = pixels.index_select(0, rows).flip(2).numpy()
         else:
             images = tensors["whole"] if self.resident is None else self.resident
             pixels = cut(images, tensors["indices"], windows, self.crop)

@@ -1,0 +1,28 @@
+"""Antialiased bilinear resizing, with the processor's vector instructions where it can be had."""
+
+from PIL import Image
+
+try:
+    import cykooz_resizer as simd
+except ImportError:  # it has no wheel for Linux on Arm
+    simd = None  # type: ignore[assignment]
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+_REDUCING_GAP = 2.0
+
+
+def resize(image: Image.Image, size: tuple[int, int], box: Box) -> Image.Image:
+    """`box` of the image at `size`. The two ways agree within rounding."""
+    width, height = box[2] - box[0], box[3] - box[1]
+    # From this factor on, Pillow first averages whole blocks, and needs no copy of a large image.
+    shrinks_much = max(width / size[0], height / size[1]) >= 2 * _REDUCING_GAP
+    if simd is None or image.mode != "RGB" or shrinks_much:
+        return image.resize(size, Image.Resampling.BILINEAR, box, _REDUCING_GAP)
+    options = simd.ResizeOptions(
+        simd.ResizeAlg.convolution(simd.FilterType.bilinear),
+        crop_box=simd.CropBox(box[0], box[1], width, height),
+    )
+    source = simd.ImageData(*image.size, simd.PixelType.U8x3, image.tobytes())
+    result = simd.ImageData(*size, simd.PixelType.U8x3)
+    simd.Resizer().resize(source, result, options)
+    return Image.frombytes("RGB", size, result.get_buffer())
