@@ -1,7 +1,8 @@
 """What an engineer would write instead: timm, ImageFolder, and pytorch-metric-learning to match.
 
 It fine-tunes, keeps the epoch that is best on val, and saves its outputs for the test images.
-The images are in train, val (or validation) and test folders. The defaults were tuned on val.
+The images are in train, val (or validation) and test folders. The defaults were the best on val
+among those that take about 15 minutes on 2 cores.
 """
 
 import argparse
@@ -22,8 +23,8 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 TUNED = {
-    "classify": {"side": 128, "epochs": 10, "lr": 1e-3},
-    "match": {"side": 118, "epochs": 8, "lr": 1e-3},
+    "classify": {"side": 160, "epochs": 5, "lr": 3e-3},
+    "match": {"side": 118, "epochs": 8, "lr": 3e-3},
 }
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -1,6 +1,6 @@
 """kill -9 at seeded random moments, run by hand: python tests/stress_kills.py [KILLS] [SEED]
 
-Each project is killed again and again until it finishes, and must then equal an undisturbed one.
+Each project is killed up to ten times, then left to finish, and must equal an undisturbed one.
 A kill waits for a randomly chosen stage to start, so that start-up does not absorb them all.
 """
 
@@ -31,19 +31,20 @@ COMMANDS = ("snakemake --cores 8", "dvc repro", "pipeline-alex evaluate")
 SETTINGS = "train={model: convnet, epochs: 6, batch_size: 32, threads: 1, snapshot_minutes: 0.002}"
 
 
-def kill_once(root, command, seconds, dice):
-    """The stage that was killed, or None if the run got to its end."""
-    due = [stage for stage in STAGES if not any(root.glob(f"results/{stage}/done.*"))]
-    target, process = dice.choice(due[:2] or STAGES), start(root, command)
+def kill_once(root, command, target, delay):
+    """Whether the run was killed, `delay` seconds into the stage."""
+    if any(root.glob(f"results/{target}/done.*")):
+        return False
+    process = start(root, command)
     for line in process.stdout:
         assert "Traceback" not in line
         if line.startswith(f"{target}: "):
-            time.sleep(dice.uniform(0, seconds[target]))
+            time.sleep(delay)
             os.killpg(process.pid, signal.SIGKILL)
             break
     output = process.communicate()[0]
     assert process.returncode in (0, -signal.SIGKILL), output
-    return target if process.returncode else None
+    return bool(process.returncode)
 
 
 def main(kills=100, seed=0):
@@ -61,8 +62,10 @@ def main(kills=100, seed=0):
         while killed.total() < kills:
             root = shutil.copytree(scratch / "new", scratch / str(projects))
             command = COMMANDS[projects % len(COMMANDS)]
-            while killed.total() < kills and (stage := kill_once(root, command, seconds, dice)):
-                killed[stage] += 1
+            # Training has the most to lose, so it draws a third of the kills.
+            targets = dice.choices([*STAGES, "train", "train"], k=min(10, kills - killed.total()))
+            for stage in sorted(targets, key=STAGES.index):
+                killed[stage] += kill_once(root, command, stage, dice.uniform(0, seconds[stage]))
             shell(root, command)
             assert batch_bytes(root) == batch_bytes(calm)
             assert same_weights(last_weights(root), last_weights(calm))

@@ -4,6 +4,7 @@ pack: {size: [256, 256]}
 train:
   model: alexnet
   maxout: 2
+  dropout: 0  # at 0.5 its noise drowns the cosines, and the loss stays at chance
   embedding: 0
   loss: rolled
   negatives: 5
