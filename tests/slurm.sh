@@ -5,7 +5,7 @@ set -euo pipefail
 
 # In namespaces of its own, the cluster has only loopback, and ends with this script.
 if [ "${1:-}" != inside ]; then
-  exec unshare --net --uts --pid --fork --kill-child --mount-proc bash "$0" inside
+  exec unshare --net --mount --uts --pid --fork --kill-child --mount-proc bash "$0" inside
 fi
 hostname localhost
 ip link set lo up
@@ -23,8 +23,9 @@ mungekey --create --keyfile munge.key
 munged --force --key-file "$scratch/munge.key" --socket "$scratch/munge.socket" \
   --pid-file "$scratch/munge.pid" --log-file "$scratch/munge.log" --seed-file "$scratch/munge.seed"
 
-export SLURM_CONF=$scratch/slurm.conf
-cat > "$SLURM_CONF" <<CONF
+# The executor drops SLURM_CONF inside jobs. This mount is seen only in the namespace.
+mount -t tmpfs none /etc/slurm
+cat > /etc/slurm/slurm.conf <<CONF
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=root
@@ -51,7 +52,9 @@ PYTHONPATH=$tests python -c 'import pathlib, support; support.write_images(pathl
 pipeline-alex init shop --images photos --task match \
   --set 'pack={jobs: 2, batch_size: 16}' --set 'train={model: convnet, epochs: 2, workers: 2}'
 cd shop
-snakemake --profile profiles/slurm --slurm-init-seconds-before-status-checks 3 ||
+# This cluster keeps no accounts, so sacct cannot say how a job ended.
+snakemake --profile profiles/slurm --slurm-status-command squeue \
+  --slurm-init-seconds-before-status-checks 3 --seconds-between-status-checks 2 ||
   { tail -n 30 .snakemake/slurm_logs/*/*.log; exit 1; }
 grep 'job 1 packed' logs/pack.1.log
 grep '2 workers under ddp' logs/train.log

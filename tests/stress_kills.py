@@ -31,19 +31,28 @@ COMMANDS = ("snakemake --cores 8", "dvc repro", "pipeline-alex evaluate")
 SETTINGS = "train={model: convnet, epochs: 6, batch_size: 32, threads: 1, snapshot_minutes: 0.002}"
 
 
+def mend_dvc(root):
+    """The one case that needs another command first, as docs/workflow.md says."""
+    if (locks := root / ".dvc/tmp/rwlock").exists() and not locks.stat().st_size:
+        print("DVC was killed while it rewrote its lock file", flush=True)
+        shell(root, "pipeline-alex index")
+
+
 def kill_once(root, command, target, delay):
     """Whether the run was killed, `delay` seconds into the stage."""
     if any(root.glob(f"results/{target}/done.*")):
         return False
-    process = start(root, command)
+    mend_dvc(root)
+    process, output = start(root, command), ""
     for line in process.stdout:
-        assert "Traceback" not in line
+        output += line
         if line.startswith(f"{target}: "):
             time.sleep(delay)
             os.killpg(process.pid, signal.SIGKILL)
             break
-    output = process.communicate()[0]
+    output += process.communicate()[0]
     assert process.returncode in (0, -signal.SIGKILL), output
+    assert "Traceback" not in output, output
     return bool(process.returncode)
 
 
@@ -66,6 +75,7 @@ def main(kills=100, seed=0):
             targets = dice.choices([*STAGES, "train", "train"], k=min(10, kills - killed.total()))
             for stage in sorted(targets, key=STAGES.index):
                 killed[stage] += kill_once(root, command, stage, dice.uniform(0, seconds[stage]))
+            mend_dvc(root)
             shell(root, command)
             assert batch_bytes(root) == batch_bytes(calm)
             assert same_weights(last_weights(root), last_weights(calm))

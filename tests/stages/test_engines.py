@@ -192,6 +192,13 @@ def undisturbed(origin, tmp_path_factory):
 
 
 @slow
+def test_any_stage_mends_the_lock_file_of_a_killed_dvc(root):
+    (root / ".dvc/tmp/rwlock").write_text("")
+    shell(root, "pipeline-alex index")
+    assert work(root, DVC) == []
+
+
+@slow
 def test_a_second_run_is_refused_under_either_engine(root):
     process = start(configure(root, train={"epochs": 9999}), SNAKEMAKE)
     try:

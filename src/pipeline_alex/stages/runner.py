@@ -15,6 +15,7 @@ from pipeline_alex.stages import lock, receipts
 from pipeline_alex.stages.inputs import REVISIONS, stage_settings
 from pipeline_alex.stages.plan import Plan, make_plan, needed_for
 from pipeline_alex.stages.project import Job, Project
+from pipeline_alex.stages.versioning import mend_dvc_lock
 
 
 def run(project: Project, target: str, *, fresh: bool = False, cores: int | None = None) -> None:
@@ -33,6 +34,7 @@ def run(project: Project, target: str, *, fresh: bool = False, cores: int | None
 
 def _run_alone(project: Project, target: str, fresh: bool, cores: int | None) -> None:
     with lock.running(project.scratch), lock.working(project.scratch):
+        mend_dvc_lock(project.root)
         plan = make_plan(project)
         for notice in plan.notices:
             log.warning(notice)

@@ -2,12 +2,21 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline_alex.console import log
 
 
+def mend_dvc_lock(root: Path) -> None:
+    """DVC empties its list of locks to rewrite it. Killed just then, it never starts again."""
+    with suppress(OSError):
+        if not (locks := root / ".dvc/tmp/rwlock").stat().st_size:
+            locks.unlink()
+
+
 def dvc(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    mend_dvc_lock(root)
     command = [sys.executable, "-m", "dvc", *arguments]
     return subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
 
