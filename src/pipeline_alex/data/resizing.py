@@ -5,7 +5,7 @@ from PIL import Image
 try:
     import cykooz_resizer as simd
 except ImportError:  # it has no wheel for Linux on Arm
-    simd = None  # type: ignore[assignment]
+    simd = None
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 _REDUCING_GAP = 2.0
