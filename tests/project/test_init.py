@@ -74,7 +74,8 @@ def test_a_refused_init_leaves_nothing_and_overwrites_nothing(tmp_path, finished
     ("recipe", "task", "sets"),
     [
         ("alexnet", "classify", ["pack.size=[80, 80]", "train.lr=0.002"]),
-        ("alexnet-pairs", "match", ["pack.size=[80, 80]", "train.lr=0.002"]),
+        # Under SGD it needs about a hundred steps to leave chance.
+        ("alexnet-pairs", "match", ["pack.size=[80, 80]", "train={optimizer: adamw, lr: 0.0001}"]),
         ("bn-inception", "classify", ["pack.size=[16, 16]", "train.lr=0.01"]),
         ("convnet", "classify", ["train.loss=squared_error"]),
         ("linear-eamsgd", "classify", ["train.workers=2", "train.tau=2"]),
