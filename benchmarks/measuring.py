@@ -7,7 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import yaml
+from PIL import Image
 
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 
@@ -48,3 +50,13 @@ def write_config(folder, images, task="classify", **sections):
     settings = {"images": str(Path(images).absolute()), "task": task, **sections}
     (folder / "config/config.yaml").write_text(yaml.safe_dump(settings))
     return folder
+
+
+def write_noise(folder, numbers, side, classes=100):
+    """Distinct JPEGs of blurred blocks, in a folder per class."""
+    for label in range(classes):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(numbers.start)
+    for number in numbers:
+        blocks = Image.fromarray(random.integers(256, size=(4, 4, 3), dtype=np.uint8))
+        blocks.resize((side, side)).save(f"{folder}/{number % classes}/{number}.jpg")

@@ -4,18 +4,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from measuring import command, write_config
-from PIL import Image
+from measuring import command, write_config, write_noise
 
 with tempfile.TemporaryDirectory() as name:
-    images, made, random, rates = Path(name) / "images", 0, np.random.default_rng(0), []
-    for label in range(100):
-        (images / str(label)).mkdir(parents=True)
+    images, made, rates = Path(name) / "images", 0, []
     for count in map(int, sys.argv[1:] or (60_000, 600_000)):
-        for number in range(made, made := count):
-            blocks = Image.fromarray(random.integers(256, size=(4, 4, 3), dtype=np.uint8))
-            blocks.resize((32, 32)).save(f"{images}/{number % 100}/{number}.jpg")
+        write_noise(images, range(made, made := count), 32)
         pack = {"size": [32, 32], "batch_size": 1024}
         root = write_config(Path(name) / str(count), images, pack=pack)
         seconds, memory = command(["pipeline-alex", "pack"], root)

@@ -89,6 +89,13 @@ class Progress:
                 f"{rate:,.0f} images/s, {minutes}:{seconds:02} left"
             )
 
+    def skip(self, images: int) -> None:
+        """Count images that took no work, and leave them out of the rate."""
+        self.done += images
+        self._first += images
+        if self._bar is not None:
+            self._bar.n = self._bar.last_print_n = self.done
+
     def __enter__(self) -> "Progress":
         return self
 

@@ -73,15 +73,16 @@ class FeatureCache:
         ]
         with Progress(f"features of {split.folder.name}", spans[-1][1].stop) as progress:
             for pixels, span in spans:
-                views = []
+                views, count = [], progress.skip
                 for tower, key in zip(network.each_tower, keys, strict=True):
                     paths = [self.folder / f"{key}-{layer}-{pixels}.npy" for layer in tower.layers]
                     found = self._load(paths)
                     if found is None:
                         found = self._compute(tower, split, span, average, rough)
                         self._store(paths, found)
+                        count = progress.advance
                     views += [view.float() for view in found]
-                progress.advance(len(span))
+                count(len(span))
                 yield views
 
     @torch.no_grad()
