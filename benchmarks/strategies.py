@@ -1,6 +1,6 @@
 """`linear` under each strategy with 3 workers, as `init` sets it up: strategies.py IMAGES
 
-The slow worker is paused for four fifths of the time, from outside.
+The slow worker is paused for four fifths of the time, from outside. Those runs take 2 epochs.
 """
 
 import json
@@ -38,12 +38,14 @@ def train(root, slow):
 
 
 with tempfile.TemporaryDirectory() as name:
-    print("| strategy | tau | slow worker | test top-1 | seconds in steps | synchronising |")
+    print("| strategy | tau | slow worker | test top-1 | seconds per epoch | synchronising |")
     print("|---|---|---|---|---|---|")
     for number, (strategy, tau, slow) in enumerate(CASES):
         root = Path(name) / str(number)
         train_settings = f"train={{model: linear, workers: 3, strategy: {strategy}, tau: {tau}}}"
-        init(root, sys.argv[1], "classify", train_settings, "evaluate.baselines=false")
+        epochs = 2 if slow else 10
+        more = f"train.epochs={epochs}", "evaluate.baselines=false"
+        init(root, sys.argv[1], "classify", train_settings, *more)
         if number:
             shutil.copytree(
                 Path(name) / "0/results",
@@ -59,7 +61,7 @@ with tempfile.TemporaryDirectory() as name:
         print(
             "",
             *cells,
-            f"{steps:.0f}",
+            f"{steps / epochs:.1f}",
             f"{spent['synchronising'] / steps:.0%} |",
             sep=" | ",
             flush=True,
