@@ -155,3 +155,10 @@ def test_a_rule_from_val_groups_new_items_and_follows_the_preference():
     assert scores["recall"]["recall"] > scores["precision"]["recall"]
     strangers = np.unique(labels, return_index=True)[1][:4]
     assert find_groups(embeddings[strangers], rule).tolist() == [0, 1, 2, 3]
+
+
+def test_one_mistake_among_few_items_does_not_raise_the_lower_bound():
+    units, values = np.arange(24) // 3, np.ones(24)
+    perfect = score_interval(values, units, 1000)[0]
+    values[0] = 0
+    assert score_interval(values, units, 1000)[0] < perfect

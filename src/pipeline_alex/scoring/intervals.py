@@ -23,7 +23,11 @@ def resampled_interval(
 def score_interval(
     values: NDArray[np.float64], units: NDArray[np.int64], resamples: int
 ) -> tuple[float, float]:
-    """As above, but all right or all wrong resamples to a point, so that takes Wilson's bound."""
+    """As above, but resampling few units is too sure: it cannot draw a failure that it never saw.
+
+    So there is always room for the share of other units that Wilson's bound allows after none.
+    """
     low, high = resampled_interval(values, units, resamples)
-    margin = _Z**2 / (len(np.unique(units)) + _Z**2)
-    return (1 - margin, 1.0) if low == 1 else (0.0, margin) if high == 0 else (low, high)
+    unseen = _Z**2 / (len(np.unique(units)) + _Z**2)
+    mean = float(values.mean()) if len(values) else 0.0
+    return min(low, mean * (1 - unseen)), max(high, mean + (1 - mean) * unseen)
