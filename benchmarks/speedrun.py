@@ -36,7 +36,7 @@ with tempfile.TemporaryDirectory() as name:
     slow = trained(root, "bn-inception", epochs=round(SECONDS / first[0][0]), schedule="constant")
     seconds, goal = slow[-1][0], max(score for _, score in slow)
     print(f"bn-inception: val top-1 {goal:.3f} within {seconds:.0f} s")
-    fast = trained(root, "speedrun", epochs=8)
+    fast = trained(root, "speedrun", epochs=4)
     print(f"speedrun: val top-1 {fast[-1][1]:.3f} after {fast[-1][0]:.0f} s")
     for when, score in fast:
         if score >= goal:
