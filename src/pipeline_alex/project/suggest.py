@@ -18,8 +18,8 @@ _SAMPLED = 200
 _PATCH = 14  # DINOv2's
 USUAL_MINUTES = 15
 # For each core and minute of the budget: patches to encode, which takes about a third of the
-# minute, or pixels to train a small net on, which takes about two thirds.
-_PATCHES, _TRAINED_PIXELS = 32_000, 16_000_000
+# minute, or pixels to train a small net on, which takes about three quarters.
+_PATCHES, _TRAINED_PIXELS = 32_000, 12_000_000
 _HURRIED_PATCHES, _FEWEST_PATCHES, _MOST_PATCHES, _GPU_PATCHES = 36, 64, 256, 400  # per image
 # What the larger encoders cost, and fine-tuning them, in passes of the small ones.
 _LARGER_COST, _TUNING_COST = 4, 50
