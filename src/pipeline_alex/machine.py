@@ -1,11 +1,15 @@
-"""What this machine offers, and keeping helper processes from outliving their parent."""
+"""What this machine offers, and how a process lives on it."""
 
+import ctypes
 import math
 import os
+import platform
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def usable_cores() -> int:
@@ -15,6 +19,14 @@ def usable_cores() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores or 1, math.ceil(int(quota) / int(period)))
     return cores or 1
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each step's activations back to the kernel, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it takes
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def exit_with_parent(parent: int) -> None:

@@ -14,7 +14,7 @@ from pipeline_alex.console import log
 from pipeline_alex.data.packed import Packed
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest, digest_file, read_json, write_json
-from pipeline_alex.machine import usable_cores
+from pipeline_alex.machine import keep_freed_memory, usable_cores
 from pipeline_alex.models import store
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
 from pipeline_alex.models.features import FeatureCache
@@ -75,6 +75,7 @@ def train(job: Job) -> str:
 def feature_cache(project: Project, *, workers: int = 1, anywhere: bool = False) -> FeatureCache:
     """Also settles the thread count, which changes rounding and so must not follow the engine."""
     settings = project.config.train
+    keep_freed_memory()
     torch.set_num_threads(settings.threads or usable_cores())
     # A model trained on a GPU can be scored in a clone that has none.
     device = "auto" if anywhere and settings.device != "cpu" else settings.device

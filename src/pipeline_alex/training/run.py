@@ -18,7 +18,7 @@ from pipeline_alex.console import Progress, log
 from pipeline_alex.data.packed import Packed
 from pipeline_alex.errors import Interrupted, PipelineError
 from pipeline_alex.files import write_array, write_csv
-from pipeline_alex.machine import usable_cores
+from pipeline_alex.machine import keep_freed_memory, usable_cores
 from pipeline_alex.models import store
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
 from pipeline_alex.strategies import make_strategy
@@ -50,6 +50,7 @@ class Run:
         config = Config.model_validate(order["config"])
         self.settings = settings = config.train
         self.folder = Path(order["folder"])
+        keep_freed_memory()
         torch.set_num_threads(max(1, (settings.threads or usable_cores()) // team.local_size))
         hardware = find_hardware(
             settings.device, settings.precision, workers=team.local_size, index=team.local_rank
