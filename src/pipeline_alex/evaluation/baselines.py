@@ -9,7 +9,7 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from pipeline_alex.data.packed import Packed, Split
 from pipeline_alex.evaluation.outputs import scored
-from pipeline_alex.models.features import FeatureCache, chunk_size, chunks, forward
+from pipeline_alex.models.features import FeatureCache, chunk_size, chunks, collected, forward
 from pipeline_alex.models.network import Network
 from pipeline_alex.scoring.classification import class_scores
 from pipeline_alex.scoring.retrieval import retrieve
@@ -29,7 +29,8 @@ def pixel_features(split: Split, about: int) -> Tensor:
     def shrink(pixels: Tensor) -> Tensor:
         return adaptive_avg_pool2d(pixels.permute(0, 3, 1, 2).float(), size).flatten(1)
 
-    return torch.cat(list(_each_chunk(shrink, split, about, torch.device("cpu"))))
+    parts = _each_chunk(shrink, split, about, torch.device("cpu"))
+    return collected(parts, split.spans(about)[-1][1].stop)
 
 
 def encoder_features(network: Network, cache: FeatureCache) -> Features:
@@ -42,7 +43,8 @@ def encoder_features(network: Network, cache: FeatureCache) -> Features:
             batches: Iterable[Tensor] = (torch.cat(batch, dim=1) for batch in views)
         else:
             batches = _each_chunk(joined, split, about, cache.hardware.device)
-        return torch.cat([_folded(batch, width) for batch in batches])
+        parts = (_folded(batch, width) for batch in batches)
+        return collected(parts, split.spans(about)[-1][1].stop)
 
     return partial(features, width=_MOST_NUMBERS // TEST_IMAGES)
 

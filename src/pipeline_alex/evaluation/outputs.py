@@ -1,5 +1,6 @@
 """A model's outputs for the images of a split that count."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from pipeline_alex.console import Progress
 from pipeline_alex.data.packed import Split
-from pipeline_alex.models.features import FeatureCache, chunk_size, chunks, forward
+from pipeline_alex.models.features import FeatureCache, chunk_size, chunks, collected, forward
 from pipeline_alex.models.network import Network
 
 
@@ -42,12 +43,12 @@ def run_model(
     if network.spec["projection"]:  # an encoder that stayed frozen has its features on disk
         features = cache.projected(network, split, about, rough=split.folder.name == "train")
         return scored(split, network.head(features.to(device)).cpu())
-    count, values = split.spans(about)[-1][1].stop, None
-    with Progress(f"scoring {split.folder.name}", count) as progress:
-        for rows in chunks(range(count), chunk_size(split.size, device)):
-            part = forward(network, split, rows, device)
-            values = torch.empty(count, part.shape[1]) if values is None else values
-            values[rows.start : rows.stop] = part
-            progress.advance(len(rows))
-    assert values is not None
-    return scored(split, values)
+    count = split.spans(about)[-1][1].stop
+
+    def parts() -> Iterator[Tensor]:
+        with Progress(f"scoring {split.folder.name}", count) as progress:
+            for rows in chunks(range(count), chunk_size(split.size, device)):
+                yield forward(network, split, rows, device)
+                progress.advance(len(rows))
+
+    return scored(split, collected(parts(), count))

@@ -1,7 +1,7 @@
 """Running a network over packed images, and remembering what frozen encoders gave."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +36,18 @@ def forward(
     function: Callable[[Tensor], Tensor], split: Split, rows: range, device: torch.device
 ) -> Tensor:
     return function(torch.from_numpy(split.take(rows)).to(device)).cpu()
+
+
+def collected(parts: Iterable[Tensor], count: int) -> Tensor:
+    """`torch.cat` of `count` rows. Parts kept in a list would fragment the heap, pass by pass."""
+    whole, filled = torch.empty(0), 0
+    for part in parts:
+        if not filled:
+            whole = part.new_empty(count, *part.shape[1:])
+        whole[filled : filled + len(part)] = part
+        filled += len(part)
+    assert filled == count
+    return whole
 
 
 def weights_digest(module: torch.nn.Module) -> str:
@@ -91,12 +103,9 @@ class FeatureCache:
     ) -> Tensor:
         """What the head is given, for each image."""
         device = self.hardware.device
-        return torch.cat(
-            [
-                network.projection(torch.cat(views, dim=1).to(device)).cpu()
-                for views in self.views(network, split, about, rough=rough)
-            ]
-        )
+        batches = self.views(network, split, about, rough=rough)
+        parts = (network.projection(torch.cat(views, dim=1).to(device)).cpu() for views in batches)
+        return collected(parts, split.spans(about)[-1][1].stop)
 
     def _compute(
         self, tower: Tower, split: Split, span: range, average: bool, rough: bool
@@ -107,7 +116,7 @@ class FeatureCache:
 
         device = self.hardware.device
         parts = chunks(span, chunk_size(split.size, device))
-        features = torch.cat([forward(encode, split, rows, device) for rows in parts])
+        features = collected((forward(encode, split, rows, device) for rows in parts), len(span))
         half = rough and tower.spec["unit"]
         return list((features.half() if half else features).split(tower.widths, dim=1))
 

@@ -15,7 +15,7 @@ from pipeline_alex.config.schema import Config
 from pipeline_alex.data.packed import Packed
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.device import Hardware
-from pipeline_alex.models.features import chunk_size, chunks, forward
+from pipeline_alex.models.features import chunk_size, chunks, collected, forward
 from pipeline_alex.models.network import Network
 from pipeline_alex.strategies.single import Single
 from pipeline_alex.strategies.stopwatch import Stopwatch
@@ -144,8 +144,11 @@ class Learner:
             outputs: Tensor = model(self.features["val"].to(device)).cpu()
             return outputs
         parts = chunks(range(len(self.val)), chunk_size(self.val.size, device))
-        mine = [forward(model, self.val, rows, device) for rows in parts[team.rank :: team.size]]
-        shares = team.share(mine)
+        mine = parts[team.rank :: team.size]
+        sizes = [len(rows) for rows in mine]
+        found = collected((forward(model, self.val, rows, device) for rows in mine), sum(sizes))
+        # One tensor travels: pickling its pieces would send the whole of it with each.
+        shares = [share.split(lengths) for share, lengths in team.share((found, sizes))]
         return torch.cat([shares[n % team.size][n // team.size] for n in range(len(parts))])
 
 
