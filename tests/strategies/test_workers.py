@@ -26,6 +26,7 @@ pytestmark = pytest.mark.slow
 # No batch norm or dropout, and batches and splits that three does not divide.
 PLAIN = {
     "model": "convnet",
+    "precision": "float32",  # auto takes bfloat16 on some CPUs, and the tolerances are float32's
     "dropout": 0,
     "optimizer": "sgd",
     "lr": 0.002,
