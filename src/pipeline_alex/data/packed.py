@@ -72,6 +72,10 @@ class Split:
             if about is None or start < about
         ]
 
+    def sample_size(self, about: int | None) -> int:
+        """How many images `spans(about)` covers."""
+        return self.spans(about)[-1][1].stop
+
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_maps"}
 

@@ -30,7 +30,7 @@ def pixel_features(split: Split, about: int) -> Tensor:
         return adaptive_avg_pool2d(pixels.permute(0, 3, 1, 2).float(), size).flatten(1)
 
     parts = _each_chunk(shrink, split, about, torch.device("cpu"))
-    return collected(parts, split.spans(about)[-1][1].stop)
+    return collected(parts, split.sample_size(about))
 
 
 def encoder_features(network: Network, cache: FeatureCache) -> Features:
@@ -44,7 +44,7 @@ def encoder_features(network: Network, cache: FeatureCache) -> Features:
         else:
             batches = _each_chunk(joined, split, about, cache.hardware.device)
         parts = (_folded(batch, width) for batch in batches)
-        return collected(parts, split.spans(about)[-1][1].stop)
+        return collected(parts, split.sample_size(about))
 
     return partial(features, width=_MOST_NUMBERS // TEST_IMAGES)
 
@@ -63,7 +63,7 @@ def _folded(features: Tensor, width: int) -> Tensor:
 def _each_chunk(
     function: Callable[[Tensor], Tensor], split: Split, about: int, device: torch.device
 ) -> Iterable[Tensor]:
-    rows = range(split.spans(about)[-1][1].stop)
+    rows = range(split.sample_size(about))
     for part in chunks(rows, chunk_size(split.size, device)):
         yield forward(function, split, part, device)
 

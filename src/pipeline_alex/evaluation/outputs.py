@@ -43,7 +43,7 @@ def run_model(
     if network.spec["projection"]:  # an encoder that stayed frozen has its features on disk
         features = cache.projected(network, split, about, rough=split.folder.name == "train")
         return scored(split, network.head(features.to(device)).cpu())
-    count = split.spans(about)[-1][1].stop
+    count = split.sample_size(about)
 
     def parts() -> Iterator[Tensor]:
         with Progress(f"scoring {split.folder.name}", count) as progress:

@@ -77,14 +77,14 @@ class FeatureCache:
         self, network: Network, split: Split, about: int | None = None, *, rough: bool = False
     ) -> Iterator[list[Tensor]]:
         """Each batch's views. `rough` allows half precision, which is enough to fit on."""
-        spans, average = split.spans(about), network.spec["mirror_average"]
+        average = network.spec["mirror_average"]
         how = [str(self.hardware), torch.get_num_threads(), torch.__version__, average, rough]
         keys = [
             digest([how, tower.spec | {"layers": None}, tower.crop, weights_digest(tower)])
             for tower in network.eval().each_tower
         ]
-        with Progress(f"features of {split.folder.name}", spans[-1][1].stop) as progress:
-            for pixels, span in spans:
+        with Progress(f"features of {split.folder.name}", split.sample_size(about)) as progress:
+            for pixels, span in split.spans(about):
                 views, count = [], progress.skip
                 for tower, key in zip(network.each_tower, keys, strict=True):
                     paths = [self.folder / f"{key}-{layer}-{pixels}.npy" for layer in tower.layers]
@@ -105,7 +105,7 @@ class FeatureCache:
         device = self.hardware.device
         batches = self.views(network, split, about, rough=rough)
         parts = (network.projection(torch.cat(views, dim=1).to(device)).cpu() for views in batches)
-        return collected(parts, split.spans(about)[-1][1].stop)
+        return collected(parts, split.sample_size(about))
 
     def _compute(
         self, tower: Tower, split: Split, span: range, average: bool, rough: bool

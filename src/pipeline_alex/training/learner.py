@@ -143,12 +143,13 @@ class Learner:
         if self.features:
             outputs: Tensor = model(self.features["val"].to(device)).cpu()
             return outputs
-        parts = chunks(range(len(self.val)), chunk_size(self.val.size, device))
+        size = chunk_size(self.val.size, device)
+        parts = chunks(range(len(self.val)), size)
         mine = parts[team.rank :: team.size]
-        sizes = [len(rows) for rows in mine]
-        found = collected((forward(model, self.val, rows, device) for rows in mine), sum(sizes))
+        passes = (forward(model, self.val, rows, device) for rows in mine)
+        found = collected(passes, sum(map(len, mine)))
         # One tensor travels: pickling its pieces would send the whole of it with each.
-        shares = [share.split(lengths) for share, lengths in team.share((found, sizes))]
+        shares = [share.split(size) for share in team.share(found)]
         return torch.cat([shares[n % team.size][n // team.size] for n in range(len(parts))])
 
 
