@@ -19,12 +19,12 @@ from measuring import write_config
 from PIL import Image
 from torchvision import transforms
 
+from pipeline_alex.engine.runner import bring_up_to_date
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.models.device import find_hardware
-from pipeline_alex.models.sources import BUILT_IN
+from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.project.init import read_recipe
-from pipeline_alex.stages.project import Project
-from pipeline_alex.stages.runner import run
+from pipeline_alex.workspace import Project
 
 EPOCHS, CLASSES = 3, 10
 
@@ -45,7 +45,7 @@ def product_rate(root, images, model, side, crop, options):
     train |= {"epoch_size": options.epoch_size}
     train |= {"batch_size": options.batch, "snapshot_every": 99, "augment": {"crop": [crop] * 2}}
     write_config(root, images, pack={"size": [side, side]}, train=train)
-    run(Project.open(root), "train")
+    bring_up_to_date(Project.open(root), "train")
     with (root / "results/train/history.csv").open() as file:
         seconds = [float(row["seconds"]) for row in csv.DictReader(file)]
     return options.epoch_size * (EPOCHS - 1) / (seconds[-1] - seconds[0])
@@ -122,7 +122,7 @@ if __name__ == "__main__":
         )
         if options.cifar:
             root = write_config(Path(name) / "cifar", options.cifar, **read_recipe("speedrun"))
-            run(Project.open(root), "evaluate")
+            bring_up_to_date(Project.open(root), "evaluate")
             top1 = json.loads((root / "results/evaluate/metrics.json").read_text())["test"]["top1"]
             seconds = torch.load(root / "results/train/model.pt")["seconds"]["total"]
             print(f"speedrun: test top-1 {top1:.3f} after {seconds:.1f} s of training")

@@ -15,13 +15,14 @@ from PIL import Image
 from torchvision import transforms
 
 from pipeline_alex.config.schema import Augment
-from pipeline_alex.data.packed import Packed
-from pipeline_alex.models.sources import BUILT_IN
+from pipeline_alex.engine.runner import bring_up_to_date
+from pipeline_alex.models.encoders.built_in import BUILT_IN
+from pipeline_alex.models.spec import EncoderSpec, TowerSpec
 from pipeline_alex.models.tower import Tower
-from pipeline_alex.stages.project import Project
-from pipeline_alex.stages.runner import run
-from pipeline_alex.training.loader import PixelFeed, Shipment
-from pipeline_alex.training.sampler import Draw
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.training.loader import PixelFeed, Transfer
+from pipeline_alex.training.sampler import Sample
+from pipeline_alex.workspace import Project
 
 CORES = os.sched_getaffinity(0)
 
@@ -56,7 +57,7 @@ def product(root, images, cores):
     # The copies are all near duplicates, which real photos are not, so that search is left off.
     pack = {"size": [256, 256], "resize": "stretch", "near_duplicates": False, "batch_size": 128}
     os.sched_setaffinity(0, sorted(CORES)[:cores])
-    run(Project.open(write_config(root, images, pack=pack)), "mean")
+    bring_up_to_date(Project.open(write_config(root, images, pack=pack)), "mean")
 
 
 def compare_packing(title, images, files, root):
@@ -82,13 +83,16 @@ def compare_loading(images, root):
     )
     feed, encoder = PixelFeed(split, Augment(crop=(227, 227)), cpu), BUILT_IN["linear"]((227, 227))
     encoder.mean = (0.5, 0.5, 0.5)
-    spec = {"encoder": {"name": ""}, "layers": [None], "grey": False}
+    named = EncoderSpec(kind="built-in", name="linear", details={})
+    spec = TowerSpec(
+        encoder=named, grey=False, layers=[None], root=False, unit=False, grid_numbers=1
+    )
     tower = Tower(spec, encoder, (256, 256), (227, 227))
 
     def ours():
         for indices in np.array_split(random.permutation(len(split)), len(split) // 32):
-            arrays = feed.gather(Draw(0, 0, indices, random, 1, True), slice(None))
-            tower.normalised(*feed.inputs(Shipment(arrays, cpu).arrived()))
+            arrays = feed.gather(Sample(0, 0, indices, random, 1, True), slice(None))
+            tower.normalised(*feed.inputs(Transfer(arrays, cpu).arrived()))
 
     steps = [
         transforms.Resize((256, 256)),

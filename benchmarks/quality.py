@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from measuring import command
 
-from pipeline_alex.config.loading import load_config
 from pipeline_alex.scoring.intervals import score_interval
 from pipeline_alex.scoring.retrieval import retrieve
+from pipeline_alex.workspace import Project
 
 MEASURES = {
     "match": {"recall_at_1": "Recall@1", "map_at_r": "MAP@R", "group_f1": "`group` F1"},
@@ -34,7 +34,7 @@ def product(root, images, task, *options):
 
 
 def with_a_new_rate(root):
-    rate = 2 * load_config(root / "config/config.yaml").train.lr
+    rate = 2 * Project.open(root).config.train.lr
     seconds, _ = command(["snakemake", "--cores", 8, "--config", f"train={{lr: {rate}}}"], root)
     return scores_of(root), seconds
 

@@ -15,8 +15,8 @@ import yaml
 from PIL import Image
 
 from pipeline_alex.config.loading import merged
-from pipeline_alex.stages.project import Project
-from pipeline_alex.stages.runner import run
+from pipeline_alex.engine.runner import bring_up_to_date
+from pipeline_alex.workspace import Project
 
 REPOSITORY = Path(__file__).parents[1]
 STAGES = ["index", "pack", "mean", "labels", "train", "evaluate"]
@@ -79,7 +79,9 @@ def work_of(root, action):
 def build(root, stage="evaluate", *, fresh=False, cores=1, **changes):
     if changes:
         configure(root, **changes)
-    return work_of(root, lambda: run(Project.open(root), stage, fresh=fresh, cores=cores))
+    return work_of(
+        root, lambda: bring_up_to_date(Project.open(root), stage, fresh=fresh, cores=cores)
+    )
 
 
 def table(path):

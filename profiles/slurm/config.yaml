@@ -1,6 +1,6 @@
 # snakemake --profile profiles/slurm
 # Needs the `slurm` extra, and a project folder that every node sees.
-# Set pack.jobs to spread packing, and train.device to cuda to ask for train.workers GPUs.
+# Set pack.jobs to spread packing. Training asks for train.workers GPUs, if the cluster has any.
 executor: slurm
 jobs: 32
 latency-wait: 60

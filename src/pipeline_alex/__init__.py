@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.installed import WORKFLOW_SOURCE
 
 if TYPE_CHECKING:
     from pipeline_alex.inference.dataset import PackedImages
     from pipeline_alex.inference.model import Model, Prediction
 
-__all__ = ["Model", "PackedImages", "PipelineError", "Prediction", "load"]
+__all__ = ["RULES", "Model", "PackedImages", "PipelineError", "Prediction", "load"]
+RULES = str(WORKFLOW_SOURCE / "workflow" / "rules" / "pipeline.smk")  # for a Snakefile to include
 # Imported on first use, since torch takes seconds.
 _LAZY = {"Model": "model", "Prediction": "model", "PackedImages": "dataset"}
 

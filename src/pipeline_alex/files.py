@@ -82,6 +82,11 @@ def _as_text(cell: object) -> object:
     return cell
 
 
+def home_expanded(path: str | Path) -> Path:
+    """`~` as a shell reads it: the name of a user who does not exist stays as it is."""
+    return Path(os.path.expanduser(path))
+
+
 def digest(value: Any) -> str:
     """A short hash of anything that JSON can hold."""
     return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True).encode())

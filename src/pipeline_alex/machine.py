@@ -7,9 +7,19 @@ import platform
 import threading
 import time
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_LIBRARIES = ("pipeline-alex", "torch", "timm", "transformers", "numpy", "pillow", "hickle", "h5py")
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
 def usable_cores() -> int:

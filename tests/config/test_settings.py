@@ -2,15 +2,16 @@ import pytest
 from support import REPOSITORY
 
 from pipeline_alex import PipelineError
-from pipeline_alex.config.loading import load_config, parse_assignments, setting_names
+from pipeline_alex.config.loading import parse_assignments, read_settings, setting_names
 from pipeline_alex.config.schema import Config
+from pipeline_alex.tasks import checked_config
 
 BASE = "images: photos\ntask: match\n"
 
 
 def load(tmp_path, text, overrides=None, encoding="utf-8"):
     (tmp_path / "config.yaml").write_bytes(text.encode(encoding))
-    return load_config(tmp_path / "config.yaml", overrides)
+    return checked_config(*read_settings(tmp_path / "config.yaml", overrides))
 
 
 @pytest.mark.parametrize(

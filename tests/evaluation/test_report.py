@@ -1,10 +1,11 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from support import build, manifest, metrics, new_project, photo, table
 
 import pipeline_alex
-from pipeline_alex.evaluation.report import warnings_for
+from pipeline_alex.evaluation.metrics import Metrics
 
 HOSTILE = [
     "=HYPERLINK(1)",
@@ -68,9 +69,9 @@ def test_a_model_no_better_than_a_baseline_is_called_out(pixels, warned):
         "test_interval": {"top1": {"low": 0.78, "high": 0.82}},
         "test_baselines": {"raw_pixels": {"top1": pixels}},
     }
-    assert ["no better than: raw pixels" in text for text in warnings_for(found, "top1", None)] == [
-        True
-    ] * warned
+    judge = SimpleNamespace(headline="top1", collapse=lambda: None)
+    warnings = Metrics(format=1, val={}, **found).warnings(judge)
+    assert ["no better than: raw pixels" in text for text in warnings] == [True] * warned
 
 
 def test_collapsed_embeddings_are_called_out(project, said, monkeypatch):

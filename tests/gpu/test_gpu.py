@@ -16,7 +16,7 @@ from support import (
 
 import pipeline_alex
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.strategies.ddp import DataParallel
+from pipeline_alex.training.distributed.ddp import DataParallel
 from pipeline_alex.training.replay import Replay
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -85,7 +85,7 @@ def test_the_data_parallel_step_runs_over_nccl(tmp_path, monkeypatch):
     build(plain := new_project(tmp_path / "plain", train=train), "train")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
-    monkeypatch.setattr("pipeline_alex.training.run.make_strategy", data_parallel)
+    monkeypatch.setattr("pipeline_alex.training.trainer.make_strategy", data_parallel)
     build(wrapped := new_project(tmp_path / "wrapped", train=train), "train")
     torch.distributed.destroy_process_group()
     assert stored(wrapped)["seconds"]["synchronising"] > 0

@@ -13,8 +13,8 @@ from support import build, manifest, metrics, new_project, photo, pixels, table
 import pipeline_alex
 from pipeline_alex import PipelineError
 from pipeline_alex.cli import main
-from pipeline_alex.data.packed import Packed
 from pipeline_alex.inference.model import Model
+from pipeline_alex.packing.packed import Packed
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from support import build, shell
 from torch import nn
 
 from pipeline_alex import PipelineError
-from pipeline_alex.models.classic import Maxout
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
-from pipeline_alex.models.encoder import GridPool
-from pipeline_alex.models.sources import BUILT_IN
+from pipeline_alex.models.encoders.built_in import BUILT_IN
+from pipeline_alex.models.encoders.classic import Maxout
+from pipeline_alex.models.encoders.encoder import GridPool
 from pipeline_alex.models.windows import cut, inside
 
 OPTIONS = {"maxout": 1, "dropout": 0.5, "width": 1.0}

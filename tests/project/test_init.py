@@ -7,10 +7,12 @@ import yaml
 from support import REPOSITORY, build, history, metrics, shell
 
 from pipeline_alex import PipelineError
-from pipeline_alex.config.loading import check_config, load_config, parse_assignments
+from pipeline_alex.config.loading import parse_assignments
 from pipeline_alex.project.config_text import config_text
 from pipeline_alex.project.init import create_project
 from pipeline_alex.project.suggest import Facts, suggest
+from pipeline_alex.tasks import checked_config
+from pipeline_alex.workspace import Project
 
 PHOTOS = Facts(images=6000, labels=2000, height=900, width=600, cores=2, gpu_gb=0)
 
@@ -47,7 +49,7 @@ def test_more_minutes_buy_a_larger_size_then_a_larger_encoder_then_fine_tuning()
 def test_the_written_config_says_the_same_and_explains_each_setting():
     config, chosen = suggested(PHOTOS, r"index.pattern=^(?P<item>\d+): #", "train.lr=1e-6")
     text = config_text(config, chosen, "heading")
-    assert check_config(yaml.safe_load(text), "text") == config
+    assert checked_config(yaml.safe_load(text), "text") == config
     assert all(" # " in line for line in text.splitlines()[1:] if ": " in line)
 
 
@@ -91,13 +93,13 @@ def test_a_recipe_trains_with_a_falling_loss(tmp_path, finished, recipe, task, s
         *sets,
     ]
     create_project(tmp_path, finished[task] / "photos", None, recipe, sets)
-    assert load_config(tmp_path / "config/config.yaml").task == task
+    assert Project.open(tmp_path).config.task == task
     build(tmp_path)
     assert float(history(tmp_path)[-1]["train_loss"]) < float(history(tmp_path)[0]["train_loss"])
 
 
 def test_help_status_and_a_dry_run_import_nothing_heavy(project):
-    code = "import sys, pipeline_alex.cli, pipeline_alex.stages.snakemake; print(*sys.modules)"
+    code = "import sys, pipeline_alex.cli, pipeline_alex.engine.snakemake; print(*sys.modules)"
     assert not {"torch", "numpy", "PIL"} & set(
         shell(project, f"{sys.executable} -c '{code}'").split()
     )

@@ -13,7 +13,7 @@ from sklearn import metrics as sk
 
 from pipeline_alex.scoring import retrieval
 from pipeline_alex.scoring.classification import best_temperature, class_scores
-from pipeline_alex.scoring.grouping import choose_rule, find_groups, pairwise_scores
+from pipeline_alex.scoring.grouping import GroupingRule, choose_rule, find_groups, pairwise_scores
 from pipeline_alex.scoring.intervals import score_interval
 from pipeline_alex.scoring.retrieval import one_of_n, retrieve
 
@@ -141,15 +141,13 @@ def test_look_alikes_do_not_chain():
         "correction": {"neighbours": 4, "weight": 0, "floor": 0},
         "thresholds": {"balanced": 0.995},
     }
-    assert np.bincount(find_groups(chain, rule)).max() < 30
+    assert np.bincount(find_groups(chain, GroupingRule(**rule))).max() < 30
 
 
 def test_a_rule_from_val_groups_new_items_and_follows_the_preference():
     rule = choose_rule(*catalogue(0, 400, 100, 0.75, 32))
     embeddings, labels = catalogue(1, 400, 100, 0.75, 32)
-    scores = {
-        p: pairwise_scores(find_groups(embeddings, rule, p), labels) for p in rule["thresholds"]
-    }
+    scores = {p: pairwise_scores(find_groups(embeddings, rule, p), labels) for p in rule.thresholds}
     assert scores["balanced"]["f1"] > 0.85
     assert scores["precision"]["precision"] > scores["recall"]["precision"]
     assert scores["recall"]["recall"] > scores["precision"]["recall"]

@@ -20,7 +20,7 @@ from support import (
     work_log,
 )
 
-from pipeline_alex.data.decode import Framing, load_pixels
+from pipeline_alex.images.decode import Framing, load_pixels
 
 
 def expected_images(root, split):

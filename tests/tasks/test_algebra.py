@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pipeline_alex.tasks.task import eigen
+from pipeline_alex.scoring.algebra import eigen
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -11,9 +11,9 @@ from pytorch_metric_learning.losses import NTXentLoss
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from pipeline_alex.config.schema import TrainSettings
-from pipeline_alex.tasks import classify
-from pipeline_alex.tasks.classify import Classify
-from pipeline_alex.tasks.match import Match
+from pipeline_alex.tasks.classify import fit
+from pipeline_alex.tasks.classify.objective import ClassifyObjective
+from pipeline_alex.tasks.match.objective import MatchObjective
 
 item_sizes = st.lists(st.integers(1, 6), min_size=2, max_size=12)
 
@@ -44,13 +44,15 @@ def test_the_contrastive_loss_equals_nt_xent_which_spares_an_items_own_photos():
         torch.randn(8, 5, generator=torch.Generator().manual_seed(0)),
     )
     expected = NTXentLoss(0.07)(outputs, torch.tensor(labels)).item()
-    assert loss_of(Match(Data(labels), TrainSettings()), outputs)[0] == pytest.approx(
+    assert loss_of(MatchObjective(Data(labels), TrainSettings()), outputs)[0] == pytest.approx(
         expected, rel=1e-5
     )
 
 
 def test_the_rolled_loss_by_hand_masks_the_querys_own_item():
-    task = Match(Data([0, 0, 0, 0, 1, 1]), TrainSettings(loss="rolled", temperature=1, negatives=5))
+    task = MatchObjective(
+        Data([0, 0, 0, 0, 1, 1]), TrainSettings(loss="rolled", temperature=1, negatives=5)
+    )
     x, y = [1.0, 0], [0, 1.0]
     # Two queries meet one negative at cosine 0. The third, at x, loses to both.
     loss, error = loss_of(task, torch.tensor([x, x, x, x, x, y]))
@@ -62,7 +64,9 @@ def test_the_rolled_loss_by_hand_masks_the_querys_own_item():
 @given(item_sizes, st.sampled_from(["rolled", "contrastive"]), st.integers(0, 99))
 def test_a_pass_is_pairs_of_one_item_and_holds_every_photo(sizes, loss, seed):
     labels = np.repeat(np.arange(len(sizes)), sizes)
-    order = Match(Data(labels), TrainSettings(loss=loss)).order(np.random.default_rng(seed))
+    order = MatchObjective(Data(labels), TrainSettings(loss=loss)).order(
+        np.random.default_rng(seed)
+    )
     assert (labels[order[::2]] == labels[order[1::2]]).all()
     assert set(order) == set(range(len(labels)))
     assert Counter(labels[order]) == {label: n + n % 2 for label, n in enumerate(sizes)}
@@ -71,9 +75,11 @@ def test_a_pass_is_pairs_of_one_item_and_holds_every_photo(sizes, loss, seed):
 @given(st.integers(0, 99))
 def test_pairs_join_different_variants_and_keep_roles(seed):
     variants = np.array([0, 0, 2, 2, 4, 4])
-    order = Match(Data([0] * 6, variants), TrainSettings()).order(np.random.default_rng(seed))
+    order = MatchObjective(Data([0] * 6, variants), TrainSettings()).order(
+        np.random.default_rng(seed)
+    )
     assert (variants[order[::2]] != variants[order[1::2]]).all()
-    order = Match(Data([0] * 4, roles=list("BABA")), TrainSettings()).order(
+    order = MatchObjective(Data([0] * 4, roles=list("BABA")), TrainSettings()).order(
         np.random.default_rng(seed)
     )
     assert set(order[::2]) == {1, 3}
@@ -90,18 +96,18 @@ def test_pairs_join_different_variants_and_keep_roles(seed):
 )
 def test_class_losses_by_hand(settings, expected):
     outputs = torch.tensor([[0.75, 0.25]] * 3).log()
-    found = loss_of(Classify(Data([0, 0, 1]), TrainSettings(**settings)), outputs)
+    found = loss_of(ClassifyObjective(Data([0, 0, 1]), TrainSettings(**settings)), outputs)
     assert found == pytest.approx([expected, 1 / 3])
 
 
 def test_the_closed_form_classifier_equals_scikit_learns(monkeypatch):
-    monkeypatch.setattr(classify, "_SHRINKAGES", (1.0,))
+    monkeypatch.setattr(fit, "_SHRINKAGES", (1.0,))
     random, labels = np.random.default_rng(0), np.arange(300) % 4
     features = (
         random.normal(size=(4, 6))[labels] + 2 * random.normal(size=(300, 6))
     ) @ random.normal(size=(6, 6))
     features = torch.tensor(features - features.mean(axis=0), dtype=torch.float32)
-    found = Classify(Data(labels), TrainSettings()).solve(features, features, final=False)
+    found = ClassifyObjective(Data(labels), TrainSettings()).solve(features, features, final=False)
     theirs = (
         LinearDiscriminantAnalysis("lsqr", shrinkage=0.5).fit(features, labels).predict(features)
     )
@@ -116,6 +122,6 @@ def test_the_closed_form_matcher_removes_what_varies_within_an_item():
     features = torch.tensor(
         np.hstack([cut, 12 * random.normal(size=(200, 3))]), dtype=torch.float32
     )
-    task = Match(Data(labels), TrainSettings())
+    task = MatchObjective(Data(labels), TrainSettings())
     assert task.validate(features)["score"] < 0.5
     assert task.solve(features, features, final=True).score > 0.99

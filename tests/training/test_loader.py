@@ -7,24 +7,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline_alex.config.schema import Augment, TrainSettings
-from pipeline_alex.data.packed import Packed
+from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.augment import draw_colours, draw_windows, recolour
-from pipeline_alex.training.loader import PixelFeed, Shipment, ahead
-from pipeline_alex.training.sampler import Draw, Sampler
+from pipeline_alex.training.loader import PixelFeed, Transfer, ahead
+from pipeline_alex.training.sampler import Sample, Sampler
 
 CPU = torch.device("cpu")
 
 
 def sampler(count, **settings):
     task = SimpleNamespace(
-        order=lambda random: random.permutation(count) if random else np.arange(count)
+        order=lambda random: random.permutation(count) if random else np.arange(count),
+        images_per_example=1,
     )
-    return Sampler(task, TrainSettings(**settings), 0, pairs=False)
+    return Sampler(task, TrainSettings(**settings), 0)
 
 
 def seen(made, epoch):
     return [
-        int(i) for step in range(made.steps) for d in made.draws(epoch, step) for i in d.indices
+        int(i) for step in range(made.steps) for d in made.samples(epoch, step) for i in d.indices
     ]
 
 
@@ -33,7 +34,7 @@ def test_an_epoch_holds_every_image_once_and_no_batch_is_alone(count, size, accu
     made = sampler(count, batch_size=size, accumulate=accumulate)
     assert sorted(seen(made, 1)) == list(range(count))
     for step in range(made.steps):
-        draws = list(made.draws(0, step))
+        draws = list(made.samples(0, step))
         assert min(len(draw.indices) for draw in draws) >= 2
         assert sum(draw.share for draw in draws) == pytest.approx(1)
 
@@ -65,8 +66,8 @@ def test_the_feed_gives_each_images_own_crop_as_uint8(finished, resident):
         PixelFeed(split, Augment(crop=(9, 12)), CPU, resident),
         np.arange(len(split))[::-1].copy(),
     )
-    arrays = feed.gather(Draw(0, 0, indices, np.random.default_rng(0), 1, True), slice(None))
-    crops, windows = feed.inputs(Shipment(arrays, CPU).arrived())
+    arrays = feed.gather(Sample(0, 0, indices, np.random.default_rng(0), 1, True), slice(None))
+    crops, windows = feed.inputs(Transfer(arrays, CPU).arrived())
     assert crops.dtype == torch.uint8
     for crop, index, (top, left, mirrored) in zip(crops, indices, windows, strict=True):
         expected = split.image(index)[top : top + 9, left : left + 12]

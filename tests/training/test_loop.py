@@ -18,8 +18,8 @@ from support import (
 
 from pipeline_alex import PipelineError
 from pipeline_alex.config.schema import TrainSettings
-from pipeline_alex.data.packed import Packed, Split
 from pipeline_alex.errors import Interrupted
+from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.training.learner import Learner
 from pipeline_alex.training.optimise import learning_rate, make_optimizer
 
@@ -120,7 +120,7 @@ def test_an_error_in_the_loader_reaches_the_user(project, monkeypatch):
 def test_the_best_epoch_is_kept_and_patience_ends_the_run(project, monkeypatch):
     scores = iter([0.1, 0.6, 0.5, 0.4])
     monkeypatch.setattr(
-        "pipeline_alex.tasks.match.Match.validate",
+        "pipeline_alex.tasks.match.objective.MatchObjective.validate",
         lambda *_: {"score": next(scores), "error": 0, "loss": 0},
     )
     build(project, "train", fresh=True, train={"epochs": 9, "patience": 2})

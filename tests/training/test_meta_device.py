@@ -1,18 +1,20 @@
 """A step on the meta device fails on any tensor left on the CPU, and on any wait for a value."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from support import build, configure, new_project
 
-from pipeline_alex.models import store
 from pipeline_alex.models.device import Hardware
-from pipeline_alex.stages.project import Project
-from pipeline_alex.stages.train import make_builder
-from pipeline_alex.strategies.single import Single
-from pipeline_alex.strategies.stopwatch import Stopwatch
-from pipeline_alex.strategies.team import Team
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.training.builder import Builder
+from pipeline_alex.training.distributed.single import Single
+from pipeline_alex.training.distributed.team import Team
 from pipeline_alex.training.learner import Learner
 from pipeline_alex.training.loader import PixelFeed
+from pipeline_alex.training.stopwatch import Stopwatch
+from pipeline_alex.workspace import Project
 
 META = torch.device("meta")
 
@@ -45,11 +47,12 @@ def test_a_step_stays_on_the_device(packed, encoders, task, model, loss, augment
     views = [{"model": encoders[model], "layer": 2, "grey": True}] if model in encoders else None
     train = {"model": encoders.get(model, model), "views": views, "loss": loss, "average": 0.9}
     project = Project.open(configure(packed[task], train=train), {"train": {"augment": augment}})
-    builder = make_builder(project)
-    network = store.network_of(builder.plain())
-    learner = Learner(
-        network, project.config, builder.data, None, Hardware(META), Single(Team()), Stopwatch({})
+    builder = Builder(project, Packed(project.results("pack")))
+    start = builder.plain()
+    order = SimpleNamespace(
+        config=project.config, packed=builder.data.folder, features=None, start=start
     )
+    learner = Learner(start.network(), order, Hardware(META), Single(Team()), Stopwatch({}))
     learner.feed = PixelFeed(builder.data["train"], project.config.train.augment, META, resident)
     learner.start()
     learner.live.train()

@@ -49,7 +49,7 @@ def test_a_fit_is_fine_tuned_and_the_model_opens_without_its_source(tmp_path, en
     source = shutil.copytree(encoders[name], tmp_path / "encoder")
     views = [{"model": "encoder", "layer": 2, "grey": True}]
     build(root := new_project(tmp_path, pack=SIZE, train={"views": views, "epochs": 0}))
-    fitted = last_weights(root)
+    fitted = stored(root)["weights"]
     build(root, train={"epochs": 1})
     changed = [key for key, weight in last_weights(root).items() if not weight.equal(fitted[key])]
     assert any(key.startswith("towers") for key in changed)

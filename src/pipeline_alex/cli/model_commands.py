@@ -36,29 +36,20 @@ Trust = Annotated[
 def _open(path: Path | None, device: str, trust: list[str] | None) -> "Model":
     from pipeline_alex import load
     from pipeline_alex.config.loading import CONFIG_FILE
-    from pipeline_alex.stages.project import Project
+    from pipeline_alex.workspace import Project
 
     if path is None and CONFIG_FILE.is_file():
         trust = [*(trust or ()), *Project.open().config.train.model_names]
     return load(path or "results/train/model.pt", device=device, trust=trust or ())
 
 
-def _find(images: list[Path], out: Path | None) -> list[str]:
-    from pipeline_alex.inference.answers import find_images
-
-    paths = find_images(images)
-    if out and out.exists() and any(os.path.exists(p) and out.samefile(p) for p in paths):
-        raise PipelineError(f"{out} is one of the images. Name another file to write.")
-    return paths
-
-
 def embed(
     images: Images, out: Out, model: ModelFile = None, device: Device = "auto", trust: Trust = None
 ) -> None:
     """Write `paths` and `embeddings` to an .npz file."""
-    from pipeline_alex.inference.answers import write_embeddings
+    from pipeline_alex.inference.batch import find_images, write_embeddings
 
-    write_embeddings(_open(model, device, trust), _find(images, out), out)
+    write_embeddings(_open(model, device, trust), find_images(images, out), out)
 
 
 def predict(
@@ -70,9 +61,9 @@ def predict(
     trust: Trust = None,
 ) -> None:
     """Write each image's class and confidence to a CSV file."""
-    from pipeline_alex.inference.answers import write_predictions
+    from pipeline_alex.inference.batch import find_images, write_predictions
 
-    write_predictions(_open(model, device, trust), _find(images, out), out, top)
+    write_predictions(_open(model, device, trust), find_images(images, out), out, top)
 
 
 def search(
@@ -86,23 +77,14 @@ def search(
     trust: Trust = None,
 ) -> None:
     """Print the gallery's nearest images, best first, with their cosines."""
-    from pipeline_alex.inference.gallery import draw_results, gallery_embeddings, nearest
+    from pipeline_alex.inference import search as searching
 
     places = gallery + (more or [])  # a shell expands --gallery *.jpg to many words
-    opened = _open(model, device, trust)
-    wanted = opened.embed(query)[0]
-    _find([query], draw)
-    paths, embeddings = gallery_embeddings(opened, places, _find(places, draw))
-    found = [
-        (paths[r], float(c)) for r, c in zip(*nearest(embeddings, wanted, top + 1), strict=True)
-    ]
-    for path, cosine in found[:top]:
+    found = searching.search(_open(model, device, trust), query, places, top, draw)
+    for path, cosine in found.nearest:
         typer.echo(os.fsencode(f"{cosine:.4f}\t{path}"))
-    best = next((cosine for path, cosine in found if not query.samefile(path)), -1.0)
-    if best < (least := opened.calibration.get("same_item_cosine", -1.0)):
-        log.info(f"No other image is close enough to be the same product, which takes {least:.2f}.")
-    if draw:
-        draw_results(query, found[:top], draw)
+    if found.remark:
+        log.info(found.remark)
 
 
 def group(
@@ -116,12 +98,9 @@ def group(
     trust: Trust = None,
 ) -> None:
     """Write which images show the same item to a CSV file."""
-    from pipeline_alex.inference.answers import check_can_group, write_groups
-    from pipeline_alex.inference.gallery import gallery_embeddings
+    from pipeline_alex.inference.groups import write_groups
 
-    opened, paths = _open(model, device, trust), _find(images, out)
-    check_can_group(opened, len(paths))
-    write_groups(opened, *gallery_embeddings(opened, images, paths), out, prefer.value)
+    write_groups(_open(model, device, trust), images, out, prefer.value)
 
 
 def compare(
@@ -134,14 +113,15 @@ def compare(
     trust: Trust = None,
 ) -> None:
     """Say whether two models differ by more than noise."""
-    from pipeline_alex.data.packed import Packed
-    from pipeline_alex.data.survey import images_root
+    from pipeline_alex.dataset.survey import images_root
     from pipeline_alex.inference import compare as comparing
-    from pipeline_alex.stages.project import Project
+    from pipeline_alex.packing.packed import Packed
+    from pipeline_alex.tasks import task_named
+    from pipeline_alex.workspace import Project
 
     a, b = (_open(path, device, trust) for path in (first, second))
     if images:
-        test = comparing.TestSet.of_folder(images, a.task)
+        test = comparing.TestSet.of_folder(images, task_named(a.task))
     elif Path("results/pack").is_dir():
         project = Project.open()
         data = Packed(project.results("pack"))

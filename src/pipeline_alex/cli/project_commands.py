@@ -1,37 +1,25 @@
 """Commands that make a project, look at images, and run stages."""
 
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-
-class Task(StrEnum):
-    match = "match"
-    classify = "classify"
-
+from pipeline_alex.config.schema import TaskName
+from pipeline_alex.engine.table import STAGES
 
 Assignments = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="A setting, read as YAML. May be repeated."),
 ]
-_STAGES = {
-    "index": "Find the images and their labels, and settle the splits.",
-    "pack": "Decode each image once, and write the hickle batches.",
-    "mean": "Compute the mean training image.",
-    "labels": "Write the label arrays.",
-    "train": "Train, or carry on from the newest snapshot.",
-    "evaluate": "Score the model, and write the report.",
-}
 
 
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="The project folder to make.")],
     images: Annotated[Path, Option(help="A folder of images, or a table of them.")],
-    task: Annotated[Task | None, Option(help="May be left out with a recipe.")] = None,
+    task: Annotated[TaskName | None, Option(help="May be left out with a recipe.")] = None,
     recipe: Annotated[
         str | None,
         Option(help="alexnet, alexnet-pairs, bn-inception, convnet, linear-eamsgd or speedrun."),
@@ -45,25 +33,27 @@ def init(
     """Make a project, with settings that suit the images and this machine."""
     from pipeline_alex.project.init import create_project
 
-    create_project(folder, images, task and task.value, recipe, assignments or [], minutes)
+    create_project(folder, images, task, recipe, assignments or [], minutes)
 
 
 def inspect(
     images: Annotated[Path, Argument(metavar="IMAGES", help="A folder of images, or a table.")],
-    task: Annotated[Task | None, Option(help="By default, guessed from the labels' sizes.")] = None,
+    task: Annotated[
+        TaskName | None, Option(help="By default, guessed from the labels' sizes.")
+    ] = None,
     assignments: Assignments = None,
 ) -> None:
     """Count and audit images, without making a project."""
     from pipeline_alex.project.inspection import inspect_images
 
-    print("\n".join(inspect_images(images, task and task.value, assignments or [])))
+    print("\n".join(inspect_images(images, task, assignments or [])))
 
 
 def status() -> None:
     """Say which stages are due, and why."""
     from pipeline_alex.console import log
-    from pipeline_alex.stages.plan import make_plan
-    from pipeline_alex.stages.project import Project
+    from pipeline_alex.engine.plan import make_plan
+    from pipeline_alex.workspace import Project
 
     plan = make_plan(Project.open())
     for notice in plan.notices:
@@ -71,20 +61,28 @@ def status() -> None:
     print("\n".join(f"{s}: {why}" for s, why in plan.due.items()) or "Everything is up to date.")
 
 
+def upgrade() -> None:
+    """Bring this project's workflow files up to the installed version."""
+    from pipeline_alex.project.upgrade import upgrade_project
+
+    print("\n".join(upgrade_project(Path())) or "The workflow files are up to date.")
+
+
 def batches(
     out: Annotated[Path, Option(help="A new folder.")],
     batch_size: Annotated[int | None, Option(min=1, help="By default 256, or what fits.")] = None,
 ) -> None:
     """Write equal (3, H, W, N) batches, with labels and mean, for Theano-era code."""
-    from pipeline_alex.data.export import export_batches
-    from pipeline_alex.data.packed import Packed
-    from pipeline_alex.stages.project import Project
-    from pipeline_alex.stages.runner import run
+    from pipeline_alex.engine.runner import bring_up_to_date
+    from pipeline_alex.packing.packed import Packed
+    from pipeline_alex.packing.summaries import MEAN
+    from pipeline_alex.packing.theano import write_theano_batches
+    from pipeline_alex.workspace import Project
 
     project = Project.open()
-    run(project, "mean")
-    mean = project.results("mean") / "img_mean.npy"
-    export_batches(Packed(project.results("pack")), mean, out, batch_size)
+    bring_up_to_date(project, "mean")
+    mean = project.results("mean") / MEAN
+    write_theano_batches(Packed(project.results("pack")), project.task, mean, out, batch_size)
 
 
 def _stage_command(stage: str) -> Callable[..., None]:
@@ -92,10 +90,10 @@ def _stage_command(stage: str) -> Callable[..., None]:
         fresh: Annotated[bool, Option("--fresh", help="Redo it, though it is up to date.")] = False,
         cores: Annotated[int | None, Option(min=1, help="Most cores for packing.")] = None,
     ) -> None:
-        from pipeline_alex.stages.project import Project
-        from pipeline_alex.stages.runner import run
+        from pipeline_alex.engine.runner import bring_up_to_date
+        from pipeline_alex.workspace import Project
 
-        run(Project.open(), stage, fresh=fresh, cores=cores)
+        bring_up_to_date(Project.open(), stage, fresh=fresh, cores=cores)
 
     return command
 
@@ -105,7 +103,8 @@ def add_to(app: typer.Typer, export: typer.Typer) -> None:
     app.command(epilog=example + "init shop --images photos --task match")(init)
     app.command(epilog=example + "inspect photos")(inspect)
     app.command(epilog=example + "status")(status)
-    for stage, purpose in _STAGES.items():
-        text = f"{purpose}\n\nEarlier stages that are due run first."
-        app.command(stage, help=text, epilog=example + stage)(_stage_command(stage))
+    app.command(epilog=example + "upgrade")(upgrade)
+    for name, stage in STAGES.items():
+        text = f"{stage.purpose}\n\nEarlier stages that are due run first."
+        app.command(name, help=text, epilog=example + name)(_stage_command(name))
     export.command(epilog=example + "export batches --out theano --batch-size 128")(batches)

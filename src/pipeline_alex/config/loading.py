@@ -14,6 +14,7 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import read_text
 
 CONFIG_FILE = Path("config/config.yaml")
+Settings = dict[str, Any]  # as YAML gives them: nested, partial and not yet checked
 
 
 class _Loader(yaml.SafeLoader):
@@ -50,7 +51,7 @@ def parse_yaml(text: str, origin: object) -> Any:
         ) from error
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
     result = dict(base)
     for key, value in changes.items():
         both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
@@ -58,9 +59,9 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+def parse_assignments(assignments: Iterable[str]) -> Settings:
     """`train.lr=0.1` and the like, as nested settings."""
-    settings: dict[str, Any] = {}
+    settings: Settings = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals or not key:
@@ -74,7 +75,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return settings
 
 
-def load_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Config:
+def read_settings(path: Path, overrides: Mapping[str, Any] | None = None) -> tuple[Settings, str]:
+    """The file's settings under the overrides, and how a message names where they are from."""
     if not path.is_file():
         raise PipelineError(
             f"{path} does not exist. Run this in a project folder, "
@@ -83,11 +85,11 @@ def load_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Confi
     settings = parse_yaml(read_text(path), path)
     if not isinstance(settings, dict):
         raise PipelineError(f"{path} holds no settings. It needs at least `images:` and `task:`.")
-    origin = f"{path} with --config" if overrides else path
-    return check_config(merged(settings, overrides or {}), origin)
+    origin = f"{path} with --config" if overrides else str(path)
+    return merged(settings, overrides or {}), origin
 
 
-def check_config(settings: Mapping[str, Any], origin: object) -> Config:
+def parse_config(settings: Mapping[str, Any], origin: object) -> Config:
     try:
         return Config.model_validate(settings)
     except ValidationError as error:

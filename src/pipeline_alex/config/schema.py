@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+TaskName = Literal["match", "classify"]  # each is a folder under tasks/
 DEMO_IMAGES = "data/demo"
 BUILT_IN_MODELS = ("alexnet", "bn_inception", "convnet", "linear", "speedrun")
 ELASTIC = ("easgd", "eamsgd")
@@ -162,7 +163,7 @@ class TrainSettings(Section):
     lr_after: Whole = setting(5, "auto: no drop until after this epoch")
     lr_threshold: float = setting(0.01, "auto: drop if val error fell by less over two epochs")
 
-    loss: Literal["auto", "nll", "squared_error", "contrastive", "rolled"] = setting(
+    loss: Name = setting(
         "auto", "classify: nll or squared_error; match: contrastive or rolled; auto: the first"
     )
     label_smoothing: BelowOne = setting(0.0, "classify: share of the target spread over classes")
@@ -245,7 +246,7 @@ class EvaluateSettings(Section):
 
 class Config(Section):
     images: Name = setting(..., "A folder or a table; a relative path starts at the project")
-    task: Literal["match", "classify"] = setting(..., "match or classify")
+    task: TaskName = setting(..., "match or classify")
     seed: Seed = setting(0, "Settles the splits and training's random choices")
     demo: bool = setting(False, f"Generate a catalogue at {DEMO_IMAGES} if there is none")
     index: IndexSettings = setting(IndexSettings(), "Finding images and labels")
@@ -262,15 +263,10 @@ class Config(Section):
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         train, crop = self.train, self.train.augment.crop
-        losses = ("contrastive", "rolled") if self.task == "match" else ("nll", "squared_error")
-        if train.loss not in ("auto", *losses):
-            raise ValueError(f"train.loss must be {' or '.join(losses)} for the task {self.task}.")
         if crop and (crop[0] > self.pack.size[0] or crop[1] > self.pack.size[1]):
             raise ValueError("train.augment.crop is larger than pack.size. Lower it.")
         if train.strategy == "single" and train.workers > 1:
             raise ValueError("train.workers is over 1, so set train.strategy to ddp.")
-        if self.task == "match" and (train.batch_size % 2 or train.batch_size < 4):
-            raise ValueError("train.batch_size must be even and 4 or more: matching takes pairs.")
         if train.strategy == "ddp" and train.batch_size < 2 * train.workers:
             raise ValueError("train.batch_size is shared by train.workers. Give each 2 or more.")
         if train.model == "auto" and not train.pretrained:
@@ -278,26 +274,9 @@ class Config(Section):
                 "train.model: auto compares pretrained encoders, but train.pretrained is false. "
                 "Name a model, such as speedrun or convnet."
             )
-        if train.is_frozen and self.task == "match" and train.embedding == 0:
-            raise ValueError("train.freeze with train.embedding 0 leaves nothing to train.")
         return self
 
 
 def names_of_kind(section: Section, kind: str) -> set[str]:
     fields = type(section).model_fields
     return {name for name, field in fields.items() if field.json_schema_extra == {"kind": kind}}
-
-
-def results_settings(section: Section) -> dict[str, Any]:
-    return section.model_dump(mode="json", exclude=names_of_kind(section, NO_RESULT))
-
-
-def flattened(settings: dict[str, Any]) -> dict[str, Any]:
-    """Nested sections under dotted names."""
-    flat: dict[str, Any] = {}
-    for name, value in settings.items():
-        if name == "augment":
-            flat |= {f"{name}.{inner}": item for inner, item in value.items()}
-        else:
-            flat[name] = value
-    return flat

@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pipeline_alex.evaluation.pictures import data_url
+from pipeline_alex.images.pictures import data_url
 
 _LINES = {
     "train_loss": ("training", "#c2571a"),

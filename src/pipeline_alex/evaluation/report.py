@@ -1,48 +1,70 @@
 """The report: one HTML file that needs no network and runs no script."""
 
-from importlib import resources
-from typing import Any
-
 import jinja2
+import numpy as np
+import torch
+import yaml
 
-_WIDEST_INTERVAL = 0.2
-BASELINES = {
-    "chance": "Chance",
-    "raw_pixels": "Raw pixels",
-    "untrained_encoder": "Untrained encoder",
-}
+from pipeline_alex.evaluation.charts import learning_curves
+from pipeline_alex.evaluation.metrics import BASELINES, Metrics, percent
+from pipeline_alex.images.pictures import Tile, picture
+from pipeline_alex.models.checkpoint import Checkpoint
+from pipeline_alex.models.tower import centre
+from pipeline_alex.packing.audit import Audit
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.packing.summaries import MEAN
+from pipeline_alex.tasks.parts import Judge
+from pipeline_alex.training.loader import PixelFeed, Transfer
+from pipeline_alex.training.sampler import Sample
+from pipeline_alex.training.snapshots import HISTORY
+from pipeline_alex.workspace import Project
 
-
-def warnings_for(metrics: dict[str, Any], headline: str, collapse: str | None) -> list[str]:
-    score, interval = metrics["test"][headline], metrics["test_interval"][headline]
-    warnings = [collapse] if collapse else []
-    rivals = [
-        BASELINES[name].lower()
-        for name, scores in metrics["test_baselines"].items()
-        # A baseline from a sample of the test split searched a smaller, easier gallery.
-        if scores[headline] >= score and scores.get("images") in (None, metrics["test"]["images"])
-    ]
-    if rivals:
-        warnings.append(
-            f"The model is no better than: {', '.join(rivals)}. Check the labels, and try "
-            "train.model: auto or more epochs."
-        )
-    if interval["high"] - interval["low"] > _WIDEST_INTERVAL:
-        warnings.append(
-            f"The test set is too small to tell: the true score may lie anywhere from "
-            f"{interval['low']:.0%} to {interval['high']:.0%}. Add images, or raise index.test."
-        )
-    return warnings
+_SAMPLES = 11
 
 
-def percent(value: float | None) -> str:
-    return "" if value is None else f"{value:.1%}"
-
-
-def render(**facts: Any) -> str:
+def report_page(
+    project: Project, data: Packed, model: Checkpoint, judge: Judge, metrics: Metrics
+) -> str:
+    """The task's report.html, which fills the blocks of the frame beside this file."""
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.PackageLoader("pipeline_alex", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "thousands": "{:,}".format}
-    template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(baseline_names=BASELINES, **facts)
+    views = [view.model_dump() for view in model.choice.views] if model.choice else None
+    history = project.results("train") / HISTORY
+    return environment.get_template(f"tasks/{project.task.name}/report.html").render(
+        metrics=metrics,
+        judge=judge,
+        model=model,
+        config=project.config,
+        sentence=metrics.sentence(judge),
+        warnings=metrics.warnings(judge),
+        baseline_names=BASELINES,
+        curves=learning_curves(history, judge.val_score_title, model.epoch or 0),
+        pinned_views=yaml.safe_dump(views, default_flow_style=True, sort_keys=False),
+        audit=Audit.read(data.folder),
+        samples=_samples(project, data, model),
+        settings=yaml.safe_dump(model.provenance and model.provenance.settings, sort_keys=False),
+    )
+
+
+def _samples(project: Project, data: Packed, model: Checkpoint) -> list[Tile]:
+    """The mean image, and some training images as a step would get them."""
+    train, settings, random = data["train"], project.config.train, np.random.default_rng(0)
+    indices = random.permutation(len(train))[:_SAMPLES]
+    if settings.is_frozen:
+        pixels = centre(torch.from_numpy(train.take(indices)), model.spec.crop)
+    else:
+        cpu = torch.device("cpu")
+        feed = PixelFeed(train, settings.augment, cpu)
+        arrays = feed.gather(Sample(0, 0, indices, random, 1.0, True), slice(None))
+        pixels = feed.inputs(Transfer(arrays, cpu).arrived())[0]
+    mean = np.load(project.results("mean") / MEAN).transpose(1, 2, 0)
+    return [Tile(picture(mean.round().astype(np.uint8)), "the mean")] + [
+        Tile(picture(image), data.names[train.labels[index]])
+        for index, image in zip(indices, pixels.byte().numpy(), strict=True)
+    ]

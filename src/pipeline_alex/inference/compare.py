@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 
 from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.data.catalogue import build_catalogue
-from pipeline_alex.data.decode import upright_size
-from pipeline_alex.data.packed import Packed
-from pipeline_alex.data.survey import Survey
+from pipeline_alex.dataset.index import build_index
+from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.images.decode import upright_size
 from pipeline_alex.inference.model import ImageLike, Model
+from pipeline_alex.packing.packed import Packed
 from pipeline_alex.scoring.intervals import resampled_interval
-from pipeline_alex.scoring.retrieval import retrieve
+from pipeline_alex.tasks import Task
 
 _RESAMPLES = 2000
 _FEWEST_CHANGED = 6  # fewer cannot pass a sign test, however they fall
@@ -37,14 +37,14 @@ class TestSet:
         return cls([images / test.paths[row] for row in rows], labels, test.variants[rows], data)
 
     @classmethod
-    def of_folder(cls, images: Path, task: str) -> "TestSet":
+    def of_folder(cls, images: Path, task: Task) -> "TestSet":
         """The folder's test split if it has one, and otherwise all of it."""
-        survey = Survey(images, IndexSettings(), task)
-        has_test = any(entry.split == "test" for entry in survey.source.entries)
+        survey = Survey(images, IndexSettings(), task.label_kind)
+        has_test = any(entry.split == "test" for entry in survey.reading.entries)
         root = survey.listing.root
         entries = [
             entry
-            for entry in build_catalogue(survey, 0, None).entries
+            for entry in build_index(survey, task, 0, None).entries
             if entry.used
             and (entry.split == "test" or not has_test)
             and upright_size(root / entry.path)
@@ -67,8 +67,6 @@ def compare(first: Model, second: Model, test: TestSet) -> list[str]:
     if first.task != second.task:
         raise PipelineError(f"{first.path} and {second.path} are for different tasks.")
     (units, a), (_, b) = (_per_image(model, test) for model in (first, second))
-    if not len(units):
-        raise PipelineError("no test item has two photos, so there is nothing to compare on.")
     lines = [f"A: {first.path}", f"B: {second.path}", f"on {len(test.files):,} test images"]
     for name in a:
         gain = b[name] - a[name]
@@ -86,12 +84,7 @@ def compare(first: Model, second: Model, test: TestSet) -> list[str]:
 def _per_image(
     model: Model, test: TestSet
 ) -> tuple[NDArray[np.int64], dict[str, NDArray[np.float64]]]:
-    if model.task == "classify":
-        if not set(test.labels) & set(model.classes):
-            raise PipelineError(f"{model.path} knows none of the test images' classes.")
-        guesses = [best.label for best in model.predict(test.images_for(model), top=1)]
-        return np.arange(len(guesses)), {"top1": (np.array(guesses) == test.labels).astype(float)}
-    labels = np.unique(test.labels, return_inverse=True)[1]
-    found = retrieve(torch.from_numpy(model.embed(test.images_for(model))), labels, test.variants)
-    values = found.per_query()
-    return labels[found.queries], {name: values[name] for name in ("recall_at_1", "map_at_r")}
+    if model.classes and not set(test.labels) & set(model.classes):
+        raise PipelineError(f"{model.path} knows none of the test images' classes.")
+    outputs = torch.from_numpy(model.outputs(test.images_for(model)))
+    return model.answers.compared(outputs, model.classes, test.labels, test.variants)

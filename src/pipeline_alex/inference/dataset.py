@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.utils.data import Dataset
 
-from pipeline_alex.data.entry import SPLITS
-from pipeline_alex.data.packed import Packed
+from pipeline_alex.dataset.entry import SPLITS
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.packing.packed import Packed
 
 
 class PackedImages(Dataset[tuple[Any, int]]):

@@ -1,4 +1,4 @@
-"""Searching a gallery, whose embeddings are kept in the user's cache folder."""
+"""A gallery's embeddings, kept in the user's cache folder."""
 
 import os
 import zipfile
@@ -6,20 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageDraw
 
 from pipeline_alex.console import log
-from pipeline_alex.data.decode import Framing, load_pixels
-from pipeline_alex.data.hashing import hash_files
-from pipeline_alex.data.walk import stamp
+from pipeline_alex.dataset.hashing import hash_files
+from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest, digest_file, replacing
-from pipeline_alex.inference.answers import NOTHING_READ, embed_files
+from pipeline_alex.inference.batch import NOTHING_READ, embed_files
 from pipeline_alex.inference.model import Floats, Model
 
 _FORMAT = 1  # also raised when the decoder gives other pixels
-_TILE, _CAPTION, _COLUMNS = 200, 36, 6
 
 
 def gallery_embeddings(
@@ -31,9 +27,10 @@ def gallery_embeddings(
     kept = folder / f"{digest([_FORMAT, digest_file(model.path)])}.npz"
     stamps = {path: stamp(path) for path in paths}
     try:
-        contents = hash_files(Path(), stamps, folder / "hashes.json")
+        hashed = hash_files(Path(), stamps, folder / "hashes.json")
     except OSError:
-        contents = hash_files(Path(), stamps, None)
+        hashed = hash_files(Path(), stamps, None)
+    contents = {path: content.stored() for path, content in hashed.items()}
     keys, embeddings = [], model.embed([])
     with (
         suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
@@ -55,28 +52,3 @@ def gallery_embeddings(
         except OSError as error:
             log.warning(f"the embeddings cannot be kept in {folder} ({error.strerror})")
     return paths, embeddings
-
-
-def nearest(embeddings: Floats, query: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
-    cosines = embeddings @ query
-    count = min(count, len(cosines))
-    rows = np.argpartition(cosines, -count)[-count:]
-    rows = rows[np.lexsort((rows, -cosines[rows]))]
-    return rows, cosines[rows]
-
-
-def draw_results(query: Path, found: list[tuple[str, float]], out: Path) -> None:
-    kind = Image.registered_extensions().get(out.suffix.lower())
-    if kind not in ("PNG", "JPEG"):
-        raise PipelineError(f"--draw {out}: name a .png or .jpg file.")
-    tiles = [(str(query), "query"), *((path, f"{cosine:.3f}") for path, cosine in found)]
-    rows, height = -(-len(tiles) // _COLUMNS), _TILE + _CAPTION
-    sheet = Image.new("RGB", (_TILE * min(len(tiles), _COLUMNS), height * rows), "white")
-    for number, (path, title) in enumerate(tiles):
-        tile = Image.new("RGB", (_TILE - 8, height), "white")
-        tile.paste(Image.fromarray(load_pixels(path, Framing((_TILE - 8, _TILE - 8)))), (0, 4))
-        name = "/".join(Path(path).parts[-2:]).encode(errors="replace").decode()
-        ImageDraw.Draw(tile).text((0, _TILE), f"{title}\n{name[-28:]}", "black", font_size=12)
-        sheet.paste(tile, (number % _COLUMNS * _TILE + 4, number // _COLUMNS * height))
-    with replacing(out) as partial:
-        sheet.save(partial, kind)

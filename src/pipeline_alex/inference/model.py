@@ -1,7 +1,7 @@
 """A trained model, ready for files, PIL images and arrays."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -15,13 +15,14 @@ from PIL import Image
 from torch import Tensor, nn
 
 from pipeline_alex.console import Progress, log
-from pipeline_alex.data.decode import BadImage, Pixels, load_pixels, to_pixels
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.images.decode import BadImage, Pixels, load_pixels, to_pixels
 from pipeline_alex.machine import usable_cores
-from pipeline_alex.models import store
+from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.device import find_hardware
 from pipeline_alex.models.features import chunk_size
 from pipeline_alex.models.network import Network
+from pipeline_alex.tasks import task_named
 
 ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 Images: TypeAlias = ImageLike | Iterable[ImageLike]
@@ -35,32 +36,27 @@ class Prediction:
     runners_up: tuple[tuple[str, float], ...]
 
 
-class Answers(nn.Module):
-    """uint8 `(N, H, W, 3)` in. Out come embeddings of length 1, or calibrated probabilities."""
+class Answerer(nn.Module):
+    """uint8 `(N, H, W, 3)` in, and one kind of the task's answers out."""
 
-    def __init__(self, network: Network, temperature: float | None) -> None:
+    def __init__(self, network: Network, answer: Callable[[Network, Tensor], Tensor]) -> None:
         super().__init__()
-        self.network, self.temperature = network, temperature
+        self.network, self.answer = network, answer
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.temperature is not None:
-            return (self.network(images) / self.temperature).softmax(dim=1)
-        if self.network.spec["task"] == "match":
-            return nn.functional.normalize(self.network(images))
-        features = torch.cat(self.network.views(images), dim=1)  # what a classifier's head sees
-        return nn.functional.normalize(self.network.projection(features))
+        return self.answer(self.network, images)
 
 
 class Model:
     """Made by `pipeline_alex.load`. Its public parts are task, classes, size, embed and predict."""
 
     def __init__(self, path: Path, device: str = "auto", trust: Collection[str] = ()) -> None:
-        stored = store.read(path)
+        stored = Checkpoint.read(path)
         self.path, self.hardware = path, find_hardware(device)
-        self.network = self.hardware.place(store.network_of(stored, trust))
-        self.calibration: dict[str, Any] = stored.get("calibration", {})  # a snapshot has none
-        self.task: str = stored["spec"]["task"]
-        self.classes: list[str] = stored["spec"]["classes"]
+        self.network = self.hardware.place(stored.network(trust, path))
+        self.task: str = stored.spec.task
+        self.classes: list[str] = stored.spec.classes
+        self.answers = task_named(self.task).answers(stored.calibration)  # a snapshot has none
         self.size: tuple[int, int] = self.network.framing.size
 
     def embed(self, images: Images) -> Floats:
@@ -70,15 +66,22 @@ class Model:
     def predict(self, images: Images, top: int = 5) -> list[Prediction]:
         return self.ranked(self._all(images, self.classifier()), top)
 
-    def embedder(self) -> Answers:
-        return Answers(self.network, None).eval()
+    def outputs(self, images: Images) -> Floats:
+        """What the model is for: a probability for each of its classes, or else embeddings."""
+        return self._all(images, self.answerer())
 
-    def classifier(self) -> Answers:
-        if self.task != "classify":
+    def embedder(self) -> Answerer:
+        return Answerer(self.network, self.answers.embeddings).eval()
+
+    def answerer(self) -> Answerer:
+        return Answerer(self.network, self.answers.outputs).eval()
+
+    def classifier(self) -> Answerer:
+        if not self.classes:
             raise PipelineError(
                 f"{self.path} matches images, and has no classes. Use embed, search or group."
             )
-        return Answers(self.network, self.calibration.get("temperature", 1.0)).eval()
+        return self.answerer()
 
     def ranked(self, probabilities: Floats, top: int) -> list[Prediction]:
         predictions = []
@@ -88,7 +91,7 @@ class Model:
             predictions.append(Prediction(*first, tuple(others)))
         return predictions
 
-    def stream(self, paths: list[str], answers: Answers) -> Iterator[tuple[list[str], Floats]]:
+    def stream(self, paths: list[str], answerer: Answerer) -> Iterator[tuple[list[str], Floats]]:
         """A few files at a time. A bad one is reported and left out."""
         with Progress("images", len(paths)) as progress:
             for chunk, loaded in self._loaded(paths):
@@ -100,9 +103,9 @@ class Model:
                         good[path] = pixels
                 progress.advance(len(chunk))
                 if good:
-                    yield list(good), self._run(answers, list(good.values()))
+                    yield list(good), self._run(answerer, list(good.values()))
 
-    def _all(self, images: Any, answers: Answers) -> Floats:
+    def _all(self, images: Any, answerer: Answerer) -> Floats:
         one_array = isinstance(images, np.ndarray) and (
             images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, 4))
         )
@@ -113,9 +116,9 @@ class Model:
             for image, pixels in zip(chunk, loaded, strict=True):
                 if isinstance(pixels, BadImage):
                     raise PipelineError(f"{image}: {pixels.reason}")
-            parts.append(self._run(answers, loaded))
+            parts.append(self._run(answerer, loaded))
         blank = np.zeros((*self.size, 3), np.uint8)
-        return np.concatenate(parts) if parts else self._run(answers, [blank])[:0]
+        return np.concatenate(parts) if parts else self._run(answerer, [blank])[:0]
 
     def _loaded(self, images: Iterable[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
         """The next chunk is decoded while the model works on this one."""
@@ -145,6 +148,6 @@ class Model:
             return error
 
     @torch.no_grad()
-    def _run(self, answers: Answers, images: list[Pixels]) -> Floats:
-        outputs: Tensor = answers(torch.from_numpy(np.stack(images)).to(self.hardware.device))
+    def _run(self, answerer: Answerer, images: list[Pixels]) -> Floats:
+        outputs: Tensor = answerer(torch.from_numpy(np.stack(images)).to(self.hardware.device))
         return outputs.cpu().numpy()

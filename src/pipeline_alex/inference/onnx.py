@@ -13,28 +13,23 @@ from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import replacing
 from pipeline_alex.inference.model import Model
+from pipeline_alex.models.weights import probe_images
 
 _TOLERANCE = 1e-3
 
 
 def export_onnx(model: Model, out: Path) -> None:
-    classifies = model.task == "classify"
-    answers = model.classifier() if classifies else model.embedder()
-    answers = answers.to(memory_format=torch.contiguous_format)
-    # Blocks of colour rather than noise, which most encoders map to nearly one point.
-    blocks = torch.rand(3, 3, 6, 6, generator=torch.Generator().manual_seed(0)) * 255
-    images = (
-        torch.nn.functional.interpolate(blocks, model.size).permute(0, 2, 3, 1).byte().contiguous()
-    )
+    answerer = model.answerer().to(memory_format=torch.contiguous_format)
+    images = probe_images(model.size, 3)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                answers,
+                answerer,
                 (images[:2],),
                 input_names=["images"],
-                output_names=["probabilities" if classifies else "embeddings"],
+                output_names=["probabilities" if model.classes else "embeddings"],
                 dynamic_shapes=({0: "N"},),
                 verbose=False,
             )
@@ -44,7 +39,7 @@ def export_onnx(model: Model, out: Path) -> None:
             f"{model.path} cannot be exported ({cause}). Try another encoder."
         ) from error
     assert program is not None
-    framing = {"classes": model.classes, **model.network.spec["framing"]}
+    framing = {"classes": model.classes, **model.network.framing.stored()}
     program.model.metadata_props.update(
         {name: json.dumps(value) for name, value in framing.items()}
     )
@@ -53,7 +48,7 @@ def export_onnx(model: Model, out: Path) -> None:
         session = onnxruntime.InferenceSession(partial, providers=["CPUExecutionProvider"])
         with torch.no_grad():
             gap = max(
-                np.abs(session.run(None, {"images": x.numpy()})[0] - answers(x).numpy()).max()
+                np.abs(session.run(None, {"images": x.numpy()})[0] - answerer(x).numpy()).max()
                 for x in (images, images[:1])
             )
         if not gap <= _TOLERANCE:

@@ -3,22 +3,26 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
-import xxhash
 from torch import Tensor
 
 from pipeline_alex.console import Progress
-from pipeline_alex.data.packed import Split
-from pipeline_alex.files import digest, write_array
+from pipeline_alex.files import digest, digest_file, write_array
+from pipeline_alex.machine import library_versions
 from pipeline_alex.models.device import Hardware
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.tower import Tower, centre
+from pipeline_alex.models.weights import probe_images, weights_digest
+from pipeline_alex.packing.packed import Split
 
 CACHE_BYTES = 8 << 30
+Precision = Literal["half", "full"]
 
 
 def chunk_size(size: tuple[int, int], device: torch.device) -> int:
@@ -50,11 +54,16 @@ def collected(parts: Iterable[Tensor], count: int) -> Tensor:
     return whole
 
 
-def weights_digest(module: torch.nn.Module) -> str:
-    hasher = xxhash.xxh3_64()
-    for value in module.state_dict().values():
-        hasher.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return hasher.hexdigest()
+def precision_for(split: Split) -> Precision:
+    """Half precision is enough to fit on, and no score rests on it."""
+    return "half" if split.name == "train" else "full"
+
+
+@cache
+def code_version() -> str:
+    """A hash of the code that turns pixels into features: this package's, and the libraries'."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return digest([list(map(digest_file, files)), library_versions()])
 
 
 @dataclass
@@ -63,9 +72,10 @@ class FeatureCache:
 
     folder: Path
     hardware: Hardware
+    _held: int = field(default=0, init=False)  # bytes
 
-    def __post_init__(self) -> None:
-        # Make room by dropping what has gone unused for longest.
+    def evict(self) -> None:
+        """Make room by dropping what has gone unused for longest."""
         files = [(path.stat(), path) for path in self.folder.glob("*")]
         self._held = sum(stat.st_size for stat, _ in files)
         for stat, path in sorted(files, key=lambda file: file[0].st_mtime):
@@ -74,23 +84,19 @@ class FeatureCache:
                 self._held -= stat.st_size
 
     def views(
-        self, network: Network, split: Split, about: int | None = None, *, rough: bool = False
+        self, network: Network, split: Split, sample_size: int | None = None
     ) -> Iterator[list[Tensor]]:
-        """Each batch's views. `rough` allows half precision, which is enough to fit on."""
-        average = network.spec["mirror_average"]
-        how = [str(self.hardware), torch.get_num_threads(), torch.__version__, average, rough]
-        keys = [
-            digest([how, tower.spec | {"layers": None}, tower.crop, weights_digest(tower)])
-            for tower in network.eval().each_tower
-        ]
-        with Progress(f"features of {split.folder.name}", split.sample_size(about)) as progress:
-            for pixels, span in split.spans(about):
+        """Each batch's views."""
+        average, precision = network.spec.mirror_average, precision_for(split)
+        keys = [self._key(tower, average, precision) for tower in network.eval().each_tower]
+        with Progress(f"features of {split.name}", split.count(sample_size)) as progress:
+            for pixels, span in split.spans(sample_size):
                 views, count = [], progress.skip
                 for tower, key in zip(network.each_tower, keys, strict=True):
                     paths = [self.folder / f"{key}-{layer}-{pixels}.npy" for layer in tower.layers]
                     found = self._load(paths)
                     if found is None:
-                        found = self._compute(tower, split, span, average, rough)
+                        found = self._compute(tower, split, span, average, precision)
                         self._store(paths, found)
                         count = progress.advance
                     views += [view.float() for view in found]
@@ -98,26 +104,33 @@ class FeatureCache:
                 yield views
 
     @torch.no_grad()
-    def projected(
-        self, network: Network, split: Split, about: int | None = None, *, rough: bool = False
-    ) -> Tensor:
+    def projected(self, network: Network, split: Split, sample_size: int | None = None) -> Tensor:
         """What the head is given, for each image."""
         device = self.hardware.device
-        batches = self.views(network, split, about, rough=rough)
+        batches = self.views(network, split, sample_size)
         parts = (network.projection(torch.cat(views, dim=1).to(device)).cpu() for views in batches)
-        return collected(parts, split.sample_size(about))
+        return collected(parts, split.count(sample_size))
+
+    @torch.no_grad()
+    def _key(self, tower: Tower, average: bool, precision: Precision) -> str:
+        how = [code_version(), str(self.hardware), torch.get_num_threads(), average, precision]
+        spec, weights = tower.spec.replace(layers=[]).stored(), tower.state_dict()
+        if tower.spec.encoder.is_own:  # its code can change unseen, but then so does its output
+            probe = tower.normalised(probe_images(tower.crop).to(self.hardware.device))
+            weights |= {"probe": torch.cat(tower(probe), 1)}
+        return digest([how, spec, tower.crop, weights_digest(weights)])
 
     def _compute(
-        self, tower: Tower, split: Split, span: range, average: bool, rough: bool
+        self, tower: Tower, split: Split, span: range, average: bool, precision: Precision
     ) -> list[Tensor]:
         def encode(pixels: Tensor) -> Tensor:
-            with self.hardware.autocast() if rough else nullcontext():
+            with self.hardware.autocast() if precision == "half" else nullcontext():
                 return torch.cat(tower(tower.normalised(centre(pixels, tower.crop)), average), 1)
 
         device = self.hardware.device
         parts = chunks(span, chunk_size(split.size, device))
         features = collected((forward(encode, split, rows, device) for rows in parts), len(span))
-        half = rough and tower.spec["unit"]
+        half = precision == "half" and tower.spec.unit
         return list((features.half() if half else features).split(tower.widths, dim=1))
 
     def _load(self, paths: list[Path]) -> list[Tensor] | None:

@@ -1,35 +1,30 @@
 """The whole model: uint8 pixels in, an embedding or class scores out."""
 
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from pipeline_alex.data.decode import Framing
-from pipeline_alex.models.encoder import Encoder, Size
-from pipeline_alex.models.sources import rebuild_encoder
+from pipeline_alex.models.encoders import rebuild_encoder
+from pipeline_alex.models.encoders.encoder import Encoder
+from pipeline_alex.models.spec import NetworkSpec
 from pipeline_alex.models.tower import Tower, centre
 
 
 class Network(nn.Module):
-    """Towers, then the fixed projection that the fit solved for, then the head.
+    """Towers, then the fixed projection that the fit solved for, then the head."""
 
-    `spec` is plain data that rebuilds it: task, framing, crop, padded, classes, towers,
-    mirror_average, and the widths `projection` and `head`, where 0 means none.
-    """
-
-    def __init__(self, spec: dict[str, Any], encoders: list[Encoder] | None = None) -> None:
+    def __init__(self, spec: NetworkSpec, encoders: list[Encoder] | None = None) -> None:
         super().__init__()
-        self.spec, self.framing = spec, Framing.of(spec["framing"])
-        self.crop: Size = tuple(spec["crop"])
-        encoders = encoders or [rebuild_encoder(t["encoder"], self.crop) for t in spec["towers"]]
+        self.spec, self.framing, self.crop = spec, spec.framing, spec.crop
+        encoders = encoders or [rebuild_encoder(tower.encoder, self.crop) for tower in spec.towers]
         self.towers = nn.ModuleList(
             Tower(tower, encoder, self.framing.size, self.crop)
-            for tower, encoder in zip(spec["towers"], encoders, strict=True)
+            for tower, encoder in zip(spec.towers, encoders, strict=True)
         )
         width = sum(sum(tower.widths) for tower in self.each_tower)
-        self.projection = _linear(width, spec["projection"]).requires_grad_(False)
-        self.head = _linear(spec["projection"] or width, spec["head"])
+        self.projection = _linear(width, spec.projection).requires_grad_(False)
+        self.head = _linear(spec.projection or width, spec.head)
 
     @property
     def each_tower(self) -> list[Tower]:
@@ -37,7 +32,7 @@ class Network(nn.Module):
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
-        if self.spec["projection"]:
+        if self.spec.projection:
             self.towers.eval()  # the projection was solved for the stored batch-norm statistics
         return self
 
@@ -45,11 +40,11 @@ class Network(nn.Module):
         """Training passes crops and their windows. Without windows, the centre is taken."""
         if windows is None:
             pixels = centre(pixels, self.crop)
-        average = self.spec["mirror_average"] and windows is None
+        average = self.spec.mirror_average and windows is None
         return [
             view
             for tower in self.each_tower
-            for view in tower(tower.normalised(pixels, windows, self.spec["padded"]), average)
+            for view in tower(tower.normalised(pixels, windows, self.spec.padded), average)
         ]
 
     def forward(self, pixels: Tensor, windows: Tensor | None = None) -> Tensor:

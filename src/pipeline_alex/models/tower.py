@@ -1,36 +1,33 @@
 """An encoder with its preprocessing, and the views of its layers that become features."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models.encoder import Encoder, GridPool, Size
+from pipeline_alex.models.encoders.encoder import Encoder, GridPool, Size
+from pipeline_alex.models.spec import TowerSpec
 from pipeline_alex.models.windows import cut, inside
 
 LUMA = (0.299, 0.587, 0.114)
-_GRID_NUMBERS = 16384  # most numbers kept of one layer
 
 
 class Tower(nn.Module):
-    """`spec`: `encoder`, `grey`, `layers`, `root` (of grids) and `unit` (views of length 1)."""
-
     offset: Tensor
     scale: Tensor
     luma: Tensor
 
-    def __init__(self, spec: dict[str, Any], encoder: Encoder, size: Size, crop: Size) -> None:
+    def __init__(self, spec: TowerSpec, encoder: Encoder, size: Size, crop: Size) -> None:
         super().__init__()
         self.spec, self.encoder, self.size, self.crop = spec, encoder, size, crop
-        self.layers: list[int | None] = spec["layers"]
+        self.layers = spec.layers
         own_mean = None if encoder.mean is None else torch.tensor(encoder.mean) * 255
         self.register_buffer("offset", torch.zeros(*size, 3) if own_mean is None else own_mean)
         self.register_buffer("scale", 1 / (255 * torch.tensor(encoder.std)))
         self.register_buffer("luma", torch.tensor(LUMA)[:, None].repeat(1, 3), persistent=False)
-        shapes = layer_shapes(encoder, crop, self.layers, spec["encoder"]["name"])
-        grids = [_grid(shape) for shape in shapes]
+        shapes = layer_shapes(encoder, crop, self.layers, spec.encoder.name)
+        grids = [_grid(shape, spec.grid_numbers) for shape in shapes]
         self.pools = nn.ModuleList(
             GridPool(shape[1:], grid) if grid else nn.Identity()
             for shape, grid in zip(shapes, grids, strict=True)
@@ -48,7 +45,7 @@ class Tower(nn.Module):
     ) -> Tensor:
         """Crops `(N, h, w, 3)` from 0 to 255, to the encoder's input. No windows means centred."""
         images, offset = pixels.to(torch.float32, copy=True), self.offset
-        if self.spec["grey"]:
+        if self.spec.grey:
             images = images @ self.luma
         # A whole row of each constant: a CPU cannot vectorise over three channels.
         if offset.ndim == 1:
@@ -69,13 +66,13 @@ class Tower(nn.Module):
         views = self._views(images)
         if mirror_average:
             views = [(a + b) / 2 for a, b in zip(views, self._views(images.flip(3)), strict=True)]
-        return [nn.functional.normalize(view) for view in views] if self.spec["unit"] else views
+        return [nn.functional.normalize(view) for view in views] if self.spec.unit else views
 
     def _views(self, images: Tensor) -> list[Tensor]:
         views = []
         for pool, layer in zip(self.pools, self.encoder.layers(images, self.layers), strict=True):
             view = pool(layer).flatten(1).float()
-            if layer.ndim == 4 and self.spec["root"]:
+            if layer.ndim == 4 and self.spec.root:
                 view = view * (view.abs() + 1e-4).rsqrt()  # a signed square root, finite in slope
             views.append(view)
         return views
@@ -105,7 +102,7 @@ def layer_shapes(
         ) from error
 
 
-def _grid(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The finest grid, in the layer's proportions, that keeps within `_GRID_NUMBERS`."""
-    shrink = min(1.0, math.sqrt(_GRID_NUMBERS / math.prod(shape)))
+def _grid(shape: tuple[int, ...], numbers: int) -> tuple[int, ...]:
+    """The finest grid, in the layer's proportions, that keeps within so many numbers."""
+    shrink = min(1.0, math.sqrt(numbers / math.prod(shape)))
     return tuple(max(1, int(side * shrink)) for side in shape[1:])

@@ -3,37 +3,34 @@
 import shlex
 import shutil
 from pathlib import Path
-from typing import Any
 
 from pipeline_alex.config.loading import (
     CONFIG_FILE,
+    Settings,
     merged,
     parse_assignments,
     parse_yaml,
 )
 from pipeline_alex.console import log
-from pipeline_alex.data.catalogue import build_catalogue
-from pipeline_alex.data.splits import check_splits
-from pipeline_alex.data.survey import Survey
+from pipeline_alex.dataset.index import build_index
+from pipeline_alex.dataset.splits import check_splits
+from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import write_text
+from pipeline_alex.files import home_expanded, write_text
 from pipeline_alex.project.config_text import config_text
 from pipeline_alex.project.suggest import USUAL_MINUTES, check_before_sizing, look_at, suggest
-from pipeline_alex.stages.versioning import dvc, git, track_images
+from pipeline_alex.project.templates import workflow_files
+from pipeline_alex.tasks import task_named
 from pipeline_alex.text import counted
+from pipeline_alex.versioning import dvc, git, track_images
 
 _HERE = Path(__file__).parent
-WORKFLOW_FILES = ("Snakefile", "dvc.yaml", "workflow", "profiles", "config/corrections.csv")
+_CORRECTIONS = "config/corrections.csv"
 _IGNORED = ("/results/", "/logs/", "/.snakemake/", "/.pipeline-alex/", "__pycache__/", "/.venv/")
 _FEW_IMAGES = 2000  # only so few can be too few to split, and they are quick to hash
 
 
-def workflow_source() -> Path:
-    """A wheel carries a copy of the repository's workflow files. A checkout has them itself."""
-    return _HERE / "template" if (_HERE / "template").is_dir() else _HERE.parents[2]
-
-
-def read_recipe(name: str) -> dict[str, Any]:
+def read_recipe(name: str) -> Settings:
     recipes = {path.stem: path for path in sorted(_HERE.glob("recipes/*.yaml"))}
     if (path := recipes.get(name.replace("_", "-"))) is None:
         raise PipelineError(f"--recipe {name} does not exist. Choose from {', '.join(recipes)}.")
@@ -55,26 +52,27 @@ def create_project(
     if task is None:
         raise PipelineError("give --task match (which photos show one product) or --task classify.")
     changes = parse_assignments(assignments)
-    images, root = images.expanduser().resolve(), folder.resolve()
+    images, root = home_expanded(images).resolve(), folder.resolve()
     written = images.relative_to(root) if root in images.parents else images
     asked |= {"images": str(written), "task": task}
     origin = "--set" if assignments else "init"
     first = check_before_sizing(merged(asked, changes), origin)
     _refit_crop(asked, first.pack.size)
     asked = merged(asked, changes)
-    if taken := [name for name in (CONFIG_FILE, *WORKFLOW_FILES) if (folder / name).exists()]:
+    if taken := [name for name in _own_files() if (folder / name).exists()]:
         raise PipelineError(f"{folder / taken[0]} exists already. Name a new project folder.")
     if shutil.which("git") is None:
         raise PipelineError("git is not installed, and a project needs it. Install it first.")
 
-    survey = Survey(root / first.images, first.index, first.task, root)
+    survey = Survey(root / first.images, first.index, task_named(first.task).label_kind, root)
     facts = look_at(survey, minutes)
     config, chosen = suggest(facts, asked, origin)
     if facts.images < _FEW_IMAGES:
         survey.settings = survey.settings.model_copy(
             update={"val": config.index.val, "test": config.index.test}
         )
-        check_splits(build_catalogue(survey, config.seed, None).entries, config.task)
+        splitting = task_named(config.task)
+        check_splits(build_index(survey, splitting, config.seed, None).entries, splitting)
     seen = (
         f"{counted(facts.images, 'image')} of {counted(facts.labels, 'label')}, typically "
         f"{facts.height} high and {facts.width} wide"
@@ -83,12 +81,12 @@ def create_project(
     _write_project(folder, config_text(config, chosen, f"Written for {seen}, on {machine}."))
     track_images(folder, root / config.images)
     _commit(folder, written)
-    log.info(f"Found {seen}, as {survey.source.description}.")
+    log.info(f"Found {seen}, as {survey.reading.description}.")
     log.info(f"Wrote {folder / CONFIG_FILE}, with train.model {config.train.model}. Next:")
     log.info(f"  cd {shlex.quote(str(folder))} && snakemake --cores 8")
 
 
-def _refit_crop(recipe: dict[str, Any], size: tuple[int, int]) -> None:
+def _refit_crop(recipe: Settings, size: tuple[int, int]) -> None:
     """At another size, a recipe's crop keeps its share of the image."""
     augment = recipe.get("train", {}).get("augment", {})
     if "crop" in augment:
@@ -96,12 +94,14 @@ def _refit_crop(recipe: dict[str, Any], size: tuple[int, int]) -> None:
         augment["crop"] = [max(8, round(crop * new / old)) for crop, new, old in sides]
 
 
+def _own_files() -> list[str]:
+    return [str(CONFIG_FILE), _CORRECTIONS, *workflow_files()]
+
+
 def _write_project(folder: Path, config: str) -> None:
-    source = workflow_source()
-    for name in WORKFLOW_FILES:
-        for file in (source / name).rglob("*") if (source / name).is_dir() else [source / name]:
-            if file.is_file() and "__pycache__" not in file.parts:
-                write_text(folder / file.relative_to(source), file.read_text(encoding="utf-8"))
+    for name, text in workflow_files().items():
+        write_text(folder / name, text)
+    write_text(folder / _CORRECTIONS, "action,target,value\n")
     write_text(folder / CONFIG_FILE, config)
     with (folder / ".gitignore").open("a") as ignore:
         ignore.write("\n" * bool(ignore.tell()) + "\n".join(_IGNORED) + "\n")
@@ -117,7 +117,7 @@ def _write_project(folder: Path, config: str) -> None:
 
 def _commit(folder: Path, images: Path) -> None:
     """DVC's experiments need a commit to start from."""
-    ours = [*WORKFLOW_FILES, str(CONFIG_FILE), ".gitignore", ".dvc", ".dvcignore"]
+    ours = [*_own_files(), ".gitignore", ".dvc", ".dvcignore"]
     if not images.is_absolute():
         tracked = images.parent if (folder / images).is_file() else images
         ours += [f"{tracked}.dvc", str(tracked.parent / ".gitignore")]

@@ -5,14 +5,14 @@ import statistics
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-from pipeline_alex.config.loading import check_config, merged
+from pipeline_alex.config.loading import Settings, merged
 from pipeline_alex.config.schema import BUILT_IN_MODELS, ELASTIC, Config
-from pipeline_alex.data.decode import upright_size
-from pipeline_alex.data.survey import Survey
+from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.images.decode import upright_size
 from pipeline_alex.machine import usable_cores
+from pipeline_alex.tasks import checked_config, task_named
 
 _SAMPLED = 200
 _PATCH = 14  # DINOv2's
@@ -23,7 +23,6 @@ _PATCHES, _TRAINED_PIXELS = 32_000, 12_000_000
 _HURRIED_PATCHES, _FEWEST_PATCHES, _MOST_PATCHES, _GPU_PATCHES = 36, 64, 256, 400  # per image
 # What the larger encoders cost, and fine-tuning them, in passes of the small ones.
 _LARGER_COST, _TUNING_COST = 4, 50
-_TUNING_RATES = {"match": 4e-5, "classify": 1e-5}  # for an encoder under a fitted head
 _SMALL_SIDE, _MANY_SMALL_IMAGES = 64, 10_000
 _BATCH_BYTES = 48 << 20
 
@@ -44,20 +43,20 @@ class Facts:
 
 
 def look_at(survey: Survey, minutes: float = USUAL_MINUTES) -> Facts:
-    entries = [entry for entry in survey.source.entries if entry.used]
+    entries = [entry for entry in survey.reading.entries if entry.used]
     root = survey.listing.root
-    if entries and entries[0].row >= 0:
-        from pipeline_alex.data.arrays import read_images
+    if entries and entries[0].row is not None:
+        from pipeline_alex.images.arrays import read_images
 
         sizes = [read_images(root / entries[0].file).shape[1:3]]
     else:
         sample = entries[:: max(1, len(entries) // _SAMPLED)]
         sizes = [size for entry in sample if (size := upright_size(root / entry.file))]
     if not sizes:
-        first = survey.source.entries[:1]
+        first = survey.reading.entries[:1]
         example = f", such as {first[0].path} ({first[0].reason or 'unreadable'})" if first else ""
         raise PipelineError(
-            f"images: {survey.images} was read as {survey.source.description}, but no labelled "
+            f"images: {survey.images} was read as {survey.reading.description}, but no labelled "
             f"image can be opened{example}. Check the paths and the index settings."
         )
     aspect = statistics.median(height / width for height, width in sizes)
@@ -77,15 +76,15 @@ def _gpu_gb() -> float:
     return 0
 
 
-def check_before_sizing(asked: dict[str, Any], origin: str, model: str = "convnet") -> Config:
+def check_before_sizing(asked: Settings, origin: str, model: str = "convnet") -> Config:
     """Check what the user asked for, apart from what rests on a size or model yet to be chosen."""
     settings = merged({"train": {"model": model}}, asked)
     if isinstance(train := settings["train"], dict) and isinstance(train.get("augment"), dict):
         settings = merged(settings, {"train": {"augment": {"crop": None}}})
-    return check_config(settings, origin)
+    return checked_config(settings, origin)
 
 
-def suggest(facts: Facts, asked: dict[str, Any], origin: str) -> tuple[Config, dict[str, Any]]:
+def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Settings]:
     """The settings, and which of them were chosen rather than left at their defaults."""
     small = max(facts.height, facts.width) <= _SMALL_SIDE and facts.images > _MANY_SMALL_IMAGES
     downloads = check_before_sizing(asked, origin).train.pretrained
@@ -104,7 +103,7 @@ def suggest(facts: Facts, asked: dict[str, Any], origin: str) -> tuple[Config, d
     if facts.images < 5000:
         chosen["index"] = {"val": 0.15, "test": 0.15}
     chosen = merged(chosen, asked)
-    return check_config(chosen, origin), chosen
+    return checked_config(chosen, origin), chosen
 
 
 def _shaped(facts: Facts, area: float, unit: int) -> list[int]:
@@ -114,7 +113,7 @@ def _shaped(facts: Facts, area: float, unit: int) -> list[int]:
     return [max(8, unit * max(1, round(side / unit))) for side in (width * aspect, width)]
 
 
-def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> dict[str, Any]:
+def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Settings:
     affordable = _PATCHES * facts.cores * facts.minutes / facts.images
     patches = _GPU_PATCHES if facts.has_gpu else min(affordable, _MOST_PATCHES)
     fewest = _HURRIED_PATCHES if facts.minutes < USUAL_MINUTES else _FEWEST_PATCHES
@@ -127,15 +126,15 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> di
     if "freeze" in given.train.model_fields_set:
         freeze = given.train.freeze
     twice = passes >= 2 * (_LARGER_COST if larger else 1)
-    # Not for classes, since some differ only by their direction.
-    train: dict[str, Any] = {"freeze": freeze, "mirror_average": twice and given.task == "match"}
+    task = task_named(given.task)
+    train: Settings = {"freeze": freeze, "mirror_average": twice and task.ignores_direction}
     if freeze:
-        rate = 1e-4 if given.task == "match" else 1e-3
+        rate = task.head_rate
         train |= {"epochs": 5, "lr": rate, "batch_size": 512 if facts.images > 2000 else 128}
     else:
         train |= {
             "epochs": 10,
-            "lr": _TUNING_RATES[given.task] if given.train.fit else 1e-4,
+            "lr": task.encoder_rate if given.train.fit else 1e-4,
             "batch_size": 128 if facts.gpu_gb > 36 else 64 if facts.gpu_gb > 18 else 32,
             "schedule": "cosine",
             "warmup": 0.5,
@@ -147,11 +146,11 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> di
     return {"pack": {"size": shape}, "train": train}
 
 
-def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> dict[str, Any]:
+def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> Settings:
     model = given.train.model
     if model == "alexnet":
         shape = list(size or (256, 256))
-        augment: dict[str, Any] = {"crop": [227, 227]} if shape == [256, 256] else {}
+        augment: Settings = {"crop": [227, 227]} if shape == [256, 256] else {}
     else:
         side = 48 if model in BUILT_IN_MODELS else 224 if facts.has_gpu else 96
         native = facts.height * facts.width <= max(side, _SMALL_SIDE) ** 2

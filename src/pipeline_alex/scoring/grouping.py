@@ -8,14 +8,13 @@ Averaging over all pairs of two groups keeps look-alikes from chaining.
 import heapq
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from pipeline_alex.records import Record
 from pipeline_alex.scoring.retrieval import Integers, nearest_others
 
 _LINKS = 30  # groups are compared only if one holds a neighbour of the other
@@ -24,11 +23,15 @@ _CORRECTIONS = ((10, 1.0), (10, 0.75), (30, 0.5), (30, 0.75), (4, 1.0), (10, 0.0
 PREFERENCES = {"precision": 0.4, "balanced": 1.0, "recall": 2.5}
 
 
-@dataclass(frozen=True)
-class Correction:
+class Correction(Record):
     neighbours: int
     weight: float
     floor: float  # the least crowding: in a handful of photos, everything looks alone
+
+
+class GroupingRule(Record):
+    correction: Correction
+    thresholds: dict[str, float]  # by preference
 
 
 class Neighbourhood:
@@ -83,35 +86,34 @@ class Neighbourhood:
             offer(a)
 
 
-def find_groups(embeddings: Tensor, rule: dict[str, Any], prefer: str = "balanced") -> Integers:
+def find_groups(embeddings: Tensor, rule: GroupingRule, prefer: str = "balanced") -> Integers:
     """A group number for each row, in order of first appearance."""
     parent = np.arange(len(embeddings))
     if len(embeddings) > 1:
-        correction = Correction(**rule["correction"])
-        merges = list(Neighbourhood(embeddings).merges(correction, rule["thresholds"][prefer]))
+        merges = list(Neighbourhood(embeddings).merges(rule.correction, rule.thresholds[prefer]))
         for _, kept, absorbed in reversed(merges):
             parent[absorbed] = parent[kept]
     numbers: dict[int, int] = {}
     return np.array([numbers.setdefault(root, len(numbers)) for root in parent.tolist()], np.int64)
 
 
-def choose_rule(embeddings: Tensor, labels: Integers) -> dict[str, Any]:
+def choose_rule(embeddings: Tensor, labels: Integers) -> GroupingRule:
     """The correction with the best pairwise F1, and its threshold for each preference."""
-    near, best, rule = Neighbourhood(embeddings), -1.0, {}
+    near, rules = Neighbourhood(embeddings), []
     for neighbours, weight in _CORRECTIONS:
         crowding = near.cosines[:, :neighbours].mean(axis=1) if len(labels) > 1 else np.zeros(1)
-        correction = Correction(neighbours, weight, float(np.quantile(crowding, 0.05)))
+        floor = float(np.quantile(crowding, 0.05))
+        correction = Correction(neighbours=neighbours, weight=weight, floor=floor)
         scores, right, made = _curve(near.merges(correction, -2.0), labels)
         curves = {
             name: (1 + beta**2) * right / np.maximum(beta**2 * _pairs(labels) + made, 1)
             for name, beta in PREFERENCES.items()
         }
-        if curves["balanced"].max() > best:
-            best = float(curves["balanced"].max())
-            midway = (scores + np.append(scores[1:], scores[-1])) / 2
-            thresholds = {name: float(midway[curve.argmax()]) for name, curve in curves.items()}
-            rule = {"correction": asdict(correction), "thresholds": thresholds}
-    return rule
+        midway = (scores + np.append(scores[1:], scores[-1])) / 2
+        thresholds = {name: float(midway[curve.argmax()]) for name, curve in curves.items()}
+        rule = GroupingRule(correction=correction, thresholds=thresholds)
+        rules.append((curves["balanced"].max(), rule))
+    return max(rules, key=lambda scored: scored[0])[1]
 
 
 def _curve(merges: Iterator[tuple[float, int, int]], labels: Integers) -> NDArray[np.float64]:

@@ -1,1 +1,1 @@
-"""One function per stage, and the receipts that say which are due."""
+"""A function per stage. It takes a `Job`, and returns a hash of what it made."""

@@ -1,11 +1,28 @@
-"""What is learnt: sampling, loss, validation and the closed-form fit, for each task."""
+"""A folder per task, which owns all that is particular to it and names its `Task` as `TASK`."""
 
-from pipeline_alex.config.schema import TrainSettings
-from pipeline_alex.data.packed import Packed
-from pipeline_alex.tasks.classify import Classify
-from pipeline_alex.tasks.match import Match
+import importlib
+from collections.abc import Mapping
+
+from pipeline_alex.config.loading import parse_config
+from pipeline_alex.config.schema import Config
+from pipeline_alex.errors import PipelineError
 from pipeline_alex.tasks.task import Task
 
+__all__ = ["Task", "checked_config", "task_named"]
 
-def make_task(data: Packed, settings: TrainSettings) -> Task:
-    return Match(data, settings) if data.task == "match" else Classify(data, settings)
+
+def task_named(name: str) -> Task:
+    return importlib.import_module(f"{__name__}.{name}").TASK
+
+
+def checked_config(settings: Mapping[str, object], origin: object) -> Config:
+    """Settings that fit each other and their task, or one message that says what is wrong."""
+    config = parse_config(settings, origin)
+    task = task_named(config.task)
+    if config.train.loss not in ("auto", *task.losses):
+        raise PipelineError(
+            f"{origin}: train.loss must be {' or '.join(task.losses)} for the task {task.name}."
+        )
+    if objection := task.objection(config):
+        raise PipelineError(f"{origin}: {objection}")
+    return config

@@ -1,6 +1,7 @@
 """Starting workers, here or under torchrun, and ending them all when one fails."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,15 +9,13 @@ import tempfile
 import time
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-import torch
 import torch.distributed as dist
 
 from pipeline_alex.errors import Interrupted, PipelineError
-from pipeline_alex.models import store
-from pipeline_alex.strategies.team import PATIENCE, Team
-from pipeline_alex.training.run import tune
+from pipeline_alex.training.distributed.team import PATIENCE, Team
+from pipeline_alex.training.loop import tune
+from pipeline_alex.training.order import Order
 
 _ORDER_KEY = "order"
 
@@ -25,13 +24,15 @@ def under_torchrun() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
-def launch(order: dict[str, Any], workers: int, scratch: Path) -> None:
+def launch(order: Order, workers: int, scratch: Path) -> None:
+    for leftover in scratch.glob("workers-*"):
+        shutil.rmtree(leftover)
     if workers == 1 and not under_torchrun():
         tune(order, Team())
         return
     with tempfile.TemporaryDirectory(dir=scratch, prefix="workers-") as name:
         folder = Path(name).absolute()
-        store.save(folder / "order.pt", order)
+        order.save(folder / "order.pt")
         if under_torchrun():
             _torchrun_team().store.set(_ORDER_KEY, str(folder))
             work(folder, _torchrun_team())
@@ -41,7 +42,7 @@ def launch(order: dict[str, Any], workers: int, scratch: Path) -> None:
 
 def work(folder: Path, team: Team) -> None:
     team.join()
-    tune(torch.load(folder / "order.pt", weights_only=True), team)
+    tune(Order.read(folder / "order.pt"), team)
     team.any(True)  # the order stays on disk, and the leader's store up, until all are done
     dist.destroy_process_group()
 

@@ -11,27 +11,29 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from pipeline_alex.config.schema import Config
-from pipeline_alex.data.packed import Packed
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.checkpoint import Resumption
 from pipeline_alex.models.device import Hardware
 from pipeline_alex.models.features import chunk_size, chunks, collected, forward
 from pipeline_alex.models.network import Network
-from pipeline_alex.strategies.single import Single
-from pipeline_alex.strategies.stopwatch import Stopwatch
-from pipeline_alex.tasks import make_task
-from pipeline_alex.training.loader import FeatureFeed, PixelFeed, Shipment, ahead
+from pipeline_alex.models.weights import as_stored_now, load_weights
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.tasks import task_named
+from pipeline_alex.training.distributed.single import Single
+from pipeline_alex.training.loader import FeatureFeed, PixelFeed, Transfer, ahead
 from pipeline_alex.training.optimise import make_optimizer, update_average
+from pipeline_alex.training.order import Order
 from pipeline_alex.training.replay import Replay, Tensors
-from pipeline_alex.training.sampler import Draw, Sampler
+from pipeline_alex.training.sampler import Sample, Sampler
+from pipeline_alex.training.stopwatch import Stopwatch
 
 _STATISTICS_STEPS = 20
 
 
 @dataclass(frozen=True)
 class Batch:
-    draw: Draw
-    shipment: Shipment  # the feed's arrays by name, and the task's targets by number
+    sample: Sample
+    transfer: Transfer  # the feed's arrays by name, and the objective's targets by number
 
 
 class Learner:
@@ -41,20 +43,14 @@ class Learner:
     """
 
     def __init__(
-        self,
-        network: Network,
-        config: Config,
-        data: Packed,
-        features: dict[str, Tensor] | None,
-        hardware: Hardware,
-        strategy: Single,
-        clock: Stopwatch,
+        self, network: Network, order: Order, hardware: Hardware, strategy: Single, clock: Stopwatch
     ) -> None:
+        config, data, features = order.config, Packed(order.packed), order.features
         self.settings, self.seed = config.train, config.train_seed
         self.val, self.features = data["val"], features
         self.hardware, self.strategy, self.clock = hardware, strategy, clock
-        self.task = make_task(data, self.settings)
-        self.sampler = Sampler(self.task, self.settings, self.seed, pairs=config.task == "match")
+        self.objective = task_named(config.task).objective(data, self.settings)
+        self.sampler = Sampler(self.objective, self.settings, self.seed)
         if self.sampler.images < strategy.team.size:
             raise PipelineError("train.workers is more than the images of an epoch. Lower it.")
         self.feed: PixelFeed | FeatureFeed
@@ -66,15 +62,21 @@ class Learner:
         self.live: nn.Module = hardware.place(module)
         apart = self.settings.is_averaged or strategy.has_centre
         self.shown = copy.deepcopy(self.live) if apart else self.live
-        self.optimizer = make_optimizer(self.live, self.settings)
+        stored_order = list(as_stored_now(network, order.start.weights))
+        self.optimizer = make_optimizer(self.live, self.settings, stored_order)
         self._stream = torch.cuda.Stream() if hardware.device.type == "cuda" else None
         self._replay: Replay | None = None
         self._replays = (
             hardware.device.type == "cuda"
             and strategy.team.size == self.settings.accumulate == 1
             # A user's own encoder may branch in Python, which a replay would not follow.
-            and all(tower.spec["encoder"]["kind"] != "own" for tower in network.each_tower)
+            and not any(tower.encoder.is_own for tower in network.spec.towers)
         )
+
+    def resume(self, resumed: Resumption) -> None:
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": resumed.optimizer})
+        if resumed.live:
+            load_weights(self.live, resumed.live)
 
     def start(self) -> None:
         self._call: Any = self.strategy.start(self.live, self.clock)
@@ -82,44 +84,48 @@ class Learner:
             self._call = torch.compile(self._call)
 
     def batches(self, epoch: int, steps: Iterable[int]) -> Generator[Batch, None, None]:
-        return ahead(self._batch(d) for step in steps for d in self.sampler.draws(epoch, step))
+        return ahead(self._batch(s) for step in steps for s in self.sampler.samples(epoch, step))
 
-    def _batch(self, draw: Draw) -> Batch:
-        inputs = self.feed.gather(draw, self.strategy.mine(len(draw.indices)))
-        targets = {str(n): a for n, a in enumerate(self.task.targets(draw.indices, draw.random))}
-        return Batch(draw, Shipment(inputs | targets, self.hardware.device, self._stream))
+    def _batch(self, sample: Sample) -> Batch:
+        inputs = self.feed.gather(sample, self.strategy.mine(len(sample.indices)))
+        targets = {
+            str(n): a for n, a in enumerate(self.objective.targets(sample.indices, sample.random))
+        }
+        return Batch(sample, Transfer(inputs | targets, self.hardware.device, self._stream))
 
     def learn(self, batch: Batch, rate: float) -> Tensor:
         """The batch's loss and error, left on the device. A step's last batch moves the weights."""
-        draw, tensors = batch.draw, batch.shipment.arrived()
-        step: Callable[[Tensors], Tensor] = partial(self._differentiate, draw)
-        if self._replays and len(draw.indices) == self.settings.batch_size:
+        sample, tensors = batch.sample, batch.transfer.arrived()
+        step: Callable[[Tensors], Tensor] = partial(self._differentiate, sample)
+        if self._replays and len(sample.indices) == self.settings.batch_size:
             step = self._replay = self._replay or Replay(step, self.live, tensors)
-        self._seed_dropout(draw)
+        self._seed_dropout(sample)
         loss_and_error = step(tensors)
-        if draw.last:
+        if sample.last:
             for group in self.optimizer.param_groups:
                 group["lr"] = rate * group["factor"]
             self.optimizer.step()
             self.optimizer.zero_grad()
             self.strategy.after_step()
             if self.settings.is_averaged:
-                steps = draw.epoch * self.sampler.steps + draw.step
+                steps = sample.epoch * self.sampler.steps + sample.step
                 update_average(self.shown, self.live, self.settings.average, steps)
         return loss_and_error
 
-    def _differentiate(self, draw: Draw, tensors: Tensors) -> Tensor:
+    def _differentiate(self, sample: Sample, tensors: Tensors) -> Tensor:
         inputs = self.feed.inputs(tensors)
         targets = [tensor for name, tensor in tensors.items() if name.isdigit()]
-        with self.strategy.accumulating(last=draw.last):
+        with self.strategy.accumulating(last=sample.last):
             with nullcontext() if self.features else self.hardware.autocast():
                 outputs = self._call(*inputs)
-            loss, error = self.task.loss(self.strategy.joined(outputs, len(draw.indices)), targets)
-            self.strategy.backward(loss * draw.share)
+            loss, error = self.objective.loss(
+                self.strategy.joined(outputs, len(sample.indices)), targets
+            )
+            self.strategy.backward(loss * sample.share)
         return torch.stack([loss.detach(), error])
 
-    def _seed_dropout(self, draw: Draw) -> None:
-        place = f"{draw.epoch} {draw.step} {draw.indices[0]} {self.strategy.team.rank}"
+    def _seed_dropout(self, sample: Sample) -> None:
+        place = f"{sample.epoch} {sample.step} {sample.indices[0]} {self.strategy.team.rank}"
         seed = xxhash.xxh32_intdigest(place.encode(), self.seed)
         if self.hardware.device.type == "cuda":
             torch.cuda.manual_seed(seed)
@@ -133,7 +139,7 @@ class Learner:
         layers = [m for m in self.shown.train().modules() if m.training]
         if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in layers):
             steps = range(min(_STATISTICS_STEPS, self.sampler.steps))
-            inputs = (self.feed.inputs(b.shipment.arrived()) for b in self.batches(0, steps))
+            inputs = (self.feed.inputs(b.transfer.arrived()) for b in self.batches(0, steps))
             torch.optim.swa_utils.update_bn(((pair,) for pair in inputs), _Unpacking(self.shown))
 
     @torch.no_grad()
@@ -166,7 +172,7 @@ class _Unpacking(nn.Module):
 
 def _without_unused(network: Network) -> Network:
     """Freeze the layers after the last one that is read. DDP would wait for their gradients."""
-    if all(tower.spec["encoder"]["kind"] == "built-in" for tower in network.each_tower):
+    if all(tower.encoder.kind == "built-in" for tower in network.spec.towers):
         return network
     network.eval()(torch.zeros(1, *network.framing.size, 3)).sum().backward()
     for parameter in network.parameters():

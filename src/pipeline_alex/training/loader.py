@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pipeline_alex.config.schema import Augment
-from pipeline_alex.data.packed import Split
 from pipeline_alex.models.features import chunks
 from pipeline_alex.models.windows import cut
+from pipeline_alex.packing.packed import Split
 from pipeline_alex.training.augment import draw_colours, draw_windows, recolour
-from pipeline_alex.training.sampler import Draw
+from pipeline_alex.training.sampler import Sample
 
 Item = TypeVar("Item")
 Arrays = dict[str, NDArray[Any]]
@@ -41,13 +41,15 @@ class PixelFeed:
             for rows in chunks(range(len(split)), 256):
                 self.resident[rows.start : rows.stop] = torch.from_numpy(split.take(rows))
 
-    def gather(self, draw: Draw, mine: slice) -> Arrays:
+    def gather(self, sample: Sample, mine: slice) -> Arrays:
         """The host's half. It draws for the whole batch, so the worker count changes nothing."""
-        indices = draw.indices[mine]
-        windows = draw_windows(self.augment, self.split.size, draw.indices, draw.epoch, draw.random)
+        indices = sample.indices[mine]
+        windows = draw_windows(
+            self.augment, self.split.size, sample.indices, sample.epoch, sample.random
+        )
         arrays: Arrays = {"windows": windows[mine]}
         if self.augment.colour:
-            arrays["colours"] = draw_colours(self.augment.colour, len(windows), draw.random)[mine]
+            arrays["colours"] = draw_colours(self.augment.colour, len(windows), sample.random)[mine]
         if self.resident is not None:
             return arrays | {"indices": indices}
         if self.augment.pad or not self._crops_on_host:
@@ -79,14 +81,14 @@ class FeatureFeed:
 
     features: Tensor
 
-    def gather(self, draw: Draw, mine: slice) -> Arrays:
-        return {"features": self.features.numpy()[draw.indices[mine]]}
+    def gather(self, sample: Sample, mine: slice) -> Arrays:
+        return {"features": self.features.numpy()[sample.indices[mine]]}
 
     def inputs(self, tensors: dict[str, Tensor]) -> tuple[Tensor, ...]:
         return (tensors["features"],)
 
 
-class Shipment:
+class Transfer:
     """Arrays on their way to the device. On a GPU the copy overlaps with the step before."""
 
     def __init__(self, arrays: Arrays, device: torch.device, stream: Any = None) -> None:

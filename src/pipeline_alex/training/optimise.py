@@ -1,18 +1,24 @@
 """The optimiser, its learning rate at any moment, and averaged weights."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import nn
 
 from pipeline_alex.config.schema import ELASTIC, TrainSettings
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.weights import stored_names
+from pipeline_alex.training.state import History
 
-History = list[dict[str, float]]
 
-
-def make_optimizer(module: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
+def make_optimizer(
+    module: nn.Module, settings: TrainSettings, stored_order: Sequence[str] = ()
+) -> torch.optim.Optimizer:
+    """Snapshots number the moments by `stored_order`, which no new library can shuffle."""
     tuned = [(name, p) for name, p in module.named_parameters() if p.requires_grad]
+    names, places = stored_names(module), {name: n for n, name in enumerate(stored_order)}
+    tuned.sort(key=lambda named: places.get(names[named[0]], 0))
     if not tuned:
         raise PipelineError("this model has nothing to train. Set train.embedding above 0.")
     biases = [p for name, p in tuned if name.endswith("bias")]

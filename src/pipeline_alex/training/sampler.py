@@ -7,13 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from pipeline_alex.config.schema import TrainSettings
-from pipeline_alex.tasks.task import Indices, Task
+from pipeline_alex.tasks.parts import Indices, Objective
 
 _ORDER, _BATCH = 0, 1  # separate streams of randomness
 
 
 @dataclass(frozen=True)
-class Draw:
+class Sample:
     epoch: int
     step: int
     indices: Indices  # the whole batch, before workers share it out
@@ -25,13 +25,13 @@ class Draw:
 class Sampler:
     """Epochs are cut from one stream of passes, so `epoch_size` skips no image."""
 
-    def __init__(self, task: Task, settings: TrainSettings, seed: int, *, pairs: bool) -> None:
-        self.task, self.settings, self.seed = task, settings, seed
+    def __init__(self, objective: Objective, settings: TrainSettings, seed: int) -> None:
+        self.objective, self.settings, self.seed = objective, settings, seed
         self._pass = lru_cache(maxsize=2)(self._make_pass)
         self._epoch = lru_cache(maxsize=1)(self._make_epoch)
         self._pass_size = len(self._pass(0))
         self.images = settings.epoch_size or self._pass_size
-        self.images += self.images % 2 if pairs else 0
+        self.images += -self.images % objective.images_per_example
         # A short last batch joins the one before: alone, it would make a noisy step.
         self.batches = max(1, int(self.images / settings.batch_size + 0.5))
         if self.images - (self.batches - 1) * settings.batch_size < 2:
@@ -40,7 +40,7 @@ class Sampler:
 
     def _make_pass(self, number: int) -> Indices:
         random = np.random.default_rng([self.seed, _ORDER, number])
-        return self.task.order(random if self.settings.shuffle else None)
+        return self.objective.order(random if self.settings.shuffle else None)
 
     def _make_epoch(self, epoch: int) -> Indices:
         first, offset = divmod(epoch * self.images, self._pass_size)
@@ -53,11 +53,11 @@ class Sampler:
     def images_before(self, step: int) -> int:
         return self._start(step * self.settings.accumulate)
 
-    def draws(self, epoch: int, step: int) -> Iterator[Draw]:
+    def samples(self, epoch: int, step: int) -> Iterator[Sample]:
         accumulate = self.settings.accumulate
         batches = range(self.batches)[step * accumulate : (step + 1) * accumulate]
         total = self.images_before(step + 1) - self.images_before(step)
         for batch in batches:
             indices = self._epoch(epoch)[self._start(batch) : self._start(batch + 1)]
             random = np.random.default_rng([self.seed, _BATCH, epoch, batch])
-            yield Draw(epoch, step, indices, random, len(indices) / total, batch == batches[-1])
+            yield Sample(epoch, step, indices, random, len(indices) / total, batch == batches[-1])

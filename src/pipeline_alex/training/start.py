@@ -1,161 +1,81 @@
-"""The model that tuning starts from: new, fitted in closed form, or taken from another run."""
+"""What comes before tuning: the hardware, the first model, and a frozen encoder's features."""
 
-from collections import defaultdict
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline_alex.config.schema import Config, View
-from pipeline_alex.console import log
-from pipeline_alex.data.packed import Packed
+from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models import store
-from pipeline_alex.models.encoder import Encoder, Size
-from pipeline_alex.models.features import FeatureCache
-from pipeline_alex.models.network import Network
-from pipeline_alex.models.sources import open_encoder
-from pipeline_alex.models.tower import centre, layer_shapes
-from pipeline_alex.tasks import make_task
-from pipeline_alex.training.choose import choose, describe, fit
+from pipeline_alex.files import digest
+from pipeline_alex.machine import keep_freed_memory, library_versions, usable_cores
+from pipeline_alex.models.checkpoint import Checkpoint, Provenance
+from pipeline_alex.models.device import find_hardware
+from pipeline_alex.models.features import FeatureCache, code_version
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.training.builder import Builder
+from pipeline_alex.versioning import git
+from pipeline_alex.workspace import Inputs, Job, Project
 
-_ADAPT_IMAGES = 512
-
-
-@dataclass
-class Builder:
-    config: Config
-    root: Path
-    data: Packed
-    mean: Path
-    _opened: dict[str, tuple[Encoder, dict[str, Any]]] = field(default_factory=dict)
-
-    @property
-    def crop(self) -> Size:
-        return self.config.train.augment.crop or self.data.framing.size
-
-    def plain(self) -> dict[str, Any]:
-        """First weights, under a new head."""
-        train = self.config.train
-        views = train.views or [View(model=self._names()[0])]
-        head = make_task(self.data, train).head_width()
-        return {"origin": "new", **_stored(self.network(list(views), head=head, unit=False))}
-
-    def fitted(self, cache: FeatureCache) -> dict[str, Any]:
-        train = self.config.train
-        table: list[dict[str, Any]] = []
-        task = make_task(self.data, train)
-        views = list(train.views or self._candidates())
-        if not train.views and len(views) > 1:
-            views, table = choose(cache.hardware.place(self.network(views)), self.data, task, cache)
-        network = cache.hardware.place(self.network(views))
-        head, solution = fit(network, self.data, task, cache, train.fit_images)
-        log.info(f"fit: {' + '.join(map(describe, views))}; {solution.method}")
-        widths = {name: len(head[f"{name}.bias"]) for name in ("projection", "head")}
-        choice = {"tried": table, "views": [view.model_dump() for view in views]}
-        return {
-            "origin": "fit",
-            "spec": network.spec | widths,
-            "weights": store.weights_of(network) | head,
-            "choice": choice | {"method": solution.method},
-        }
-
-    def taken_from(self, path: Path) -> dict[str, Any]:
-        """Another run's model. Its head is kept if it answers the same question."""
-        stored = store.read(path)
-        old, new = stored["spec"], self._spec()
-        if (
-            list(old["framing"]["size"]) != list(self.data.framing.size)
-            or old["crop"] != new["crop"]
-        ):
-            raise PipelineError(
-                f"train.start_from: {path} was trained at pack.size {list(old['framing']['size'])} "
-                f"with a crop of {old['crop']}. Use the same."
-            )
-        taken = store.network_of(stored, self.config.train.model_names)
-        keeps_head = (old["task"], old["classes"]) == (new["task"], new["classes"])
-        spec = old | new
-        if not keeps_head:
-            spec["head"] = make_task(self.data, self.config.train).head_width()
-        torch.manual_seed(self.config.train_seed)
-        network = Network(spec, [tower.encoder for tower in taken.each_tower])
-        kept = {k: v for k, v in stored["weights"].items() if keeps_head or k[:5] != "head."}
-        network.load_state_dict(kept, strict=False)
-        log.info(f"train: starting from the model in {path}{'' if keeps_head else ', new head'}")
-        return {"origin": "file", **_stored(network), "choice": stored.get("choice")}
-
-    def network(self, views: list[View], *, head: int = 0, unit: bool = True) -> Network:
-        layers: dict[tuple[str, bool], list[int | None]] = defaultdict(list)
-        for view in dict.fromkeys(views):
-            layers[view.model, view.grey].append(view.layer)
-        torch.manual_seed(self.config.train_seed)
-        towers, encoders = [], []
-        for (name, grey), wanted in layers.items():
-            encoder, described = self._open(name)
-            root = any(n is not None for n in wanted) and self._is_pyramid(name)
-            towers.append(
-                {"encoder": described, "grey": grey, "layers": wanted, "root": root, "unit": unit}
-            )
-            encoders.append(encoder)
-        shape = {"towers": towers, "projection": 0, "head": head}
-        network = Network(self._spec() | shape, encoders)
-        train = self.data["train"]
-        for tower in network.each_tower:
-            tower.use_mean_image(torch.from_numpy(np.load(self.mean)))
-            if type(tower.encoder).adapt is not Encoder.adapt:
-                sample = torch.from_numpy(train.take(range(min(_ADAPT_IMAGES, len(train)))))
-                tower.encoder.adapt(tower.normalised(centre(sample, self.crop)))
-        return network
-
-    def _spec(self) -> dict[str, Any]:
-        train = self.config.train
-        return {
-            "task": self.config.task,
-            "framing": asdict(self.data.framing),
-            "crop": list(self.crop),
-            "padded": train.augment.pad > 0,
-            "classes": self.data.names if self.config.task == "classify" else [],
-            "mirror_average": train.mirror_average,
-        }
-
-    def _names(self) -> tuple[str, ...]:
-        train = self.config.train
-        return train.candidates if train.model == "auto" else (train.model,)
-
-    def _open(self, name: str) -> tuple[Encoder, dict[str, Any]]:
-        if name not in self._opened:
-            train = self.config.train
-            options = train.model_dump(include={"dropout", "maxout", "width"})
-            self._opened[name] = open_encoder(
-                name, self.crop, pretrained=train.pretrained, options=options, root=self.root
-            )
-        return self._opened[name]
-
-    def _is_pyramid(self, name: str) -> bool:
-        """Whether the layers shrink, as in a convolutional net and not in a ViT."""
-        encoder = self._open(name)[0]
-        if encoder.depth < 3:
-            return False
-        first, last = layer_shapes(encoder, self.crop, [0, encoder.depth - 1], name)
-        return first[1:] != last[1:]
-
-    def _candidates(self) -> list[View]:
-        views = []
-        for name in self._names():
-            depth = self._open(name)[0].depth
-            pyramid = self._is_pyramid(name)
-            grids = [depth - 3, depth - 2] if pyramid else [depth * 3 // 4 - 1, depth - 1]
-            layers = [None, *grids] if depth >= 3 else [None]
-            views += [View(model=name, layer=layer) for layer in layers]
-            # Grey costs a second pass, so only a cheap encoder gets one.
-            if pyramid and self.config.task == "match":
-                views += [View(model=name, layer=layer, grey=True) for layer in grids]
-        return views
+# All that choosing and fitting read. A change to any other setting reuses their result.
+_FIT_SETTINGS = {
+    *("model", "pretrained", "candidates", "views", "fit_images", "mirror_average", "embedding"),
+    *("balance", "precision", "seed", "augment.crop", "augment.pad"),
+}
 
 
-def _stored(network: Network) -> dict[str, Any]:
-    weights: dict[str, Tensor] = store.weights_of(network)
-    return {"spec": network.spec, "weights": weights, "choice": None}
+def feature_cache(project: Project, *, workers: int = 1, anywhere: bool = False) -> FeatureCache:
+    """Also settles the thread count, which changes rounding and so must not follow the engine."""
+    settings = project.config.train
+    keep_freed_memory()
+    torch.set_num_threads(settings.threads or usable_cores())
+    # A model trained on a GPU can be scored in a clone that has none.
+    device = "auto" if anywhere and settings.device != "cpu" else settings.device
+    hardware = find_hardware(device, settings.precision, workers=workers)
+    cache = FeatureCache(project.scratch / "features", hardware)
+    cache.evict()
+    return cache
+
+
+def first_model(job: Job, data: Packed, cache: FeatureCache) -> Checkpoint:
+    project, settings = job.project, job.project.config.train
+    builder = Builder(project, data)
+    if path := project.start_file():
+        return builder.taken_from(path)
+    if not (settings.fit and settings.has_pretrained_encoder):
+        return builder.plain()
+    read = {name: v for name, v in job.inputs.settings.items() if name in _FIT_SETTINGS}
+    how = [job.revision, code_version(), str(cache.hardware), torch.get_num_threads()]
+    key = digest([how, job.upstream, Inputs(read, job.inputs.hashes).stored()])
+    kept = project.scratch / f"fit-{key}.pt"
+    # An installed encoder's code can change unseen, so its fit is never reused.
+    if not job.fresh and not any(":" in name for name in settings.model_names):
+        with suppress(PipelineError):
+            return Checkpoint.read(kept)
+    fitted = builder.fitted(cache)
+    for old in project.scratch.glob("fit-*.pt"):
+        old.unlink()
+    fitted.save(kept)
+    return fitted
+
+
+def frozen_features(
+    project: Project, start: Checkpoint, data: Packed, cache: FeatureCache
+) -> dict[str, Tensor] | None:
+    """What the head is given for train and val, if nothing before it will change."""
+    settings = project.config.train
+    if not (settings.is_frozen or (not settings.epochs and start.spec.projection)):
+        return None
+    network = cache.hardware.place(start.network(settings.model_names))
+    train = cache.projected(network, data["train"]) if settings.epochs else torch.empty(0)
+    return {"train": train, "val": cache.projected(network, data["val"])}
+
+
+def provenance(job: Job) -> Provenance:
+    return Provenance(
+        settings=stored_settings(job.project.config),
+        data_fingerprint=job.upstream["pack"],
+        git_commit=git(job.project.root, "rev-parse", "HEAD"),
+        threads=torch.get_num_threads(),
+        versions=library_versions(),
+    )

@@ -20,7 +20,7 @@ def main(folder: Path, parent: int, rank: int, size: int) -> None:
     try:
         from torch.distributed import FileStore
 
-        from pipeline_alex.strategies.team import Team
+        from pipeline_alex.training.distributed.team import Team
         from pipeline_alex.training.launch import work
 
         with explained_os_errors(), copied_to(folder.parents[1] / "logs" / "train.log"):

@@ -1,1 +1,0 @@
-"""Images on disk and in batches. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""What the images are: layouts, labels, corrections and splits. Nothing here imports torch."""

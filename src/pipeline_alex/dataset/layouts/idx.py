@@ -1,0 +1,41 @@
+"""MNIST-style IDX files, gzipped or not."""
+
+import re
+
+from pipeline_alex.config.schema import IndexSettings
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.layouts.reading import LabelKind, Reading, split_named
+from pipeline_alex.dataset.walk import Listing
+from pipeline_alex.errors import PipelineError
+
+_IMAGES = re.compile(r"([^/]*)images[-.]idx[34][-.]ubyte(\.gz)?")
+
+
+def read_idx_files(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading | None:
+    found: dict[str, str] = {}
+    for name in listing.files:
+        if "ubyte" in name and (parts := _IMAGES.fullmatch(name)):
+            found.setdefault(parts[1], name)  # an unpacked file sorts before its .gz
+    if not found:
+        return None
+    from pipeline_alex.images.arrays import read_idx, read_images
+
+    reading = Reading([], "IDX files")
+    for prefix, name in found.items():
+        wanted = re.compile(re.escape(prefix) + r"labels[-.]idx1[-.]ubyte(\.gz)?")
+        labels_name = next(filter(wanted.fullmatch, listing.files), None)
+        if labels_name is None:
+            raise PipelineError(
+                f"{listing.root / name} has no labels. Put {prefix}labels-idx1-ubyte beside it."
+            )
+        labels = read_idx(listing.root / labels_name).ravel().tolist()
+        if (count := len(read_images(listing.root / name))) != len(labels):
+            raise PipelineError(
+                f"{listing.root / name} has {count} images, but {labels_name} has "
+                f"{len(labels)} labels. Download both again."
+            )
+        words = re.split(r"[-_.]", prefix.replace("t10k", "test"))
+        split = next(filter(None, map(split_named, words)), "")
+        reading.entries += [Entry(name, str(n), split, row=row) for row, n in enumerate(labels)]
+        reading.read.append(labels_name)
+    return reading

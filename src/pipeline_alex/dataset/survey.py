@@ -1,0 +1,107 @@
+"""What is in `images` now: the files, their hashes and the layout that labels them."""
+
+import marshal
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import xxhash
+
+from pipeline_alex.config.schema import IndexSettings
+from pipeline_alex.config.stored import stored_settings
+from pipeline_alex.dataset.hashing import Content, Kind, hash_files, is_settled
+from pipeline_alex.dataset.layouts import recognise
+from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
+from pipeline_alex.dataset.tables import TABLE_SUFFIXES
+from pipeline_alex.dataset.walk import Listing, Stamp, stamp, walk
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import digest, read_json, write_json
+from pipeline_alex.text import composed
+
+
+class NoImages(PipelineError):
+    """`images` is missing or empty."""
+
+
+def images_root(images: Path) -> Path:
+    """The folder that entries' paths start from."""
+    return images.parent if images.is_file() else images
+
+
+@dataclass
+class Survey:
+    images: Path
+    settings: IndexSettings
+    label_kind: LabelKind
+    project: Path | None = None  # never listed, even if it lies among the images
+    cache: Path | None = None
+    files_seen: int = field(default=0, init=False)  # by `digest`
+
+    @cached_property
+    def listing(self) -> Listing:
+        images = self.images
+        if images.is_file():
+            if not images.name.lower().endswith((*TABLE_SUFFIXES, ".txt")):
+                raise PipelineError(
+                    f"images: {images} is a file, but not a CSV, TSV or xlsx table. "
+                    "Give a folder or a table; unpack an archive first."
+                )
+            self.settings = self.settings.model_copy(update={"table": images.name})
+            return Listing(images.parent, {images.name: stamp(images)})
+        if not images.is_dir():
+            raise NoImages(f"images: {images} does not exist. Give the path of your images.")
+        if self.project and images.resolve() == self.project.resolve():
+            raise PipelineError(
+                "images is the project folder itself. Keep the images in a folder of their own."
+            )
+        listing = walk(images, avoid=self.project)
+        if not listing.files:
+            raise NoImages(f"images: {images} is empty. Give the path of your images.")
+        return listing
+
+    @cached_property
+    def reading(self) -> Reading:
+        listing = self.listing
+        return recognise(listing, self.settings, self.label_kind)
+
+    @cached_property
+    def contents(self) -> dict[str, Content]:
+        """The hash of every file, by its path from the root."""
+        return hash_files(
+            self.listing.root, self._stamps, self.cache and self.cache / "hashes.json"
+        )
+
+    def digest(self, revision: int) -> str:
+        """A hash of all names and bytes. While no file's stamp changes, no file is opened."""
+        memo_path = self.cache and self.cache / "survey.json"
+        memo = read_json(memo_path) if memo_path else None
+        if memo and memo["state"] == self._state(self._with(memo["outside"]), revision):
+            self.files_seen = len(self.listing.files) + len(memo["outside"])
+            return str(memo["digest"])
+        self.files_seen = len(self._stamps)
+        settled = all(map(is_settled, self._stamps.values()))
+        lines = sorted(f"{composed(name)}\0{c.stored()}" for name, c in self.contents.items())
+        result = xxhash.xxh3_64_hexdigest("\0".join(lines).encode(errors="surrogateescape"))
+        if memo_path and settled and Content(Kind.DENIED) not in self.contents.values():
+            state = self._state(self._stamps, revision)
+            write_json(memo_path, {"state": state, "outside": self._outside, "digest": result})
+        return result
+
+    @cached_property
+    def _outside(self) -> list[str]:
+        """Files that a table or list names, and the walk did not meet."""
+        named = {entry.file for entry in self.reading.entries} | set(self.reading.read)
+        return sorted(named - self.listing.files.keys())
+
+    @cached_property
+    def _stamps(self) -> dict[str, Stamp]:
+        return self._with(self._outside)
+
+    def _with(self, outside: list[str]) -> dict[str, Stamp]:
+        root = self.listing.root
+        return self.listing.files | {name: stamp(os.path.join(root, name)) for name in outside}
+
+    def _state(self, stamps: dict[str, Stamp], revision: int) -> str:
+        files = xxhash.xxh3_64_hexdigest(marshal.dumps(stamps, 2))
+        return digest([files, stored_settings(self.settings), self.label_kind, revision])

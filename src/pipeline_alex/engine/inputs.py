@@ -1,0 +1,68 @@
+"""What some stages' results rest on, beside their own settings.
+
+Each function is given the project, those settings, and the hash of the raw images.
+"""
+
+from pipeline_alex.config.schema import IndexSettings
+from pipeline_alex.dataset.hashing import hash_files
+from pipeline_alex.dataset.walk import walk
+from pipeline_alex.engine.receipts import Receipt
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import digest, digest_file
+from pipeline_alex.packing.audit import AUDIT
+from pipeline_alex.workspace import Inputs, Project
+
+# It follows from the stages before, and is not there yet when a run is planned.
+THE_AUDIT = "the audit"
+
+
+def of_index(project: Project, own: Inputs, images: str) -> Inputs:
+    config = project.config
+    corrections = project.path(config.index.corrections)
+    if not corrections.is_file() and config.index.corrections != IndexSettings().corrections:
+        raise PipelineError(f"index.corrections: {corrections} does not exist. Mend the path.")
+    settings = {name: value for name, value in own.settings.items() if name != "corrections"}
+    corrected = digest_file(corrections) if corrections.is_file() else None
+    return Inputs(
+        settings | {"task": config.task, "seed": config.seed},
+        {"images": images, "corrections": corrected},
+    )
+
+
+def of_train(project: Project, own: Inputs, images: str) -> Inputs:
+    train = project.config.train
+    start = {"start_from": _start_digest(project)} if train.start_from else {}
+    local = {name: found for name in train.model_names if (found := _local_digest(project, name))}
+    return Inputs(
+        {**own.settings, "seed": project.config.train_seed},
+        {**start, "the model's files": digest(local) if local else None},
+    )
+
+
+def of_evaluate(project: Project, own: Inputs, images: str) -> Inputs:
+    """The report lists what was set aside, which can change while the batches do not."""
+    audit = project.results("pack") / AUDIT
+    return Inputs(own.settings, {THE_AUDIT: digest_file(audit) if audit.is_file() else None})
+
+
+def _start_digest(project: Project) -> str | None:
+    path = project.start_file()
+    if path and path.is_file():
+        return digest_file(path)
+    receipt = Receipt.read(project.results("train"))
+    if receipt and receipt.inputs.settings.get("start_from") == project.config.train.start_from:
+        return receipt.inputs.hashes["start_from"]
+    raise PipelineError(f"train.start_from: {path} does not exist. Name a snapshot or a model.pt.")
+
+
+def _local_digest(project: Project, model: str) -> str | None:
+    """The hash of a model folder, or of the project's own module that defines an encoder."""
+    if ":" in model:
+        module = project.root / model.partition(":")[0].replace(".", "/")
+        files = (module.with_suffix(".py"), module / "__init__.py")
+        return next((digest_file(file) for file in files if file.is_file()), None)
+    folder = project.path(model)
+    if not (folder / "config.json").is_file():
+        return None
+    contents = hash_files(folder, walk(folder).files, project.scratch / f"{digest(model)}.json")
+    return digest({name: content.stored() for name, content in contents.items()})

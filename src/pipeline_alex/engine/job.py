@@ -1,0 +1,19 @@
+"""The command of every rule: RULE OUTPUT CORES."""
+
+import sys
+from pathlib import Path
+
+from pipeline_alex.console import front_door
+from pipeline_alex.engine.launch import Launch
+from pipeline_alex.errors import PipelineError
+
+
+def run_job(rule: str, output: str, cores: int) -> None:
+    with front_door():
+        if (launch := Launch.inherited()) is None:
+            raise PipelineError(f"this is for Snakemake to call. Run `pipeline-alex {rule}`.")
+        launch.run(rule, Path(output), cores)
+
+
+if __name__ == "__main__":
+    run_job(sys.argv[1], sys.argv[2], int(sys.argv[3]))

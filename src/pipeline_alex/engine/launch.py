@@ -1,0 +1,81 @@
+"""What one call of Snakemake settled at its start. All its jobs go by this, on any machine."""
+
+import json
+import os
+from pathlib import Path
+
+from pipeline_alex.config.stored import stored_settings
+from pipeline_alex.console import copied_to
+from pipeline_alex.dataset.walk import NO_STAMP, stamp
+from pipeline_alex.engine import lock
+from pipeline_alex.engine.plan import Plan, make_plan
+from pipeline_alex.engine.runner import make_job, run_stage
+from pipeline_alex.engine.table import STAGES
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.records import Record, Stored
+from pipeline_alex.tasks import checked_config
+from pipeline_alex.workspace import Project
+
+_VARIABLE = "PIPELINE_ALEX_LAUNCH"
+
+
+class Launch(Record):
+    settings: Stored
+    images: str  # their hash
+    has_images: bool
+    fingerprints: dict[str, str]
+    due: list[str]
+    outputs: dict[str, str]  # of each stage's rule
+    # Known once the run starts. A job cannot tell, since on a cluster it always has --force.
+    forced: list[str] | None = None
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Launch":
+        return cls(
+            settings=stored_settings(plan.project.config),
+            images=plan.images,
+            has_images=plan.has_images,
+            fingerprints=plan.fingerprints,
+            due=list(plan.due),
+            outputs={stage: str(_output(plan, stage)) for stage in STAGES},
+        )
+
+    @classmethod
+    def inherited(cls) -> "Launch | None":
+        stored = os.environ.get(_VARIABLE)
+        return cls.from_stored(json.loads(stored), _VARIABLE) if stored else None
+
+    def pass_on(self) -> None:
+        os.environ[_VARIABLE] = json.dumps(self.stored())
+
+    def project(self) -> Project:
+        return Project(Path(), checked_config(self.settings, "config"))
+
+    def run(self, rule: str, output: Path, cores: int) -> None:
+        project = self.project()
+        with lock.working(project.scratch, for_engine=self.forced is not None):
+            plan = make_plan(project, None if rule == "index" else self.images)
+            if rule == "pack_part":
+                from pipeline_alex.stages.pack import pack_part
+
+                part = int(output.suffix[1:])
+                with copied_to(project.logs / f"pack.{part}.log"):
+                    pack_part(make_job(plan, "pack", cores), part)
+            elif plan.fingerprints[rule] != self.fingerprints[rule]:
+                raise PipelineError(f"{rule}: its inputs changed after the run began. Run again.")
+            else:
+                run_stage(plan, rule, cores, fresh=rule in (self.forced or ()))
+            output.parent.mkdir(parents=True, exist_ok=True)
+            output.touch()
+
+
+def stand_ins(project: Project) -> Path:
+    return project.scratch / "due"
+
+
+def _output(plan: Plan, stage: str) -> Path:
+    """The marker; but Snakemake would trust a stale one, so then a file that is not there."""
+    marker = plan.marker(stage)
+    if stage not in plan.due or (found := stamp(marker)) == NO_STAMP:
+        return marker
+    return stand_ins(plan.project) / f"{stage}.{found[2]}"

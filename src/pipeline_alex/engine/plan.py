@@ -1,0 +1,124 @@
+"""Which stages are due, and why. Both engines and `status` ask here, so they always agree."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline_alex.config.schema import DEMO_IMAGES
+from pipeline_alex.config.stored import results_settings
+from pipeline_alex.dataset.survey import NoImages
+from pipeline_alex.engine.inputs import THE_AUDIT
+from pipeline_alex.engine.receipts import Receipt, marker
+from pipeline_alex.engine.table import STAGES
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import digest
+from pipeline_alex.text import counted
+from pipeline_alex.workspace import Inputs, Project
+
+_REASONS_SHOWN = 6
+
+
+@dataclass
+class Plan:
+    project: Project
+    images: str  # the hash of the raw images
+    has_images: bool = True
+    notices: list[str] = field(default_factory=list)
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    due: dict[str, str] = field(default_factory=dict)  # stage: why
+
+    def marker(self, stage: str) -> Path:
+        return marker(self.project.results(stage), self.fingerprints[stage])
+
+    def inputs(self, stage: str) -> Inputs:
+        own = Inputs(results_settings(getattr(self.project.config, stage)))
+        more = STAGES[stage].more_inputs
+        return more(self.project, own, self.images) if more else own
+
+    def check_images_for(self, stage: str) -> None:
+        if STAGES[stage].needs_images and not (self.has_images and self.project.has_images):
+            raise PipelineError(
+                f"{stage} needs the raw images, and there are none at {self.project.images}. "
+                "Put them there, or mount their disk. Nothing has been changed."
+            )
+
+    def upstream(self, stage: str) -> dict[str, str]:
+        """What the stages before this one have made."""
+        receipts = {name: Receipt.read(self.project.results(name)) for name in STAGES[stage].reads}
+        return {name: receipt.result for name, receipt in receipts.items() if receipt}
+
+    def work_due(self, stage: str) -> str | None:
+        """Why this stage's files are not what it would make from its inputs as they are now."""
+        folder = self.project.results(stage)
+        receipt = Receipt.read(folder)
+        if receipt is None:
+            started = folder.is_dir() and any(folder.iterdir())
+            return "the last run did not finish" if started else "not run yet"
+        reasons = self.inputs(stage).changes_since(receipt.inputs)
+        if receipt.revision != STAGES[stage].revision:
+            reasons.append("a new version of pipeline-alex changes its results")
+        if damage := receipt.damaged_file(folder, STAGES[stage].expendable):
+            reasons.append(damage)
+        made = self.upstream(stage)
+        if newer := [name for name, result in made.items() if receipt.upstream[name] != result]:
+            reasons.append(f"new results from {', '.join(newer)}")
+        if len(reasons) > _REASONS_SHOWN:
+            reasons[_REASONS_SHOWN:] = [counted(len(reasons) - _REASONS_SHOWN, "more change")]
+        return "; ".join(reasons) or None
+
+
+def make_plan(project: Project, images: str | None = None) -> Plan:
+    """`images` is the raw images' hash, where the caller has it already."""
+    plan = Plan(project, images) if images else _look_at_images(project)
+    for stage in STAGES:
+        inputs = plan.inputs(stage)
+        hashes = {name: value for name, value in inputs.hashes.items() if name != THE_AUDIT}
+        settings = Inputs(inputs.settings, hashes).stored()
+        above = [plan.fingerprints[name] for name in STAGES[stage].reads]
+        plan.fingerprints[stage] = digest([stage, STAGES[stage].revision, settings, above])
+        waits_for = [name for name in STAGES[stage].reads if name in plan.due]
+        if reason := plan.work_due(stage):
+            plan.due[stage] = reason
+        elif waits_for:
+            plan.due[stage] = f"if {' or '.join(waits_for)} gives new results"
+        elif not plan.marker(stage).is_file():
+            plan.due[stage] = "only its marker is missing"
+        if stage == "pack" and not plan.has_images:
+            _do_without_images(plan)
+    return plan
+
+
+def _look_at_images(project: Project) -> Plan:
+    config, notices = project.config, []
+    if config.demo and config.images == DEMO_IMAGES and not project.images.exists():
+        from pipeline_alex.dataset.demo import write_catalogue
+
+        write_catalogue(project.images)
+    elif config.demo and config.images != DEMO_IMAGES:
+        notices.append(
+            "These are the demo's small settings, which will give a poor model of real images. "
+            f"For settings that suit them: pipeline-alex init DIR --images {config.images} "
+            f"--task {config.task}"
+        )
+    try:
+        return Plan(project, project.survey.digest(STAGES["index"].revision), notices=notices)
+    except NoImages:
+        packed = Receipt.read(project.results("pack"))
+        if packed is None:
+            raise
+    notice = f"There are no raw images at {project.images}, so the packed batches are used as is."
+    return Plan(project, packed.images, has_images=False, notices=[notice])
+
+
+def _do_without_images(plan: Plan) -> None:
+    """With whole batches of the right fingerprint, the index is not needed."""
+    same = Receipt.read(plan.project.results("pack"))
+    whole = same and not plan.work_due("pack")
+    if whole and plan.marker("pack").is_file():
+        plan.due.pop("index", None)
+        plan.due.pop("pack", None)
+    elif not whole or plan.work_due("index"):
+        stage = "index" if whole else "pack"
+        raise PipelineError(
+            f"{stage} is due ({plan.due[stage]}), but there are no raw images at "
+            f"{plan.project.images}. Put them there, `dvc pull`, or undo the change."
+        )

@@ -1,0 +1,142 @@
+"""The plan, in the terms that the rules under workflow/rules need. Making it only reads."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+from pipeline_alex.config.loading import Settings
+from pipeline_alex.console import front_door, log
+from pipeline_alex.engine import lock, resources
+from pipeline_alex.engine.launch import Launch, stand_ins
+from pipeline_alex.engine.plan import Plan, make_plan
+from pipeline_alex.engine.table import STAGES, needed_for
+from pipeline_alex.workspace import Project
+
+Handler = Callable[[object], object]  # Snakemake passes it the log's path
+
+
+class Engine:
+    def __init__(self, workflow: Any, config: Settings, ancient: Callable[[str], str]) -> None:
+        self._workflow, self._ancient, self._held = workflow, ancient, ExitStack()
+        with front_door():
+            # On a cluster, each job reads the Snakefile again, perhaps hours later.
+            if not workflow.is_main_process and (inherited := Launch.inherited()):
+                self.launch, self.project = inherited, inherited.project()
+            else:
+                self.project = Project.open(overrides=config)
+                self.plan = make_plan(self.project)
+                self.launch = Launch.of(self.plan)
+                self.launch.pass_on()
+                for notice in self.plan.notices:
+                    log.warning(notice)
+        self.settings = self.project.config
+        config.update(self.settings.model_dump(mode="json"))  # for the user's own rules
+
+    @cached_property
+    def plan(self) -> Plan:
+        with front_door():
+            return make_plan(self.project, self.launch.images)
+
+    def hold_project_while_running(self) -> None:
+        """Snakemake keeps one handler of each kind, so the user's is joined to ours."""
+        handlers = {"onstart": self.start, "onsuccess": self.finish, "onerror": self.finish}
+        for name, ours in handlers.items():
+            _join_handlers(self._workflow, name, ours)
+
+    def start(self) -> None:
+        if self.launch.forced is not None:
+            return
+        with front_door():
+            for stage in self._forced:
+                self.plan.check_images_for(stage)
+            self._held.enter_context(lock.running(self.project.scratch))
+        self._held.callback(shutil.rmtree, stand_ins(self.project), ignore_errors=True)
+        if self.parts():  # or the next run would find that the rule has lost some inputs
+            self._held.callback(self._workflow.persistence.cleanup_metadata, self._pack_output)
+        self.launch = self.launch.replace(forced=self._forced)
+        self.launch.pass_on()
+
+    def finish(self) -> None:
+        self._held.close()
+
+    def conda(self, wildcards: object) -> str | None:
+        """With `--sdm conda`: an existing environment that has the package installed."""
+        return "pipeline-alex" if self._uses_conda else None
+
+    @property
+    def command(self) -> str:
+        python = "python" if self._uses_conda else sys.executable
+        return f"{shlex.quote(python)} -m pipeline_alex.engine.job"
+
+    def done(self, stage: str) -> str:
+        return self.launch.outputs[stage]
+
+    def everything(self) -> list[str]:
+        return [self.done(stage) for stage in STAGES if stage != "index" or self.launch.has_images]
+
+    def inputs(self, stage: str) -> Callable[[object], list[str]]:
+        """File times mean nothing after `dvc pull`, so only a forced stage sets off the next."""
+        return lambda wildcards: [
+            self.done(name)
+            if set(self._forced) & set(needed_for([name]))
+            else self._ancient(self.done(name))
+            for name in STAGES[stage].reads
+            if name != "index" or self.launch.has_images or "pack" in self.launch.due
+        ]
+
+    def part(self, number: object = "{part}") -> str:
+        return os.path.join(
+            self.project.scratch, "parts", f"{self.launch.fingerprints['pack']}.{number}"
+        )
+
+    def parts(self) -> list[str]:
+        jobs = self.settings.pack.jobs
+        scattered = jobs > 1 and "pack" in self.launch.due and self.launch.has_images
+        return [self.part(number) for number in range(jobs)] if scattered else []
+
+    def pack_threads(self, wildcards: object) -> int:
+        return resources.pack_threads(self.settings, on_cluster=self._workflow.non_local_exec)
+
+    def train_threads(self, wildcards: object) -> int:
+        return resources.train_threads(self.settings, on_cluster=self._workflow.non_local_exec)
+
+    def gpus(self, stage: str) -> int:
+        return resources.gpus(self.settings, stage)
+
+    def memory(self, megabytes: int) -> Callable[[object], int]:
+        """That much for the work itself, and more for the list of images."""
+        return lambda wildcards: megabytes + resources.megabytes_for_images(self.project)
+
+    @property
+    def _uses_conda(self) -> bool:
+        return "conda" in map(str, self._workflow.deployment_settings.deployment_method)
+
+    @property
+    def _pack_output(self) -> Any:
+        return self._workflow.get_rule("pack").output[0]
+
+    @property
+    def _forced(self) -> list[str]:
+        """Snakemake knows this only once the Snakefile has been read."""
+        asked = self._workflow.dag_settings
+        names = set(map(str, [*asked.forcerun, *(asked.targets if asked.forcetargets else ())]))
+        return [s for s in STAGES if asked.forceall or names & {s, self.done(s)}]
+
+
+def _join_handlers(workflow: Any, name: str, ours: Callable[[], None]) -> None:
+    register = getattr(workflow, name)
+
+    def register_after_ours(theirs: Handler) -> None:
+        def both(log: object) -> None:
+            ours()
+            theirs(log)
+
+        register(both)
+
+    register(lambda log: ours())
+    setattr(workflow, name, register_after_ours)

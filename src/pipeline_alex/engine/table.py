@@ -1,0 +1,54 @@
+"""The stages. Each is a row here, a function in stages/, and a rule under each engine."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from pipeline_alex.engine import inputs
+from pipeline_alex.workspace import Inputs, Project
+
+
+@dataclass(frozen=True)
+class Stage:
+    purpose: str
+    reads: tuple[str, ...]
+    # Raise it with any change to the code that changes the stage's results.
+    revision: int = 1
+    # What its result rests on, beside its own section of the settings and the stages that it reads.
+    more_inputs: Callable[[Project, Inputs, str], Inputs] | None = None
+    needs_images: bool = False
+    expendable: tuple[str, ...] = ()  # its files that start so may be deleted to save space
+
+
+STAGES = {
+    "index": Stage(
+        "Find the images and their labels, and settle the splits.",
+        reads=(),
+        more_inputs=inputs.of_index,
+        needs_images=True,
+    ),
+    "pack": Stage(
+        "Decode each image once, and write the hickle batches.", reads=("index",), needs_images=True
+    ),
+    "mean": Stage("Compute the mean training image.", reads=("pack",)),
+    "labels": Stage("Write the label arrays.", reads=("pack",)),
+    "train": Stage(
+        "Train, or carry on from the newest snapshot.",
+        reads=("pack", "mean", "labels"),
+        more_inputs=inputs.of_train,
+        expendable=("snapshots/", "frozen-"),
+    ),
+    "evaluate": Stage(
+        "Score the model, and write the report.",
+        reads=("pack", "mean", "train"),
+        more_inputs=inputs.of_evaluate,
+    ),
+}
+
+
+def needed_for(targets: Iterable[str]) -> list[str]:
+    """The targets and all that they rest on, in the order in which they run."""
+    needed = set(targets)
+    for name, stage in reversed(STAGES.items()):
+        if name in needed:
+            needed.update(stage.reads)
+    return [name for name in STAGES if name in needed]

@@ -1,0 +1,65 @@
+"""metrics.json, and what it warns of."""
+
+from pipeline_alex.records import Record
+from pipeline_alex.tasks.parts import Judge, Scores
+
+BASELINES = {
+    "chance": "Chance",
+    "raw_pixels": "Raw pixels",
+    "untrained_encoder": "Untrained encoder",
+}
+_FORMAT = 1
+_WIDEST_INTERVAL = 0.2
+Figures = dict[str, int | float]  # counts stay whole numbers
+
+
+class Interval(Record):
+    low: float
+    high: float
+
+
+class Metrics(Record):
+    format: int
+    val: Figures
+    test: Figures
+    test_interval: dict[str, Interval]
+    test_baselines: dict[str, Figures]
+
+    def sentence(self, judge: Judge) -> str:
+        return judge.sentence(percent(self.test[judge.headline]))
+
+    def warnings(self, judge: Judge) -> list[str]:
+        score, interval = self.test[judge.headline], self.test_interval[judge.headline]
+        warnings = [collapse] if (collapse := judge.collapse()) else []
+        rivals = [
+            BASELINES[name].lower()
+            for name, scores in self.test_baselines.items()
+            # A baseline from a sample of the test split searched a smaller, easier gallery.
+            if scores[judge.headline] >= score
+            and scores.get("images") in (None, self.test["images"])
+        ]
+        if rivals:
+            warnings.append(
+                f"The model is no better than: {', '.join(rivals)}. Check the labels, and try "
+                "train.model: auto or more epochs."
+            )
+        if interval.high - interval.low > _WIDEST_INTERVAL:
+            warnings.append(
+                f"The test set is too small to tell: the true score may lie anywhere from "
+                f"{interval.low:.0%} to {interval.high:.0%}. Add images, or raise index.test."
+            )
+        return warnings
+
+
+def measure(judge: Judge, baselines: dict[str, Scores]) -> Metrics:
+    return Metrics(
+        format=_FORMAT,
+        val=judge.scores("val"),
+        test=judge.scores("test"),
+        test_interval={k: Interval(low=a, high=b) for k, (a, b) in judge.intervals().items()},
+        test_baselines=baselines,
+    )
+
+
+def percent(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"

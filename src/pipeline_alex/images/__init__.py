@@ -1,0 +1,1 @@
+"""From bytes to pixels: the one decoder, for packing and for inference."""

@@ -1,0 +1,71 @@
+"""From the files and folders that a user names to embeddings and predictions on disk."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_alex.console import log
+from pipeline_alex.dataset.layouts.folders import image_files
+from pipeline_alex.dataset.walk import walk
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import replacing, write_csv
+from pipeline_alex.inference.model import Floats, Model
+from pipeline_alex.text import counted
+
+NOTHING_READ = "none of the images could be read. The warnings above say why."
+
+
+def find_images(places: Iterable[Path], out: Path | None = None) -> list[str]:
+    """`out` is what will be written, which must not be one of them."""
+    paths: list[str] = []
+    for place in places:
+        if place.is_dir():
+            found = image_files(walk(place))
+            if not found:
+                raise PipelineError(f"{place} holds no images. Check the path.")
+            paths += (os.path.join(place, name) for name in found)
+        elif place.exists():
+            paths.append(str(place))
+        else:
+            raise PipelineError(f"{place} does not exist. Name image files or folders.")
+    if out and out.exists() and any(os.path.exists(p) and out.samefile(p) for p in paths):
+        raise PipelineError(f"{out} is one of the images. Name another file to write.")
+    return list(dict.fromkeys(paths))
+
+
+def embed_files(model: Model, paths: list[str]) -> tuple[list[str], Floats]:
+    read: list[str] = []
+    embeddings = np.empty((len(paths), model.embed([]).shape[1]), np.float32)
+    for chunk, values in model.stream(paths, model.embedder()):
+        embeddings[len(read) : len(read) + len(chunk)] = values
+        read += chunk
+    return read, embeddings[: len(read)]
+
+
+def write_embeddings(model: Model, paths: list[str], out: Path) -> None:
+    with replacing(out) as partial, partial.open("wb") as file:
+        read, embeddings = embed_files(model, paths)
+        if not read:
+            raise PipelineError(NOTHING_READ)
+        np.savez(file, paths=np.array(read), embeddings=embeddings)
+    log.info(f"wrote {counted(len(read), 'embedding')} to {out}")
+
+
+def write_predictions(model: Model, paths: list[str], out: Path, top: int) -> None:
+    classifier, top = model.classifier(), min(top, len(model.classes))
+
+    def rows() -> Iterator[list[object]]:
+        read = 0
+        for chunk, probabilities in model.stream(paths, classifier):
+            read += len(chunk)
+            for path, best in zip(chunk, model.ranked(probabilities, top), strict=True):
+                ranks = ((best.label, best.confidence), *best.runners_up)
+                yield [path, *(cell for label, p in ranks for cell in (label, round(p, 6)))]
+        if not read:
+            raise PipelineError(NOTHING_READ)
+
+    others = (f"{name}_{rank}" for rank in range(2, top + 1) for name in ("label", "confidence"))
+    write_csv(out, ["path", "label", "confidence", *others], rows())
+    log.info(f"wrote the predictions to {out}")

@@ -1,0 +1,174 @@
+"""What model.pt and snapshots hold, and the network that it rebuilds."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pipeline_alex.config.schema import View
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import check_format
+from pipeline_alex.machine import library_versions
+from pipeline_alex.models.network import Network
+from pipeline_alex.models.spec import NetworkSpec
+from pipeline_alex.models.tensor_files import Damaged, read_tensors, write_tensors
+from pipeline_alex.models.weights import Weights, load_weights, probe_images, weights_digest
+from pipeline_alex.records import Record, Stored
+
+_FORMAT = 2
+_FORMAT_1_GRID_NUMBERS = 16384
+_PROBE_NUMBERS, _PROBE_TOLERANCE = 256, 0.02  # a GPU's rounding stays well within it
+
+
+class Trial(Record):
+    views: list[str]
+    score: float
+    headline: float
+    chosen: bool
+
+
+class Choice(Record):
+    tried: list[Trial]
+    views: list[View]
+    method: str
+
+
+class Provenance(Record):
+    settings: Stored
+    data_fingerprint: str
+    git_commit: str | None
+    threads: int
+    versions: dict[str, str]
+
+
+class Resumption(Record):
+    """All that a run needs to carry on, beside the weights."""
+
+    run: str  # its key
+    epoch: int
+    step: int
+    history: list[dict[str, int | float]]
+    tally: Tensor
+    seconds: dict[str, float]
+    optimizer: dict[int, Weights]  # numbered group by group, in the order of the stored weights
+    live: Weights | None  # those that take the steps, where the stored ones are their average
+    best: Weights | None  # unless the stored ones are
+
+
+class Frozen(Record):
+    """The weights that a snapshot leaves to a file that all the run's snapshots share."""
+
+    digest: str
+
+    @property
+    def file_name(self) -> str:
+        return f"frozen-{self.digest}.pt"
+
+
+class Checkpoint(Record):
+    spec: NetworkSpec
+    weights: Weights
+    choice: Choice | None = None
+    provenance: Provenance | None = None
+    # Only in model.pt:
+    calibration: Stored | None = None  # the task's own record
+    epoch: int | None = None
+    seconds: dict[str, float] | None = None
+    probe: Tensor | None = None  # what its encoders gave for a fixed image
+    # Only in snapshots:
+    training: Resumption | None = None
+    frozen: Frozen | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        if not path.is_file():
+            raise PipelineError(
+                f"{path} does not exist. Train a model first, or name one with --model."
+            )
+        stored = read_tensors(path, {"format", "spec", "weights"})
+        check_format(path, version := stored.pop("format"), _FORMAT)
+        if version == 1:
+            with suppress(TypeError, KeyError):  # the record then says what is wrong
+                for tower in stored["spec"]["towers"]:
+                    tower["grid_numbers"] = _FORMAT_1_GRID_NUMBERS
+        found = cls.from_stored(stored, path)
+        if found.frozen is None:
+            return found
+        frozen = _find_frozen(path, found.frozen, found.weights.keys())
+        return found.replace(weights=frozen | found.weights, frozen=None)
+
+    def stored(self) -> Stored:
+        return {"format": _FORMAT, **super().stored()}
+
+    def save(self, path: Path) -> None:
+        write_tensors(path, self.stored())
+
+    def network(self, trusted: Collection[str] = (), origin: object = "this model") -> Network:
+        """A model with the user's own encoder imports its code, but only if that is `trusted`."""
+        for encoder in (tower.encoder for tower in self.spec.towers):
+            if encoder.is_own and encoder.name not in trusted:
+                raise PipelineError(
+                    f"{origin} runs the Python function {encoder.name}. If you trust it, "
+                    f"allow it with --trust {encoder.name}, or name it in train.model."
+                )
+        try:
+            with torch.random.fork_rng(devices=[]):
+                network = Network(self.spec).eval()
+            load_weights(network, self.weights)
+        except (PipelineError, MemoryError):
+            raise
+        except Exception as error:  # each library has kinds of its own
+            cause = " ".join(str(error).split())[:200]
+            raise self._cannot_rebuild(origin, f"{type(error).__name__}: {cause}") from error
+        if self.probe is not None and self._other_versions():
+            gap = (probe_of(network) - self.probe).norm()
+            if not gap <= _PROBE_TOLERANCE * self.probe.norm():
+                raise self._cannot_rebuild(origin, "its encoder now gives other features")
+        return network
+
+    def _other_versions(self) -> list[str]:
+        then, now = self.provenance.versions if self.provenance else {}, library_versions()
+        used = {"torch", *(tower.encoder.kind for tower in self.spec.towers)} & then.keys()
+        return [f"{name}=={then[name]}" for name in sorted(used) if then[name] != now.get(name)]
+
+    def _cannot_rebuild(self, origin: object, cause: str) -> PipelineError:
+        remedy = "Restore the file, or the code of its encoder."
+        if versions := self._other_versions():
+            remedy = f"Install what it was saved with: {' '.join(versions)}"
+        return PipelineError(f"{origin} cannot be rebuilt ({cause}). {remedy}")
+
+
+@torch.no_grad()
+def probe_of(network: Network) -> Tensor:
+    images = probe_images(network.framing.size).to(network.each_tower[0].scale.device)
+    features = torch.cat(network.eval().views(images), dim=1)[0]
+    return features[:: -(-len(features) // _PROBE_NUMBERS)].cpu().clone()
+
+
+def share_frozen(folder: Path, weights: Weights) -> Frozen:
+    """Store them once. Equal weights give an equal file, so DVC too keeps only one."""
+    frozen = Frozen(digest=weights_digest(weights))
+    path = folder / frozen.file_name
+    try:
+        read_tensors(path, {"weights"})
+    except Damaged:
+        write_tensors(path, {"format": _FORMAT, "weights": weights})
+    return frozen
+
+
+def _find_frozen(snapshot: Path, frozen: Frozen, own: Collection[str]) -> Weights:
+    """The run's model.pt holds the same weights, so either file will do."""
+    folder = snapshot.resolve().parent
+    for place in (folder.parent, folder):
+        for path in (place / frozen.file_name, place / "model.pt"):
+            with suppress(Damaged):
+                weights = read_tensors(path, {"weights"})["weights"]
+                weights = {name: value for name, value in weights.items() if name not in own}
+                if weights_digest(weights) == frozen.digest:
+                    return weights
+    raise Damaged(
+        f"{snapshot} holds only the head of a frozen run. Put that run's {frozen.file_name} "
+        "or model.pt beside it."
+    )

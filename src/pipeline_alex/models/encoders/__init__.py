@@ -1,0 +1,48 @@
+"""From a model's name to an encoder, and from what model.pt stores back to the same shape.
+
+Each kind of encoder is a module with `recognises`, `open_new` and `rebuild`.
+"""
+
+import importlib
+import logging
+from types import ModuleType
+
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.encoders.encoder import Encoder, Size
+from pipeline_alex.models.encoders.request import Request
+from pipeline_alex.models.spec import EncoderSpec
+
+# In the order in which they are asked. Each is imported only then, since some take seconds.
+_MODULES = {"built-in": "built_in", "own": "own", "timm": "timm", "transformers": "hub"}
+_DOWNLOADED = ("timm", "transformers")
+
+
+def open_encoder(request: Request) -> tuple[Encoder, EncoderSpec]:
+    """The encoder with its first weights, and the description that rebuilds its shape."""
+    if not request.saved_config and request.name.startswith((".", "/", "~")):
+        raise PipelineError(f"train.model: {request.folder} is not a folder with a config.json.")
+    kind = next(kind for kind in _MODULES if _module(kind).recognises(request))
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        encoder, details = _module(kind).open_new(request)
+    except Exception as error:  # the hub's clients raise many kinds, with no common base
+        if isinstance(error, PipelineError) or kind not in _DOWNLOADED:
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise PipelineError(
+            f"train.model: cannot get the weights of {request.name} ({cause})\n"
+            "Check the name and the network. Without a network, run `hf download NAME --local-dir "
+            "FOLDER` elsewhere and set train.model to that folder, or set it to convnet or "
+            "speedrun, which need no download."
+        ) from error
+    return encoder, EncoderSpec(kind=kind, name=request.name, details=details.stored())
+
+
+def rebuild_encoder(spec: EncoderSpec, size: Size) -> Encoder:
+    return _module(spec.kind).rebuild(spec.name, spec.details, size)
+
+
+def _module(kind: str) -> ModuleType:
+    if kind not in _MODULES:
+        raise PipelineError(f"the model has an encoder of the kind {kind}. Upgrade pipeline-alex.")
+    return importlib.import_module(f"{__name__}.{_MODULES[kind]}")

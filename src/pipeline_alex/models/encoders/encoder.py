@@ -1,0 +1,58 @@
+"""What the rest of the product asks of an encoder."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+Size = tuple[int, int]
+
+
+class Encoder(nn.Module):
+    """Normalised images `(N, 3, H, W)` in, features `(N, D)` out."""
+
+    # In 0-to-1 pixels. Without a mean of its own, an encoder gets the mean training image.
+    mean: Sequence[float] | None = None
+    std: Sequence[float] = (0.25, 0.25, 0.25)
+    smallest = 1  # side, in pixels
+    # How many layers `layers` can return as grids.
+    depth = 0
+    # Images are scaled to this first, where patches or fixed shapes call for it.
+    input_size: Size | None = None
+
+    def layers(self, images: Tensor, wanted: Sequence[int | None]) -> list[Tensor]:
+        """A grid `(N, C, h, w)` for each number in `wanted`, and the features for None."""
+        return [self(images)]
+
+    def stored_names(self) -> dict[str, str]:
+        """For each weight that a library may rename between versions, the name that files use."""
+        return {}
+
+    def is_derived(self, name: str) -> bool:
+        """Whether a stored tensor is one that this version of the library works out by itself."""
+        return False
+
+    def adapt(self, images: Tensor) -> None:
+        """See some training images once, before the first step."""
+
+
+def nearest_multiple(size: Size, unit: int) -> Size:
+    return max(1, round(size[0] / unit)) * unit, max(1, round(size[1] / unit)) * unit
+
+
+class GridPool(nn.Module):
+    """Adaptive average pooling as two products, which every device and ONNX can run."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, size: Sequence[int], grid: Sequence[int]) -> None:
+        super().__init__()
+        self.idle = tuple(size) == tuple(grid)
+        for name, length, cells in zip(("rows", "columns"), size, grid, strict=True):
+            weights = nn.functional.adaptive_avg_pool1d(torch.eye(length), cells)
+            self.register_buffer(name, weights, persistent=False)
+
+    def forward(self, grid: Tensor) -> Tensor:
+        return grid if self.idle else self.rows.T @ grid @ self.columns

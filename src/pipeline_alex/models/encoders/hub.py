@@ -1,0 +1,157 @@
+"""A Hugging Face vision model, such as DINOv2, from the hub or a folder."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformers.modeling_utils import revert_weight_conversion
+
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.encoders.encoder import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    Encoder,
+    Size,
+    nearest_multiple,
+)
+from pipeline_alex.models.encoders.request import Request
+from pipeline_alex.records import Record, Stored
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+class Details(Record):
+    config: str  # as JSON
+    mean: list[float]
+    std: list[float]
+    size: Size
+    interpolate: bool  # whether it must be asked to fit its position embeddings to the size
+
+
+class HubEncoder(Encoder):
+    def __init__(self, details: Details, model: Any = None) -> None:
+        """`details` alone rebuilds the shape, offline."""
+        super().__init__()
+        self.details = details
+        if model is None:
+            config = transformers.AutoConfig.for_model(**json.loads(details.config))
+            model = transformers.AutoModel.from_config(config, trust_remote_code=False)
+        self.model = getattr(model, "vision_model", model).float()
+        self.mean, self.std = details.mean, details.std
+        self.input_size = details.size
+        config = self.model.config
+        self.patch = (
+            None if hasattr(config, "hidden_sizes") else getattr(config, "patch_size", None)
+        )
+        if self.patch and not hasattr(config, "depths"):  # Swin's tokens are no fixed grid
+            self.depth = config.num_hidden_layers
+        elif hasattr(config, "hidden_sizes"):
+            self.depth = len(config.hidden_sizes)
+
+    def stored_names(self) -> dict[str, str]:
+        """The names of published checkpoints, which every version of transformers has to read."""
+        weights = self.model.state_dict(keep_vars=True)
+        own_names = {id(weight): name for name, weight in weights.items()}
+        return {
+            f"model.{own_names[id(weight)]}": f"model.{published}"
+            for published, weight in revert_weight_conversion(self.model, weights).items()
+            if id(weight) in own_names
+        }
+
+    def is_derived(self, name: str) -> bool:
+        patterns = getattr(self.model, "_keys_to_ignore_on_load_unexpected", None) or ()
+        return any(re.search(pattern, name) for pattern in patterns)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images, [None])[0]
+
+    def layers(self, images: Tensor, wanted: Sequence[int | None]) -> list[Tensor]:
+        options = {"interpolate_pos_encoding": True} if self.details.interpolate else {}
+        hidden = any(layer is not None for layer in wanted)
+        output = self.model(pixel_values=images, output_hidden_states=hidden, **options)
+        return [
+            self._pooled(output.last_hidden_state, images)
+            if layer is None
+            else self._grid(output.hidden_states[layer + 1], images)
+            for layer in wanted
+        ]
+
+    def _pooled(self, last: Tensor, images: Tensor) -> Tensor:
+        if last.ndim == 4:
+            return last.mean(dim=(2, 3))
+        rows, columns = self._patches(images)
+        if not 0 < rows * columns < last.shape[1]:
+            return last.mean(dim=1)
+        return torch.cat([last[:, 0], last[:, -rows * columns :].mean(dim=1)], dim=1)
+
+    def _grid(self, state: Tensor, images: Tensor) -> Tensor:
+        if state.ndim == 4:
+            return state
+        rows, columns = self._patches(images)
+        # Between blocks, a few channels and patches are far larger than the rest.
+        norm = getattr(self.model, "layernorm", None)
+        patches = state[:, -rows * columns :]
+        patches = norm(patches) if norm else torch.layer_norm(patches, patches.shape[-1:])
+        return patches.transpose(1, 2).unflatten(2, (rows, columns))
+
+    def _patches(self, images: Tensor) -> Size:
+        if not self.patch:
+            return 0, 0
+        return images.shape[2] // self.patch, images.shape[3] // self.patch
+
+
+def rebuild(name: str, details: Stored, size: Size) -> Encoder:
+    return HubEncoder(Details.from_stored(details, f"the model's {name}"))
+
+
+def recognises(request: Request) -> bool:
+    return True
+
+
+def open_new(request: Request) -> tuple[Encoder, Record]:
+    name, size = request.place, request.size
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except ValueError as error:
+        raise PipelineError(f"train.model: transformers cannot build {name}: {error}") from error
+    vision = getattr(config, "vision_config", config)
+    if not hasattr(vision, "num_channels"):
+        raise PipelineError(f"train.model: {name} does not take images. Name a vision model.")
+    patch, (mean, std) = getattr(vision, "patch_size", None), _normalisation(name)
+    details = Details(
+        config=json.dumps(
+            json.loads(config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
+        ),
+        mean=mean,
+        std=std,
+        size=nearest_multiple(size, patch) if isinstance(patch, int) else size,
+        # DINOv2 fits its position embeddings to any size by itself; others do when asked.
+        interpolate=isinstance(patch, int)
+        and not hasattr(vision, "hidden_sizes")
+        and not config.model_type.startswith("dino"),
+    )
+    if not request.pretrained:
+        return HubEncoder(details), details
+    # A checkpoint may lack a layer that the model has, such as an unused pooler.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
+    # It remembers how this very checkpoint was renamed, which a rebuilt model cannot know.
+    model._weight_conversions = None
+    return HubEncoder(details, model), details
+
+
+def _normalisation(name: str) -> tuple[list[float], list[float]]:
+    from transformers.utils import cached_file
+
+    path = cached_file(
+        name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
+    )
+    found = json.loads(Path(path).read_bytes()) if path else {}
+    return found.get("image_mean", IMAGENET_MEAN), found.get("image_std", IMAGENET_STD)

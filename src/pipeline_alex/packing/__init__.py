@@ -1,0 +1,1 @@
+"""The batches: writing, auditing and reading them. Nothing here imports torch."""

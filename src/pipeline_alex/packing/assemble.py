@@ -1,0 +1,60 @@
+"""From planned batches to a finished, audited folder. `pack` and `inspect` both come this way."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_alex.dataset.entry import SPLITS, Entry
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.packing.batching import Batch
+from pipeline_alex.packing.duplicates import near_duplicates
+from pipeline_alex.packing.manifest import Finished, describe_contents, packed_entries
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.packing.packer import Packer, record_path, recorded_array
+
+
+def finish_batches(
+    packer: Packer, batches: list[Batch], cores: int, *, fresh: bool = False
+) -> tuple[Finished, int]:
+    """Pack what is not on disk yet, and set bad images aside. Also returns how many were packed."""
+    found = [None if fresh else packer.finished(batch) for batch in batches]
+    due = [batch for batch, record in zip(batches, found, strict=True) if record is None]
+    packer.pack_all(due, cores)
+    finished = []
+    for batch, earlier in zip(batches, found, strict=True):
+        record = earlier or packer.finished(batch)
+        if record is None:
+            raise PipelineError(f"{packer.folder} was changed while it was packed. Run again.")
+        for place, status, reason in record.failures:
+            batch.entries[place].set_aside(status, reason)
+        finished.append((batch, record))
+    return finished, len(due)
+
+
+def remove_other_batches(folder: Path, finished: Finished) -> None:
+    wanted = {folder / batch.split / name for batch, record in finished for name in record.sizes}
+    wanted |= {record_path(folder, batch.split, batch.name) for batch, _ in finished}
+    for path in {*folder.glob("*/*.hkl"), *folder.glob("records/*.npz")} - wanted:
+        path.unlink()
+
+
+def find_near_duplicates(packer: Packer, finished: Finished) -> list[tuple[Entry, Entry]]:
+    if not (ordered := packed_entries(finished)):
+        return []
+    folder = packer.folder
+    data = Packed(folder, describe_contents(finished, "", packer.framing))
+    signs = np.concatenate(
+        [
+            recorded_array(folder, batch.split, batch.name, "signatures")[
+                [entry.used for entry in batch.entries]
+            ]
+            for batch, _ in finished
+        ]
+    )
+    starts = dict(zip(SPLITS, np.cumsum([0, len(data["train"]), len(data["val"])]), strict=True))
+    pairs = near_duplicates(
+        signs,
+        lambda row: data[ordered[row].split].image(row - starts[ordered[row].split]),
+        np.arange(len(ordered)) < len(data["train"]),
+    )
+    return [(ordered[a], ordered[b]) for a, b in pairs]

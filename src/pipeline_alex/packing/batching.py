@@ -1,0 +1,60 @@
+"""Which images share a batch. Boundaries follow from names, so one change touches one batch."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Protocol
+
+from pipeline_alex.dataset.entry import SPLITS, Entry
+
+
+class Batching(Protocol):
+    """What a task says about batches."""
+
+    sides: tuple[str, ...]  # a batch is a file for each, with this after its name
+
+    def units(self, entries: list[Entry], capacity: int) -> Iterator[tuple[int, list[Entry]]]:
+        """The images that must share a batch, each lot with a hash of its name."""
+
+    def rows(self, unit: list[int]) -> list[list[int]]:
+        """For each side, which of a unit's images its rows show."""
+
+    def units_of_packed(self, labels: list[int]) -> list[list[int]]:
+        """The units again, from the labels of a split's images in their packed order."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    split: str
+    name: str
+    units: list[list[Entry]]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for unit in self.units for entry in unit]
+
+
+def plan_batches(entries: list[Entry], task: Batching, capacity: int) -> list[Batch]:
+    """Halve the range of name hashes until each part holds `capacity` images or fewer."""
+    batches = []
+    for split in SPLITS:
+        members = [entry for entry in entries if entry.used and entry.split == split]
+        units = sorted(task.units(members, capacity), key=lambda unit: unit[0])
+        hashes = [key for key, _ in units]
+        before = [0, *accumulate(len(unit) for _, unit in units)]
+        ranges = [(0, 1 << 64)]
+        while ranges:
+            low, high = ranges.pop()
+            start, stop = bisect_left(hashes, low), bisect_left(hashes, high)
+            if (
+                before[stop] - before[start] > capacity
+                and stop - start > 1
+                and high - low > 1 << 32
+            ):
+                middle = (low + high) // 2
+                ranges += [(middle, high), (low, middle)]
+            elif stop > start:
+                # The letter keeps the name from reading as a number.
+                batches.append(Batch(split, f"b{low >> 32:08x}", [u for _, u in units[start:stop]]))
+    return batches

@@ -1,0 +1,81 @@
+"""Near duplicates: one photo saved again, smaller or with more loss. Another colour is not one."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from pipeline_alex.images.decode import Pixels
+
+_GRID = 3
+_NEIGHBOURS = 4
+# In grey levels. Saving again barely moves a region's mean colour.
+_RADIUS = 6.0
+_COMPARED_SIDE = 48
+_USUAL_GAP, _WORST_GAP, _TINT_GAP = 3.0, 16.0, 4.0
+
+
+def signatures(pixels: Pixels) -> NDArray[np.float32]:
+    """`(N, 11)`: the brightness of each cell of a 3×3 grid, and the whole image's tint."""
+    bands = np.array_split(pixels, _GRID, axis=1)
+    columns = np.stack([band.sum(axis=1, dtype=np.uint32) / band.shape[1] for band in bands], 1)
+    cells = np.stack([part.mean(axis=2) for part in np.array_split(columns, _GRID, axis=2)], 2)
+    cells = cells.reshape(len(pixels), -1, 3)
+    brightness = cells @ (0.299, 0.587, 0.114)
+    tint = (cells[..., ::2] - brightness[..., None]).mean(axis=1)
+    return np.hstack([brightness, 2 * tint]).astype(np.float32)
+
+
+def near_duplicates(
+    signs: NDArray[np.float32], image: Callable[[int], Pixels], in_train: NDArray[np.bool_]
+) -> list[tuple[int, int]]:
+    """Pairs of rows. A k-d tree proposes a few for each image, and the pixels decide."""
+    from scipy.spatial import KDTree
+
+    candidates: set[tuple[int, int]] = set()
+    # Training images get a search of their own, so that copies within test cannot hide a leak.
+    everyone, held_out = np.arange(len(signs)), np.flatnonzero(~in_train)
+    for queries, gallery in ((everyone, np.flatnonzero(in_train)), (held_out, held_out)):
+        if not len(queries) or not len(gallery):
+            continue
+        distances, found = KDTree(signs[gallery]).query(
+            signs[queries], _NEIGHBOURS + 1, distance_upper_bound=_RADIUS
+        )
+        rows, ranks = np.nonzero(np.isfinite(distances))
+        a, b = queries[rows], gallery[found[rows, ranks]]
+        low, high = np.minimum(a, b)[a != b], np.maximum(a, b)[a != b]
+        candidates.update(zip(low.tolist(), high.tolist(), strict=True))
+    return [(a, b) for a, b in sorted(candidates) if _same_photo(image(a), image(b))]
+
+
+def _same_photo(first: Pixels, second: Pixels) -> bool:
+    factor = max(1, round(max(first.shape[:2]) / _COMPARED_SIDE))
+    small = (Image.fromarray(pixels).reduce(factor).convert("YCbCr") for pixels in (first, second))
+    # Rounding can leave one of them a line of padding, so the rim is not compared.
+    rim = 1 if min(first.shape[:2]) > 2 * factor else 0
+    a, b = (
+        np.asarray(image, np.float32)[rim : -rim or None, rim : -rim or None] for image in small
+    )
+    gap = np.abs(a[..., 0] - b[..., 0])
+    if max(_overshoot(a[..., 0], b[..., 0]), _overshoot(b[..., 0], a[..., 0])) > _WORST_GAP:
+        return False
+    # Judge on the object alone: a plain backdrop agrees in any two shop photos.
+    subject = np.abs(a - a[0, 0]).max(axis=2) + np.abs(b - a[0, 0]).max(axis=2) > 12
+    if not subject.any():
+        return True
+    shift = np.abs((a - b)[subject].mean(axis=0))
+    return bool(
+        np.quantile(gap[subject], 0.7) <= _USUAL_GAP
+        and shift.max() <= _TINT_GAP / 2
+        and np.abs(a - b)[subject][:, 1:].mean() <= _TINT_GAP
+    )
+
+
+def _overshoot(image: NDArray[np.float32], other: NDArray[np.float32]) -> float:
+    """How far a pixel lies outside the other image's range around it. Resizing moves edges."""
+    from scipy.ndimage import maximum_filter, minimum_filter
+
+    return float(
+        np.maximum(image - maximum_filter(other, 3), minimum_filter(other, 3) - image).max()
+    )

@@ -1,0 +1,73 @@
+"""Joining the batches' records into `contents.json` and `manifest.csv`."""
+
+import re
+from pathlib import Path
+
+from pipeline_alex.dataset.entry import SPLITS, Entry
+from pipeline_alex.files import write_csv
+from pipeline_alex.images.decode import Framing
+from pipeline_alex.packing.batching import Batch
+from pipeline_alex.packing.packed import FORMAT, Contents, SplitContents
+from pipeline_alex.packing.packer import BatchRecord
+
+Finished = list[tuple[Batch, BatchRecord]]
+MANIFEST = "manifest.csv"
+_COLUMNS = ("path", "label", "split", "status", "reason", "scored", "variant", "role")
+
+
+def label_order(name: str) -> tuple[int, int, str]:
+    """Numeric names first and by value, so that the labels 0 to 999 keep their numbers."""
+    return (0, int(name), name) if re.fullmatch(r"[0-9]{1,18}", name) else (1, 0, name)
+
+
+def packed_entries(batches: Finished) -> list[Entry]:
+    """In the order of `contents.json`."""
+    return [entry for batch, _ in batches for entry in batch.entries if entry.used]
+
+
+def describe_contents(batches: Finished, task: str, framing: Framing) -> Contents:
+    names = sorted({entry.label for entry in packed_entries(batches)}, key=label_order)
+    numbers = {name: number for number, name in enumerate(names)}
+    splits = {
+        split: _describe_split(
+            [(b, r) for b, r in batches if b.split == split and r.sizes], numbers
+        )
+        for split in SPLITS
+    }
+    return Contents(format=FORMAT, task=task, framing=framing, names=names, splits=splits)
+
+
+def _describe_split(batches: Finished, label_numbers: dict[str, int]) -> SplitContents:
+    files: list[str] = []
+    places: list[tuple[int, int]] = []  # each image's file and row
+    for _, record in batches:
+        first_shown: dict[int, tuple[int, int]] = {}
+        for side, shown in enumerate(record.rows):
+            for row, place in enumerate(shown):
+                first_shown.setdefault(place, (len(files) + side, row))  # not a repeat's row
+        places += (first_shown[place] for place in sorted(first_shown))
+        files += record.sizes
+    entries = packed_entries(batches)
+    first: dict[tuple[str, str], int] = {}
+    return SplitContents(
+        batches={batch.name: record.pixels for batch, record in batches},
+        files=files,
+        file=[file for file, _ in places],
+        row=[row for _, row in places],
+        path=[entry.path for entry in entries],
+        label=[label_numbers[entry.label] for entry in entries],
+        variant=[
+            first.setdefault((entry.label, entry.variant), index) if entry.variant else index
+            for index, entry in enumerate(entries)
+        ],
+        role=[entry.role for entry in entries],
+        scored=[entry.scored for entry in entries],
+    )
+
+
+def write_manifest(path: Path, entries: list[Entry]) -> None:
+    rows = (
+        (e.path, e.label, e.split, e.status, e.reason, str(e.scored).lower(), e.variant, e.role)
+        for e in entries
+    )
+    write_csv(path, _COLUMNS, rows)

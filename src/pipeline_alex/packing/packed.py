@@ -1,0 +1,127 @@
+"""Reading what `pack` wrote: each image once, straight from the mapped batch files."""
+
+import resource
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import check_format, read_json
+from pipeline_alex.images.arrays import read_hickle
+from pipeline_alex.images.decode import Pixels, StoredFraming
+from pipeline_alex.records import Record
+
+CONTENTS = "contents.json"
+FORMAT = 1
+
+
+class SplitContents(Record):
+    """The lists after `files` have a value for each image."""
+
+    batches: dict[str, str]  # name: a hash of its pixels
+    files: list[str]
+    file: list[int]
+    row: list[int]
+    path: list[str]
+    label: list[int]
+    variant: list[int]  # equal for photos of one colour
+    role: list[str]
+    scored: list[bool]
+
+
+class Contents(Record):
+    format: int
+    task: str
+    framing: StoredFraming
+    # One numbering for all splits, so a split that lacks a class does not shift the rest.
+    names: list[str]
+    splits: dict[str, SplitContents]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Contents":
+        if (stored := read_json(folder / CONTENTS)) is None:
+            raise PipelineError(
+                f"{folder} holds no batches. Run `pipeline-alex pack` or `dvc pull`."
+            )
+        check_format(folder / CONTENTS, stored["format"], FORMAT)
+        return cls.from_stored(stored, folder / CONTENTS)
+
+
+class Packed:
+    """A folder of batches."""
+
+    def __init__(self, folder: Path, contents: Contents | None = None) -> None:
+        contents = contents or Contents.read(folder)
+        self.folder, self.task = folder, contents.task
+        self.framing, self.names = contents.framing, contents.names
+        self._splits = {
+            name: Split(folder / name, split, self.framing.size)
+            for name, split in contents.splits.items()
+        }
+
+    def __getitem__(self, split: str) -> "Split":
+        return self._splits[split]
+
+
+class Split:
+    def __init__(self, folder: Path, contents: SplitContents, size: tuple[int, int]) -> None:
+        self.folder, self.name, self.size = folder, folder.name, size
+        self.batches, self.files, self.paths = contents.batches, contents.files, contents.path
+        self.labels = np.array(contents.label, np.int64)
+        self.variants = np.array(contents.variant, np.int64)
+        self.roles = np.array(contents.role, "U1")
+        self.scored = np.array(contents.scored, bool)
+        self.file_numbers = np.array(contents.file, np.int32)
+        self.rows = np.array(contents.row, np.int32)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def spans(self, sample_size: int | None = None) -> list[tuple[str, range]]:
+        """Each batch's pixel hash and images, until there are `sample_size` or more.
+
+        Batches are drawn by hash and hold whole items, so the first few are a fair sample.
+        """
+        batch_numbers = self.file_numbers // (len(self.files) // len(self.batches))
+        starts = np.searchsorted(batch_numbers, np.arange(len(self.batches) + 1)).tolist()
+        return [
+            (pixels, range(start, stop))
+            for pixels, start, stop in zip(self.batches.values(), starts, starts[1:], strict=False)
+            if sample_size is None or start < sample_size
+        ]
+
+    def count(self, sample_size: int | None) -> int:
+        """How many images `spans(sample_size)` covers."""
+        return self.spans(sample_size)[-1][1].stop
+
+    def __getstate__(self) -> dict[str, object]:
+        return {key: value for key, value in vars(self).items() if key != "_maps"}
+
+    @cached_property
+    def _maps(self) -> list[Pixels | None]:
+        # Each map holds its file open, and the usual soft limit is 1,024 files or fewer.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < (wanted := 4 * len(self.files) + 512):
+            with suppress(ValueError, OSError):
+                resource.setrlimit(
+                    resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
+                )
+        return [None] * len(self.files)
+
+    def image(self, index: int) -> Pixels:
+        """A view of one image, `(H, W, 3)`."""
+        number = self.file_numbers[index]
+        if (batch := self._maps[number]) is None:
+            batch = self._maps[number] = read_hickle(self.folder / self.files[number])
+        image: Pixels = batch[self.rows[index]]
+        return image
+
+    def take(self, indices: Sequence[int] | NDArray[np.integer]) -> Pixels:
+        pixels = np.empty((len(indices), *self.size, 3), np.uint8)
+        for row, index in enumerate(indices):
+            pixels[row] = self.image(int(index))
+        return pixels

@@ -1,0 +1,179 @@
+"""Decoding and writing batches, each with a record that makes a second time needless."""
+
+import io
+import json
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import zipfile
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+from PIL import Image
+
+from pipeline_alex.console import Progress
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.walk import stamp
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import digest, replacing
+from pipeline_alex.images.arrays import read_images, write_hickle
+from pipeline_alex.images.decode import BadImage, Framing, Pixels, load_pixels, to_pixels
+from pipeline_alex.machine import exit_with_parent
+from pipeline_alex.packing.batching import Batch, Batching
+from pipeline_alex.packing.duplicates import signatures
+from pipeline_alex.records import Stored
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class BatchRecord:
+    key: str  # of all that went into the batch
+    pixels: str  # a hash of what came out
+    sizes: dict[str, int]  # by file name
+    rows: list[list[int]]  # for each file, which of the batch's entries each row shows
+    failures: list[tuple[int, str, str]]  # entry, status, reason
+
+
+def record_path(folder: Path, split: str, name: str) -> Path:
+    return folder / "records" / f"{split}-{name}.npz"
+
+
+def recorded_array(folder: Path, split: str, name: str, array: str) -> NDArray[Any]:
+    """ "signatures" has a row per entry; "pixel_sum" (training batches) counts no repeat."""
+    with np.load(record_path(folder, split, name)) as record:
+        return np.asarray(record[array])
+
+
+@dataclass(frozen=True)
+class Packer:
+    images: Path
+    folder: Path
+    framing: Framing
+    task: Batching
+    revision: int
+
+    def finished(self, batch: Batch) -> BatchRecord | None:
+        """The batch's record, if the batch is on disk, whole, and made from the same images."""
+        try:
+            stored = recorded_array(self.folder, batch.split, batch.name, "record")
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            return None
+        fields = json.loads(stored.tobytes())
+        if fields.pop("format") != _FORMAT or fields["key"] != self._key(batch):
+            return None
+        record, folder = BatchRecord(**fields), self.folder / batch.split
+        whole = all(stamp(folder / name)[0] == size for name, size in record.sizes.items())
+        return record if whole else None
+
+    def pack_all(self, batches: list[Batch], cores: int) -> None:
+        with Progress("pack", sum(len(batch.entries) for batch in batches)) as progress:
+            for count in self._packed_counts(batches, cores):
+                progress.advance(count)
+        _opened.cache_clear()
+
+    def _packed_counts(self, batches: list[Batch], cores: int) -> Iterator[int]:
+        processes = min(cores, len(batches))
+        if processes <= 1:
+            yield from (self.pack(batch, cores) for batch in batches)
+            return
+        import hickle  # noqa: F401  once, rather than in each worker
+
+        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        pool = ProcessPoolExecutor(processes, context, _start_worker, (os.getpid(),))
+        largest_first = sorted(batches, key=lambda batch: -len(batch.entries))
+        per_core = sum(len(batch.entries) for batch in batches) / cores
+        try:
+            # A batch that is more than one core's share of the work is decoded by several threads.
+            jobs = [
+                pool.submit(self.pack, batch, math.ceil(len(batch.entries) / per_core))
+                for batch in largest_first
+            ]
+            yield from (job.result() for job in as_completed(jobs))
+        except BrokenProcessPool as error:
+            raise PipelineError(
+                "pack: a worker was killed, most likely for lack of memory. Finished batches are "
+                "kept: run again, with fewer cores or a lower pack.batch_size."
+            ) from error
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def pack(self, batch: Batch, threads: int = 1) -> int:
+        entries = batch.entries
+        pixels = np.zeros((len(entries), *self.framing.size, 3), np.uint8)
+        failures: dict[int, BadImage] = {}
+
+        def decode(place: int) -> None:
+            try:
+                pixels[place] = self._load(entries[place])
+            except BadImage as error:
+                failures[place] = error
+
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if threads > 1 else map)(decode, range(len(entries))))
+        rows = self._rows(batch, set(failures))
+        path = record_path(self.folder, batch.split, batch.name)
+        path.unlink(missing_ok=True)
+        sizes = {}
+        for side, shown in zip(self.task.sides, rows, strict=True):
+            if shown:
+                file = self.folder / batch.split / f"{batch.name}{side}.hkl"
+                write_hickle(file, pixels if len(shown) == len(pixels) > 1 else pixels[shown])
+                sizes[file.name] = file.stat().st_size
+        failed = [(place, bad.status, bad.reason) for place, bad in sorted(failures.items())]
+        record = BatchRecord(
+            self._key(batch), xxhash.xxh3_64_hexdigest(pixels.data), sizes, rows, failed
+        )
+        text = json.dumps({"format": _FORMAT, **asdict(record)})
+        arrays: Stored = {
+            "record": np.frombuffer(text.encode(), np.uint8),
+            "signatures": signatures(pixels),
+        }
+        if batch.split == "train":
+            arrays["pixel_sum"] = pixels.sum(axis=0, dtype=np.uint32)  # failed rows are zeros
+        buffer = io.BytesIO()
+        np.savez(buffer, **arrays)
+        with replacing(path) as partial:
+            partial.write_bytes(buffer.getbuffer())
+        return len(entries)
+
+    def _rows(self, batch: Batch, failed: set[int]) -> list[list[int]]:
+        rows: list[list[int]] = [[] for _ in self.task.sides]
+        start = 0
+        for unit in batch.units:
+            good = [place for place in range(start, start + len(unit)) if place not in failed]
+            for side, shown in zip(rows, self.task.rows(good), strict=True):
+                side += shown
+            start += len(unit)
+        return rows
+
+    def _load(self, entry: Entry) -> Pixels:
+        if entry.row is None:
+            return load_pixels(os.path.join(self.images, entry.file), self.framing)
+        image = _opened(self.images / entry.file)[entry.row]
+        if image.shape[:2] == self.framing.size:
+            return np.atleast_3d(image)
+        return to_pixels(Image.fromarray(image), self.framing)
+
+    def _key(self, batch: Batch) -> str:
+        contents = [[entry.content for entry in unit] for unit in batch.units]
+        paired = len(self.task.sides) > 1
+        return digest([self.revision, self.framing.stored(), paired, contents])
+
+
+_opened = lru_cache(maxsize=256)(read_images)
+
+
+def _start_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    exit_with_parent(parent)

@@ -1,0 +1,35 @@
+"""A model's outputs for the images of a split that count."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pipeline_alex.images.pictures import Tile, picture
+from pipeline_alex.packing.packed import Split
+
+
+@dataclass(frozen=True)
+class Outputs:
+    split: Split
+    rows: NDArray[np.int64]  # which of the split's images
+    values: Tensor
+
+    @classmethod
+    def of(cls, split: Split, values: Tensor) -> "Outputs":
+        """`values` has a row for each of the split's first images."""
+        rows = np.flatnonzero(split.scored[: len(values)])
+        return cls(split, rows, values if len(rows) == len(values) else values[rows])
+
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        return self.split.labels[self.rows]
+
+    @property
+    def variants(self) -> NDArray[np.int64]:
+        return self.split.variants[self.rows]
+
+    def tile(self, row: int, caption: str, mark: str = "") -> Tile:
+        index = int(self.rows[row])
+        return Tile(picture(self.split.image(index)), caption, self.split.paths[index], mark)

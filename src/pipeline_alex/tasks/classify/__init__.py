@@ -1,0 +1,45 @@
+"""Classifying: a score for each class."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pipeline_alex.tasks.classify.data import ClassifyData
+from pipeline_alex.tasks.task import Task
+
+if TYPE_CHECKING:
+    from pipeline_alex.config.schema import Config, TrainSettings
+    from pipeline_alex.packing.packed import Packed
+    from pipeline_alex.records import Stored
+    from pipeline_alex.scoring.outputs import Outputs
+    from pipeline_alex.tasks.parts import Answers, Judge, Objective
+
+
+class Classify(ClassifyData):
+    name = "classify"
+    losses: tuple[str, ...] = ("nll", "squared_error")
+    head_rate, encoder_rate = 1e-3, 1e-5
+    ignores_colour = ignores_direction = False  # some classes differ in nothing else
+
+    def objection(self, config: Config) -> str | None:
+        return None
+
+    def objective(self, data: Packed, settings: TrainSettings) -> Objective:
+        from pipeline_alex.tasks.classify.objective import ClassifyObjective
+
+        return ClassifyObjective(data, settings)
+
+    def answers(self, calibration: Stored | None) -> Answers:
+        from pipeline_alex.tasks.classify.answers import ClassifyAnswers
+
+        return ClassifyAnswers(calibration)
+
+    def judge(
+        self, outputs: dict[str, Outputs], names: list[str], calibration: Stored, config: Config
+    ) -> Judge:
+        from pipeline_alex.tasks.classify.judge import ClassifyJudge
+
+        return ClassifyJudge(outputs, names, calibration, config)
+
+
+TASK: Task = Classify()

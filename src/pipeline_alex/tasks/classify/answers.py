@@ -1,0 +1,38 @@
+"""A classifier's answer is a calibrated probability for each class."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pipeline_alex.models.network import Network
+from pipeline_alex.records import Record, Stored
+from pipeline_alex.scoring.grouping import GroupingRule
+from pipeline_alex.tasks.parts import Indices
+
+
+class ClassifyCalibration(Record):
+    temperature: float
+
+
+class ClassifyAnswers:
+    same_item_cosine: float | None = None
+    grouping: GroupingRule | None = None
+
+    def __init__(self, calibration: Stored | None) -> None:
+        stored = calibration or {"temperature": 1.0}
+        self.temperature = ClassifyCalibration.from_stored(stored, "the model").temperature
+
+    def embeddings(self, network: Network, pixels: Tensor) -> Tensor:
+        """What the head sees."""
+        return normalize(network.projection(torch.cat(network.views(pixels), dim=1)))
+
+    def outputs(self, network: Network, pixels: Tensor) -> Tensor:
+        return (network(pixels) / self.temperature).softmax(dim=1)
+
+    def compared(
+        self, outputs: Tensor, classes: list[str], labels: list[str], variants: Indices
+    ) -> tuple[Indices, dict[str, NDArray[np.float64]]]:
+        guesses = np.array(classes)[outputs.argmax(dim=1).numpy()]
+        return np.arange(len(guesses)), {"top1": (guesses == labels).astype(float)}

@@ -1,0 +1,67 @@
+"""How classifying is learnt: each image against its label."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from pipeline_alex.config.schema import TrainSettings
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.scoring.classification import best_temperature, class_scores
+from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.tasks.classify import fit
+from pipeline_alex.tasks.classify.answers import ClassifyCalibration
+from pipeline_alex.tasks.parts import Indices, Scores, Solution
+
+
+class ClassifyObjective:
+    images_per_example = 1
+
+    def __init__(self, data: Packed, settings: TrainSettings) -> None:
+        self.train, self.val, self.settings = data["train"], data["val"], settings
+        self.classes = data.names
+        sizes = np.bincount(self.train.labels)
+        weights = (len(self.train) / np.count_nonzero(sizes)) / sizes[self.train.labels]
+        self._weights = (weights if settings.balance else np.ones_like(weights)).astype(np.float32)
+
+    def head_width(self) -> int:
+        return len(self.classes)
+
+    def order(self, random: np.random.Generator | None) -> Indices:
+        return random.permutation(len(self.train)) if random else np.arange(len(self.train))
+
+    def targets(self, indices: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+        return [self.train.labels[indices], self._weights[indices]]
+
+    def loss(self, outputs: Tensor, targets: list[Tensor]) -> tuple[Tensor, Tensor]:
+        labels, weights = targets
+        smoothing = self.settings.label_smoothing
+        if self.settings.loss == "squared_error":
+            truth = labels[:, None] == torch.arange(len(self.classes), device=labels.device)
+            wanted = truth * (1 - smoothing) + smoothing / len(self.classes)
+            losses = (outputs.softmax(dim=1) - wanted).square().sum(dim=1)
+        else:
+            losses = cross_entropy(outputs, labels, reduction="none", label_smoothing=smoothing)
+        return (losses * weights).mean(), (outputs.argmax(dim=1) != labels).float().mean()
+
+    def validate(self, outputs: Tensor) -> Scores:
+        val = Outputs.of(self.val, outputs)
+        scores = class_scores(val.values, val.labels)
+        top1 = scores["top1"]
+        return {"score": top1, "error": 1 - top1, "loss": scores["loss"], "top5": scores["top5"]}
+
+    def solve(self, train: Tensor, val: Tensor, *, final: bool) -> Solution:
+        labels, weights = (
+            torch.from_numpy(values[: len(train)]) for values in (self.train.labels, self._weights)
+        )
+        held_out, balance = Outputs.of(self.val, val), self.settings.balance
+        return fit.solve(
+            train, labels, weights, held_out, len(self.classes), balance=balance, final=final
+        )
+
+    def calibrate(self, outputs: Tensor) -> ClassifyCalibration:
+        val = Outputs.of(self.val, outputs)
+        return ClassifyCalibration(temperature=best_temperature(val.values, val.labels))

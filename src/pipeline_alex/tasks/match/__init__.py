@@ -1,0 +1,50 @@
+"""Matching: embeddings in which the photos of one item lie together."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pipeline_alex.tasks.match.data import MatchData
+from pipeline_alex.tasks.task import Task
+
+if TYPE_CHECKING:
+    from pipeline_alex.config.schema import Config, TrainSettings
+    from pipeline_alex.packing.packed import Packed
+    from pipeline_alex.records import Stored
+    from pipeline_alex.scoring.outputs import Outputs
+    from pipeline_alex.tasks.parts import Answers, Judge, Objective
+
+
+class Match(MatchData):
+    name = "match"
+    losses: tuple[str, ...] = ("contrastive", "rolled")
+    head_rate, encoder_rate = 1e-4, 4e-5
+    ignores_colour = ignores_direction = True
+
+    def objection(self, config: Config) -> str | None:
+        train = config.train
+        if train.batch_size % 2 or train.batch_size < 4:
+            return "train.batch_size must be even and 4 or more: matching takes pairs."
+        if train.is_frozen and train.embedding == 0:
+            return "train.freeze with train.embedding 0 leaves nothing to train."
+        return None
+
+    def objective(self, data: Packed, settings: TrainSettings) -> Objective:
+        from pipeline_alex.tasks.match.objective import MatchObjective
+
+        return MatchObjective(data, settings)
+
+    def answers(self, calibration: Stored | None) -> Answers:
+        from pipeline_alex.tasks.match.answers import MatchAnswers
+
+        return MatchAnswers(calibration)
+
+    def judge(
+        self, outputs: dict[str, Outputs], names: list[str], calibration: Stored, config: Config
+    ) -> Judge:
+        from pipeline_alex.tasks.match.judge import MatchJudge
+
+        return MatchJudge(outputs, names, calibration, config)
+
+
+TASK: Task = Match()

@@ -1,0 +1,40 @@
+"""A matching model's answer is its embedding."""
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.network import Network
+from pipeline_alex.records import Record, Stored
+from pipeline_alex.scoring.grouping import GroupingRule
+from pipeline_alex.scoring.retrieval import retrieve
+from pipeline_alex.tasks.parts import Indices
+
+
+class MatchCalibration(Record):
+    same_item_cosine: float  # that 95% of the right answers on val reach
+    grouping: GroupingRule
+
+
+class MatchAnswers:
+    def __init__(self, calibration: Stored | None) -> None:
+        found = MatchCalibration.from_stored(calibration, "the model") if calibration else None
+        self.same_item_cosine = found.same_item_cosine if found else None
+        self.grouping = found.grouping if found else None
+
+    def embeddings(self, network: Network, pixels: Tensor) -> Tensor:
+        return normalize(network(pixels))
+
+    outputs = embeddings
+
+    def compared(
+        self, outputs: Tensor, classes: list[str], labels: list[str], variants: Indices
+    ) -> tuple[Indices, dict[str, NDArray[np.float64]]]:
+        items = np.unique(labels, return_inverse=True)[1]
+        found = retrieve(outputs, items, variants)
+        if not len(found.queries):
+            raise PipelineError("no test item has two photos, so there is nothing to compare on.")
+        values = found.per_query()
+        return items[found.queries], {name: values[name] for name in ("recall_at_1", "map_at_r")}

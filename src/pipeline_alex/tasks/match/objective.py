@@ -1,0 +1,124 @@
+"""How matching is learnt: pairs of an item's photos, set against other items."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize, softplus
+
+from pipeline_alex.config.schema import TrainSettings
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.scoring.grouping import choose_rule
+from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.scoring.retrieval import Retrieval, one_of_n, retrieve
+from pipeline_alex.tasks.match import fit
+from pipeline_alex.tasks.match.answers import MatchCalibration
+from pipeline_alex.tasks.parts import Indices, Scores, Solution
+
+_SCRATCH_WIDTH = 128
+_MASKED = -1e4
+
+
+class MatchObjective:
+    images_per_example = 2
+
+    def __init__(self, data: Packed, settings: TrainSettings) -> None:
+        self.train, self.val, self.settings = data["train"], data["val"], settings
+        self.classes: list[str] = []
+        firsts = np.unique(self.train.variants, return_index=True)[1]
+        # An item with one variant can only be paired with itself, differently augmented.
+        self._alone = np.bincount(self.train.labels[firsts])[self.train.labels] == 1
+
+    def head_width(self) -> int:
+        return _SCRATCH_WIDTH if self.settings.embedding is None else self.settings.embedding
+
+    def order(self, random: np.random.Generator | None) -> Indices:
+        """Pairs, query first. Pairing an item's halves sets roles and variants face to face."""
+        train, count = self.train, len(self.train)
+        draw = random.permutation(count) if random else np.arange(count)
+        photos = np.lexsort((draw, draw[train.variants], train.roles, train.labels))
+        labels = train.labels[photos]
+        start, stop = (np.searchsorted(labels, labels, side) for side in ("left", "right"))
+        half = (stop - start + 1) // 2
+        first = np.flatnonzero(np.arange(count) - start < half)
+        second = np.where(first + half[first] < stop[first], first + half[first], start[first])
+        # Two pairs of an item travel together, which gives each photo more positives.
+        together = 1 if self.settings.loss == "rolled" else 2
+        clump = first - (first - start[first]) % together
+        place = random.permutation(count)[clump] if random else photos[clump]
+        pairs = np.stack([photos[first], photos[second]], axis=1)
+        return pairs[np.argsort(place, kind="stable")].ravel()
+
+    def targets(self, indices: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+        labels = self.train.labels[indices]
+        if self.settings.loss != "rolled":
+            variants = np.where(
+                self._alone[indices], -1 - np.arange(len(indices)), self.train.variants[indices]
+            )
+            return [labels, variants]
+        pairs = len(indices) // 2
+        offsets = random.permutation(np.arange(1, pairs))[: self.settings.negatives]
+        rolled = (np.arange(pairs)[:, None] + np.append(0, offsets)) % pairs
+        own_item = labels[1::2][rolled] == labels[::2, None]
+        own_item[:, 0] = False
+        return [rolled, own_item]
+
+    def loss(self, outputs: Tensor, targets: list[Tensor]) -> tuple[Tensor, Tensor]:
+        function = rolled_loss if self.settings.loss == "rolled" else contrastive_loss
+        return function(normalize(outputs), targets[0], targets[1], self.settings.temperature)
+
+    def _scored(self, outputs: Tensor) -> tuple[Tensor, Indices, Indices]:
+        val = Outputs.of(self.val, outputs)
+        return val.values, val.labels, val.variants
+
+    def _search(self, outputs: Tensor) -> Retrieval:
+        return retrieve(*self._scored(outputs))
+
+    def validate(self, outputs: Tensor) -> Scores:
+        scores, settings = self._search(outputs).scores(), self.settings
+        error, loss = one_of_n(*self._scored(outputs), settings.negatives, settings.temperature)
+        return {
+            "score": scores["map_at_r"],
+            "error": error,
+            "loss": loss,
+            "recall_at_1": scores["recall_at_1"],
+        }
+
+    def solve(self, train: Tensor, val: Tensor, *, final: bool) -> Solution:
+        labels, width = torch.from_numpy(self.train.labels[: len(train)]), self.settings.embedding
+        return fit.solve(train, labels, Outputs.of(self.val, val), width, final=final)
+
+    def calibrate(self, outputs: Tensor) -> MatchCalibration:
+        embeddings, labels, _ = self._scored(outputs)
+        found = self._search(outputs)
+        right = found.cosines[found.first_hit == 0, 0]
+        return MatchCalibration(
+            same_item_cosine=float(np.quantile(right, 0.05)) if len(right) else 1.0,
+            grouping=choose_rule(embeddings, labels),
+        )
+
+
+def contrastive_loss(
+    unit: Tensor, labels: Tensor, variants: Tensor, temperature: float
+) -> tuple[Tensor, Tensor]:
+    """Each positive pair in a softmax against all the batch's photos of other items."""
+    logits = unit @ unit.T / temperature
+    same_item = labels[:, None] == labels
+    positive = same_item & (variants[:, None] != variants)
+    negatives = logits.masked_fill(same_item, _MASKED)
+    losses = softplus(negatives.logsumexp(dim=1, keepdim=True) - logits)
+    wrong = negatives.amax(dim=1, keepdim=True) >= logits
+    pairs = positive.sum().clamp(min=1)
+    return (losses * positive).sum() / pairs, (wrong & positive).sum() / pairs
+
+
+def rolled_loss(
+    unit: Tensor, rolled: Tensor, own_item: Tensor, temperature: float
+) -> tuple[Tensor, Tensor]:
+    """Rows alternate A and B. Each A meets the Bs in its row of `rolled`, its own match first."""
+    logits = (unit[::2] @ unit[1::2].T).gather(1, rolled) / temperature
+    logits = logits.masked_fill(own_item, _MASKED)
+    wrong = (logits[:, 1:] >= logits[:, :1]).any(dim=1)
+    return -logits.log_softmax(dim=1)[:, 0].mean(), wrong.float().mean()

@@ -1,0 +1,108 @@
+"""The parts of a task that need torch: how it is learnt, how it answers, and how it is judged."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pipeline_alex.images.pictures import Gallery
+from pipeline_alex.models.network import Network
+from pipeline_alex.packing.packed import Split
+from pipeline_alex.records import Record
+from pipeline_alex.scoring.grouping import GroupingRule
+
+Indices = NDArray[np.int64]
+Scores = dict[str, float]
+# Features of a split's first images, given how many are wanted.
+Features = Callable[[Split, int], Tensor]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A head for centred features: `features @ projection @ weight.T + bias`."""
+
+    score: float  # on val, from 0 to 1; what candidates are compared by
+    headline: float  # the judge's headline score, on val
+    method: str
+    projection: Tensor
+    weight: Tensor
+    bias: Tensor
+
+
+class Objective(Protocol):
+    """What training asks."""
+
+    classes: list[str]  # the names of the head's outputs, if they have names
+    images_per_example: int  # which `order` lists together, and no epoch may part
+
+    def head_width(self) -> int:
+        """The head's outputs, where no fit has settled them."""
+
+    def order(self, random: np.random.Generator | None) -> Indices:
+        """One pass over the training images; in stored order without `random`."""
+
+    def targets(self, indices: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+        """What `loss` needs to know about a batch."""
+
+    def loss(self, outputs: Tensor, targets: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The batch's loss and its error rate."""
+
+    def validate(self, outputs: Tensor) -> Scores:
+        """`score`, `error`, `loss` and more, from an output for each image of val."""
+
+    def solve(self, train: Tensor, val: Tensor, *, final: bool) -> Solution:
+        """The best head for the features of the first images of each split."""
+
+    def calibrate(self, outputs: Tensor) -> Record:
+        """What `Answers` and `Judge` need to know, settled on val."""
+
+
+class Answers(Protocol):
+    """What inference asks. Pixels are uint8 `(N, H, W, 3)`."""
+
+    same_item_cosine: float | None  # below it, `search` says that nothing is close
+    grouping: GroupingRule | None
+
+    def embeddings(self, network: Network, pixels: Tensor) -> Tensor:
+        """Of length 1."""
+
+    def outputs(self, network: Network, pixels: Tensor) -> Tensor:
+        """What the model is for: a probability for each of its classes, or else embeddings."""
+
+    def compared(
+        self, outputs: Tensor, classes: list[str], labels: list[str], variants: Indices
+    ) -> tuple[Indices, dict[str, NDArray[np.float64]]]:
+        """For `compare`: the unit that each case is resampled with, and its scores."""
+
+
+class Judge(Protocol):
+    """What the report asks. The task's report.html fills the frame's blocks from its judge."""
+
+    headline: str
+    columns: tuple[tuple[str, str], ...]  # the first table's scores, each with its title
+    val_score_title: str
+
+    def scores(self, split: str) -> Scores: ...
+
+    def intervals(self) -> dict[str, tuple[float, float]]: ...
+
+    def chance(self) -> Scores: ...
+
+    def baseline(self, features: Features, sample_size: int) -> Scores:
+        """The test scores of features that nothing was learnt on."""
+
+    def sentence(self, score: str) -> str: ...
+
+    def collapse(self) -> str | None:
+        """A warning, if the model gives every image the same answer."""
+
+    def write_tables(self, folder: Path) -> None: ...
+
+    def results(self) -> list[Gallery]: ...
+
+    def suspects(self) -> list[Gallery]:
+        """Labels that look wrong."""

@@ -1,0 +1,145 @@
+"""The model that tuning starts from: new, fitted in closed form, or taken from another run."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pipeline_alex.config.schema import View
+from pipeline_alex.console import log
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.checkpoint import Checkpoint, Choice, Trial
+from pipeline_alex.models.encoders import open_encoder
+from pipeline_alex.models.encoders.encoder import Encoder
+from pipeline_alex.models.encoders.request import Request
+from pipeline_alex.models.features import FeatureCache
+from pipeline_alex.models.network import Network
+from pipeline_alex.models.spec import GRID_NUMBERS, EncoderSpec, NetworkSpec, TowerSpec
+from pipeline_alex.models.tower import centre, layer_shapes
+from pipeline_alex.models.weights import load_weights, weights_of
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.packing.summaries import MEAN
+from pipeline_alex.training.fit.choose import choose, describe, fit
+from pipeline_alex.workspace import Project
+
+_ADAPT_IMAGES = 512
+
+
+class Builder:
+    def __init__(self, project: Project, data: Packed) -> None:
+        self.project, self.config, self.data = project, project.config, data
+        self.crop = self.config.train.augment.crop or data.framing.size
+        self.objective = project.task.objective(data, self.config.train)
+        self._opened: dict[str, tuple[Encoder, EncoderSpec]] = {}
+
+    def plain(self) -> Checkpoint:
+        """First weights, under a new head."""
+        views = self.config.train.views or [View(model=self._names()[0])]
+        network = self.network(list(views), head=self.objective.head_width(), unit=False)
+        return Checkpoint(spec=network.spec, weights=weights_of(network))
+
+    def fitted(self, cache: FeatureCache) -> Checkpoint:
+        train, place = self.config.train, cache.hardware.place
+        tried: list[Trial] = []
+        views = list(train.views or self._candidates())
+        if not train.views and len(views) > 1:
+            views, tried = choose(place(self.network(views)), self.data, self.objective, cache)
+        network = place(self.network(views))
+        head, solution = fit(network, self.data, self.objective, cache, train.fit_images)
+        log.info(f"fit: {' + '.join(map(describe, views))}; {solution.method}")
+        widths = {name: len(head[f"{name}.bias"]) for name in ("projection", "head")}
+        return Checkpoint(
+            spec=network.spec.replace(**widths),
+            weights=weights_of(network) | head,
+            choice=Choice(tried=tried, views=views, method=solution.method),
+        )
+
+    def taken_from(self, path: Path) -> Checkpoint:
+        """Another run's model. Its head is kept if it answers the same question."""
+        other = Checkpoint.read(path)
+        old = other.spec
+        if old.framing.size != self.data.framing.size or old.crop != self.crop:
+            raise PipelineError(
+                f"train.start_from: {path} was trained at pack.size {list(old.framing.size)} "
+                f"with a crop of {list(old.crop)}. Use the same."
+            )
+        taken = other.network(self.config.train.model_names, path)
+        keeps_head = (old.task, old.classes) == (self.config.task, self.objective.classes)
+        head = old.head if keeps_head else self.objective.head_width()
+        torch.manual_seed(self.config.train_seed)
+        spec = self._spec(old.towers, old.projection, head)
+        network = Network(spec, [tower.encoder for tower in taken.each_tower])
+        kept = {k: w for k, w in other.weights.items() if keeps_head or not k.startswith("head.")}
+        load_weights(network, kept, strict=False)
+        log.info(f"train: starting from the model in {path}{'' if keeps_head else ', new head'}")
+        return Checkpoint(spec=spec, weights=weights_of(network), choice=other.choice)
+
+    def network(self, views: list[View], *, head: int = 0, unit: bool = True) -> Network:
+        layers: dict[tuple[str, bool], list[int | None]] = defaultdict(list)
+        for view in dict.fromkeys(views):
+            layers[view.model, view.grey].append(view.layer)
+        torch.manual_seed(self.config.train_seed)
+        towers = [
+            TowerSpec(
+                encoder=self._open(name)[1],
+                grey=grey,
+                layers=wanted,
+                root=any(layer is not None for layer in wanted) and self._is_pyramid(name),
+                unit=unit,
+                grid_numbers=GRID_NUMBERS,
+            )
+            for (name, grey), wanted in layers.items()
+        ]
+        network = Network(self._spec(towers, 0, head), [self._open(name)[0] for name, _ in layers])
+        train = self.data["train"]
+        for tower in network.each_tower:
+            tower.use_mean_image(torch.from_numpy(np.load(self.project.results("mean") / MEAN)))
+            if type(tower.encoder).adapt is not Encoder.adapt:
+                sample = torch.from_numpy(train.take(range(min(_ADAPT_IMAGES, len(train)))))
+                tower.encoder.adapt(tower.normalised(centre(sample, self.crop)))
+        return network
+
+    def _spec(self, towers: list[TowerSpec], projection: int, head: int) -> NetworkSpec:
+        return NetworkSpec(
+            task=self.config.task,
+            framing=self.data.framing,
+            crop=self.crop,
+            padded=self.config.train.augment.pad > 0,
+            classes=self.objective.classes,
+            mirror_average=self.config.train.mirror_average,
+            towers=towers,
+            projection=projection,
+            head=head,
+        )
+
+    def _names(self) -> tuple[str, ...]:
+        train = self.config.train
+        return train.candidates if train.model == "auto" else (train.model,)
+
+    def _open(self, name: str) -> tuple[Encoder, EncoderSpec]:
+        if name not in self._opened:
+            request = Request(name, self.crop, self.config.train, self.project.root)
+            self._opened[name] = open_encoder(request)
+        return self._opened[name]
+
+    def _is_pyramid(self, name: str) -> bool:
+        """Whether the layers shrink, as in a convolutional net and not in a ViT."""
+        encoder = self._open(name)[0]
+        if encoder.depth < 3:
+            return False
+        first, last = layer_shapes(encoder, self.crop, [0, encoder.depth - 1], name)
+        return first[1:] != last[1:]
+
+    def _candidates(self) -> list[View]:
+        views = []
+        for name in self._names():
+            depth = self._open(name)[0].depth
+            pyramid = self._is_pyramid(name)
+            grids = [depth - 3, depth - 2] if pyramid else [depth * 3 // 4 - 1, depth - 1]
+            layers = [None, *grids] if depth >= 3 else [None]
+            views += [View(model=name, layer=layer) for layer in layers]
+            # Grey costs a second pass, so only a cheap encoder gets one.
+            if pyramid and self.project.task.ignores_colour:
+                views += [View(model=name, layer=layer, grey=True) for layer in grids]
+        return views

@@ -1,0 +1,1 @@
+"""Choosing views of frozen encoders, and solving for the head on them."""

@@ -1,0 +1,36 @@
+"""The one training loop. It can stop after any step, and carry on to the same weights."""
+
+from pipeline_alex.errors import Interrupted
+from pipeline_alex.models.device import explained_memory_errors
+from pipeline_alex.training.distributed.team import Team
+from pipeline_alex.training.order import Order
+from pipeline_alex.training.trainer import Trainer
+
+
+def tune(order: Order, team: Team) -> None:
+    """Train from `order.start` until the last epoch, and write model.pt from the best."""
+    settings = order.config.train
+    with explained_memory_errors(), Trainer(order, team) as trainer:
+        state, learner, saver = trainer.state, trainer.learner, trainer.saver
+        if not order.start.training and not (order.starts_untrained and settings.epochs):
+            trainer.record_epoch({})
+            saver.snapshot(state)
+        while state.epoch < settings.epochs and not state.has_stalled(settings.patience):
+            for batch in trainer.batches_until_snapshot():
+                loss_and_error = learner.learn(batch, trainer.rate(batch.sample.step))
+                state.add(loss_and_error, len(batch.sample.indices))
+                trainer.watch(batch.sample, loss_and_error)
+            trainer.synchronise()
+            if state.step == learner.sampler.steps:
+                trainer.record_epoch({"lr": trainer.rate(state.step - 1)} | state.close_epoch())
+            stopping = team.any(trainer.asked_to_stop)
+            if stopping or saver.is_overdue or state.epoch % settings.snapshot_every == 0:
+                saver.snapshot(state)
+            if stopping:
+                trainer.leave_together()
+                raise Interrupted(
+                    f"train: stopped after epoch {state.epoch}, step {state.step}, with a "
+                    "snapshot. The same command carries on."
+                )
+        saver.snapshot(state)
+        trainer.keep_best()

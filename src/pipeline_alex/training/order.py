@@ -1,0 +1,38 @@
+"""All that a worker is told. With several workers, it reaches them as a file."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import PlainSerializer
+from torch import Tensor
+
+from pipeline_alex.config.schema import Config
+from pipeline_alex.models.checkpoint import Checkpoint, Provenance
+from pipeline_alex.models.tensor_files import read_tensors, write_tensors
+from pipeline_alex.records import Record
+
+StoredPath = Annotated[Path, PlainSerializer(str)]
+
+
+class Order(Record):
+    config: Config
+    folder: StoredPath
+    packed: StoredPath
+    logs: StoredPath
+    run_key: str
+    start: Checkpoint  # a snapshot, or a new model
+    features: dict[str, Tensor] | None  # by split, where the encoder is frozen
+    seconds: dict[str, float]  # spent before tuning
+    provenance: Provenance
+
+    @property
+    def starts_untrained(self) -> bool:
+        """Whether the head is random, so that there is no epoch 0 worth keeping."""
+        return not (self.start.spec.projection or self.config.train.start_from)
+
+    @classmethod
+    def read(cls, path: Path) -> "Order":
+        return cls.from_stored(read_tensors(path, set()), path)
+
+    def save(self, path: Path) -> None:
+        write_tensors(path, self.stored())

@@ -1,0 +1,94 @@
+"""What a run writes: snapshots, its history and model.pt. Only the leader does."""
+
+import time
+
+import numpy as np
+
+from pipeline_alex.files import write_array, write_csv
+from pipeline_alex.models.checkpoint import Checkpoint, Resumption, probe_of, share_frozen
+from pipeline_alex.models.network import Network
+from pipeline_alex.models.weights import Weights, as_stored_now, weights_of
+from pipeline_alex.records import Record
+from pipeline_alex.training.learner import Learner
+from pipeline_alex.training.order import Order
+from pipeline_alex.training.snapshots import HISTORY, MODEL, save_snapshot
+from pipeline_alex.training.state import TrainState
+
+_HEAD = "head."
+
+
+class Saver:
+    def __init__(self, order: Order, network: Network, learner: Learner) -> None:
+        self.order, self.network, self.learner = order, network, learner
+        self.is_leader, self.settings = learner.strategy.team.is_leader, order.config.train
+        self._start = as_stored_now(network, order.start.weights)
+        resumed = order.start.training
+        self._saved_position = (resumed.epoch, resumed.step) if resumed else None
+        self._frozen = None
+        if order.features and self.is_leader:
+            fixed = {name: w for name, w in self._start.items() if not name.startswith(_HEAD)}
+            self._frozen = share_frozen(order.folder, fixed)
+        self._saved_at = time.monotonic()
+
+    @property
+    def is_overdue(self) -> bool:
+        waited = time.monotonic() - self._saved_at
+        return self.is_leader and waited > 60 * self.settings.snapshot_minutes
+
+    def snapshot(self, state: TrainState) -> None:
+        if self.is_leader and state.position != self._saved_position:
+            with self.learner.clock("saving"):
+                weights = self._tuned() if self._frozen else self._start | self._tuned()
+                snapshot = self._checkpoint(weights).replace(
+                    training=self._resumption(state), frozen=self._frozen
+                )
+                save_snapshot(self.order.folder, snapshot, self.settings.keep_snapshots)
+        self._saved_position, self._saved_at = state.position, time.monotonic()
+
+    def model(self, state: TrainState, calibration: Record) -> None:
+        """From the weights that `shown` holds now."""
+        whole = self.network if self.order.features else self.learner.shown
+        assert isinstance(whole, Network)
+        self._checkpoint(self._start | self._tuned()).replace(
+            calibration=calibration.stored(),
+            epoch=state.best_row["epoch"],
+            seconds=self.learner.clock.read(),
+            probe=probe_of(whole),
+        ).save(self.order.folder / MODEL)
+
+    def history(self, state: TrainState) -> None:
+        if not self.is_leader:
+            return
+        first = ["epoch", "lr", "train_loss", "train_error"]
+        columns = list(dict.fromkeys([*first, *(name for row in state.history for name in row)]))
+        rows = ([row.get(name, "") for name in columns] for row in state.history)
+        write_csv(self.order.folder / HISTORY, columns, rows)
+        record = [(row["val_error"], row["val_loss"]) for row in state.validated]
+        write_array(self.order.folder / "val_record.npy", np.array(record).reshape(-1, 2))
+
+    def _tuned(self) -> Weights:
+        prefix = _HEAD if self.order.features else ""
+        return {prefix + name: w for name, w in weights_of(self.learner.shown).items()}
+
+    def _checkpoint(self, weights: Weights) -> Checkpoint:
+        start, provenance = self.order.start, self.order.provenance
+        return Checkpoint(
+            spec=start.spec, weights=weights, choice=start.choice, provenance=provenance
+        )
+
+    def _resumption(self, state: TrainState) -> Resumption:
+        moments = self.learner.optimizer.state_dict()["state"]
+        return Resumption(
+            run=self.order.run_key,
+            epoch=state.epoch,
+            step=state.step,
+            history=state.history,
+            tally=state.tally,
+            seconds=self.learner.clock.read(),
+            optimizer={
+                number: {name: value.cpu() for name, value in moment.items() if value is not None}
+                for number, moment in moments.items()
+            },
+            live=weights_of(self.learner.live) if self.settings.is_averaged else None,
+            best=None if state.is_at_best else state.best,
+        )

@@ -1,0 +1,192 @@
+"""What is redone, and what is not. test_engines.py shows that both engines follow this plan."""
+
+import errno
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from support import (
+    STAGES,
+    batch_bytes,
+    build,
+    configure,
+    history,
+    last_weights,
+    manifest,
+    photo,
+    same_weights,
+    snapshots,
+    stored,
+)
+
+from pipeline_alex import PipelineError
+from pipeline_alex.dataset import hashing, walk
+from pipeline_alex.engine import lock, table
+from pipeline_alex.engine.plan import make_plan
+from pipeline_alex.errors import explained_os_errors
+from pipeline_alex.training import archive
+from pipeline_alex.workspace import Project
+
+
+def due(root):
+    return make_plan(Project.open(root)).due
+
+
+def batch_stamps(root):
+    return {path: walk.stamp(path) for path in root.glob("results/pack/*/*.hkl")}
+
+
+def test_a_copied_project_has_nothing_to_do(project):
+    (project / "photos/.DS_Store").write_text("junk")
+    assert due(project) == {}
+    assert build(project, train={"log_every": 5, "keep_snapshots": 9}, pack={"jobs": 3}) == []
+
+
+def test_a_setting_reruns_its_stage_and_says_why(project):
+    assert due(configure(project, train={"lr": 0.02}))["train"] == "lr 0.001 -> 0.02"
+    assert build(project) == ["train", "evaluate"]
+    assert build(project, evaluate={"examples": 3}) == ["evaluate"]
+
+
+def test_a_stage_whose_result_is_unchanged_sets_off_nothing(project):
+    (project / "photos/README.txt").write_text("notes")
+    assert build(project) == ["index", "pack", "evaluate"]
+    assert manifest(project)["README.txt"]["status"] == "ignored"
+
+
+@pytest.mark.parametrize("stage", ["index", "mean", "evaluate"])
+def test_a_new_version_reruns_only_what_it_changes(project, monkeypatch, stage):
+    monkeypatch.setitem(table.STAGES, stage, replace(table.STAGES[stage], revision=99))
+    assert build(project) == [stage]
+
+
+@pytest.mark.parametrize("change", ["add", "remove", "overwrite"])
+def test_one_photo_repacks_two_batches_at_most(project, monkeypatch, change):
+    monkeypatch.setattr(hashing, "_SETTLE_NS", 0)  # so that the hashes are remembered
+    assert due(project) == {}
+    path, splits = project / "photos/label2/0.png", manifest(project)
+    before, times = batch_stamps(project), path.stat()
+    if change == "remove":
+        path.unlink()
+    else:
+        photo(path.with_name("new.png") if change == "add" else path, 2, 99)
+        os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert build(project, "pack") == ["index", "pack"]
+    written = {
+        p.parent / p.name[:-5] for p, s in batch_stamps(project).items() if before.get(p) != s
+    }
+    assert 1 <= len(written) <= 2
+    assert all(splits.get(p, row)["split"] == row["split"] for p, row in manifest(project).items())
+    monkeypatch.setattr("pipeline_alex.packing.packed.read_hickle", None)  # the mean reads no batch
+    assert build(project, "mean") == ["mean"]
+    monkeypatch.undo()
+    updated = batch_bytes(project)
+    build(project, "pack", fresh=True)
+    assert batch_bytes(project) == updated
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["pack/train/*B.hkl", "pack/manifest.csv", "mean/*.npy", "labels/val*", "evaluate/*.html"],
+)
+def test_a_deleted_or_truncated_output_is_made_again(project, pattern):
+    path = next((project / "results").glob(pattern))
+    whole = path.read_bytes()
+    for damage in (path.unlink, lambda: path.write_bytes(whole[:50])):
+        damage()
+        assert build(project) == [pattern.split("/")[0]]
+        assert path.read_bytes() == whole
+
+
+def test_a_deleted_model_comes_back_from_the_snapshot(project, said):
+    before = stored(project)["weights"]
+    (project / "results/train/model.pt").unlink()
+    build(project, "train")
+    assert same_weights(stored(project)["weights"], before)
+    assert "train: carrying on after epoch 2, step 0" in said
+
+
+def test_fresh_really_trains_again_to_the_same_bits(project, said):
+    before = last_weights(project)
+    assert build(project, "train", fresh=True) == ["train"]
+    assert any("epoch 1:" in message for message in said)
+    assert same_weights(last_weights(project), before)
+    assert list(due(project)) == ["evaluate"]
+
+
+def test_training_needs_the_batches_and_nothing_before_them(project, said):
+    for name in ("photos", "results/index", "results/mean", "results/train"):
+        shutil.rmtree(project / name)
+    assert build(project, train={"lr": 0.01}) == ["mean", "train", "evaluate"]
+    assert any("no raw images" in message for message in said)
+    with pytest.raises(PipelineError, match=r"pack is due \(size.*no raw images"):
+        build(project, pack={"size": [20, 20]})
+
+
+def test_more_epochs_carry_on_unless_the_schedule_forbids(project, said):
+    before = history(project)
+    build(project, "train", train={"epochs": 3})
+    assert history(project)[:2] == before
+    build(project, "train", train={"schedule": "cosine"})
+    build(project, "train", train={"epochs": 4})
+    assert "epochs 3 -> 4; a cosine schedule is spread" in "".join(said)
+
+
+def test_a_changed_setting_archives_the_run_and_going_back_restores_it(project, said):
+    before = [path.read_bytes() for path in snapshots(project)]
+    build(project, "train", train={"lr": 0.01})
+    assert [p.read_bytes() for p in sorted(project.glob("results/archive/*/snapshots/*"))] == before
+    assert any("lr 0.001 -> 0.01). The earlier run is kept in" in message for message in said)
+    assert build(project, "train", train={"lr": 0.001}) == ["train"]
+    assert [path.read_bytes() for path in snapshots(project)] == before
+
+
+def test_the_archive_never_drops_a_long_run(tmp_path, said):
+    for number, seconds in enumerate([5000, 1, 1, 1, 1, 1]):
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / f"{number}/run.json").write_text(f'{{"seconds": {seconds}}}')
+    archive.trim_archive(tmp_path, tmp_path / "1/snapshots/start.pt")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1", "3", "4", "5"]
+    assert len(said) == 1
+
+
+def test_training_starts_from_its_own_snapshot_or_another_model(project, finished):
+    first = snapshots(project)[0]
+    weights = stored(first)["weights"]
+    build(project, "train", train={"start_from": str(first.relative_to(project)), "epochs": 1})
+    assert same_weights(stored(snapshots(project)[0])["weights"], weights)
+    assert list(due(project)) == ["evaluate"]
+    other = finished["classify"] / "results/train/model.pt"
+    build(project, train={"start_from": str(other)})
+    started, key = stored(snapshots(project)[0])["weights"], "towers.0.encoder.body.0.weight"
+    assert started[key].equal(stored(other)["weights"][key])
+    assert len(started["head.bias"]) == 128
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_full_disk_is_explained_and_leaves_the_last_good_files(project, monkeypatch, stage):
+    def full(path, *_, **__):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = last_weights(project)
+    configure(project, train={"epochs": 3})
+    build(project, "train" if stage == "evaluate" else "labels")
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", full)
+        patch.setattr(Path, "write_text", full)
+        with pytest.raises(PipelineError, match="the disk is full"), explained_os_errors():
+            build(project, stage, fresh=stage != "train")
+    assert list(project.rglob("*.partial")) == []
+    assert stage != "train" or same_weights(last_weights(project), before)
+    build(project)
+    assert due(project) == {}
+
+
+def test_a_second_run_is_refused_and_told_who_holds_the_project(project):
+    holder = f"holds this project: process {os.getpid()} on"
+    with lock.running(project / ".pipeline-alex"), pytest.raises(PipelineError, match=holder):
+        build(project, "pack", fresh=True)
+    assert build(project) == []

@@ -1,0 +1,148 @@
+import io
+import struct
+import zlib
+from unittest import mock
+
+import numpy as np
+import pillow_heif
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageCms
+from support import photo, pixels
+
+from pipeline_alex.dataset.hashing import hash_file
+from pipeline_alex.images.decode import BadImage, Framing, load_pixels, to_pixels
+
+SCENE = pixels(1, size=(48, 80))
+# What a camera stores for each orientation, so that a viewer shows the scene upright.
+STORED = {
+    1: SCENE,
+    2: SCENE[:, ::-1],
+    3: SCENE[::-1, ::-1],
+    4: SCENE[::-1],
+    5: SCENE.transpose(1, 0, 2),
+    6: np.rot90(SCENE),
+    7: SCENE.transpose(1, 0, 2)[::-1, ::-1],
+    8: np.rot90(SCENE, -1),
+}
+
+
+def gap(first, second):
+    assert first.shape == second.shape
+    return np.abs(first.astype(int) - second).mean()
+
+
+def png(path, width, height, depth, colour, rows, key=None):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0))
+    hidden = chunk(b"tRNS", key) if key else b""
+    data = chunk(b"IDAT", zlib.compress(b"\0" + rows))
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + hidden + data + chunk(b"IEND", b""))
+    return path
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_sideways_phone_photos_come_out_upright(tmp_path, orientation, kind):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(STORED[orientation]).save(tmp_path / "a", kind, exif=exif)
+    assert gap(load_pixels(tmp_path / "a"), SCENE) < 5
+    for resize in ("pad", "crop", "stretch"):
+        framing = Framing((20, 24), resize)
+        assert (
+            gap(load_pixels(tmp_path / "a", framing), to_pixels(Image.fromarray(SCENE), framing))
+            < 6
+        )
+
+
+@pytest.mark.parametrize(
+    "kind", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "MPO"]
+)
+def test_a_format_is_known_by_its_content(tmp_path, kind):
+    pillow_heif.register_heif_opener()
+    more = {"save_all": True, "append_images": [Image.new("RGB", (80, 48))]}
+    Image.fromarray(SCENE).save(tmp_path / "a.dat", kind, **more if kind in ("MPO", "GIF") else {})
+    assert hash_file(str(tmp_path / "a.dat")).is_image
+    assert gap(load_pixels(tmp_path / "a.dat"), SCENE) < 6
+
+
+@pytest.mark.parametrize(
+    ("depth", "colour", "rows", "key", "expected"),
+    [
+        (16, 0, struct.pack(">2H", 0x4040, 0x0101), None, [64, 1]),
+        (16, 0, struct.pack(">2H", 0x4040, 0x4041), struct.pack(">H", 0x4041), [64, 255]),
+        (4, 0, b"\x35", struct.pack(">H", 5), [51, 255]),
+        (2, 0, b"\x60", struct.pack(">H", 2), [85, 255]),
+        (1, 0, b"\x40", None, [0, 255]),
+        (16, 2, b"\x10\x10" * 3 + b"\x10\x11" * 3, b"\x10\x11" * 3, [16, 255]),
+        (8, 4, bytes([0, 255, 0, 128]), None, [0, 127]),
+    ],
+)
+def test_deep_and_keyed_pngs_keep_their_shades(tmp_path, depth, colour, rows, key, expected):
+    found = load_pixels(png(tmp_path / "a.png", 2, 1, depth, colour, rows, key))
+    assert found.tolist() == [[[level] * 3 for level in expected]]
+
+
+def test_colours_under_transparency_do_not_bleed_through(tmp_path):
+    rgba = np.zeros((32, 32, 4), np.uint8)
+    rgba[:, 15:] = (255, 0, 0, 0)
+    rgba[:, :15, 3] = 255
+    Image.fromarray(rgba).save(tmp_path / "a.png")
+    found = load_pixels(tmp_path / "a.png", Framing((8, 8), background=(0, 0, 200)))
+    assert found[..., 0].max() == 0
+    assert found[0, -1].tolist() == [0, 0, 200]
+
+
+def test_cmyk_becomes_rgb(tmp_path):
+    Image.new("CMYK", (8, 8), (255, 0, 0, 0)).save(tmp_path / "a.jpg")
+    assert gap(load_pixels(tmp_path / "a.jpg")[0, 0], np.array([0, 255, 255])) < 2
+
+
+def test_an_icc_profile_is_converted_to_srgb(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    Image.new("RGB", (8, 8), (200, 0, 0)).save(tmp_path / "a.png", icc_profile=swapped)
+    assert gap(load_pixels(tmp_path / "a.png")[0, 0], np.array([0, 0, 200])) < 2
+
+
+@given(st.tuples(*[st.integers(1, 90)] * 2), st.tuples(*[st.integers(8, 40)] * 2))
+def test_padding_keeps_the_whole_image_in_proportion(source, size):
+    found = to_pixels(Image.new("RGB", source[::-1]), Framing(size))
+    dark, scale = found[..., 0] == 0, min(size[0] / source[0], size[1] / source[1])
+    assert found.shape == (*size, 3)
+    assert abs(dark.any(axis=1).sum() - source[0] * scale) <= 1
+    assert abs(dark.any(axis=0).sum() - source[1] * scale) <= 1
+
+
+def test_a_huge_image_is_refused_by_its_header(tmp_path):
+    for side in (20_000, 60_000):
+        with pytest.raises(BadImage, match="300 megapixels"):
+            load_pixels(png(tmp_path / "a.png", side, side, 8, 0, b"no pixels follow"))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF"])
+def test_a_truncated_file_is_an_error_and_never_half_an_image(tmp_path, kind):
+    buffer = io.BytesIO()
+    Image.open(photo(tmp_path / "whole.png", size=(96, 96))).save(buffer, kind)
+    for share in (0.02, 0.3, 0.8):
+        (tmp_path / "cut").write_bytes(buffer.getvalue()[: int(share * buffer.tell())])
+        with pytest.raises(BadImage):
+            load_pixels(tmp_path / "cut", Framing((16, 16)))
+
+
+@given(
+    st.tuples(*[st.integers(1, 90)] * 2),
+    st.tuples(*[st.integers(8, 40)] * 2),
+    st.sampled_from(["pad", "crop", "stretch"]),
+)
+def test_resizing_gives_what_pillow_alone_would(shape, size, resize):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*shape, 3), dtype="uint8"))
+    found = to_pixels(image, Framing(size, resize))
+    with mock.patch("pipeline_alex.images.resizing.simd", None):
+        np.testing.assert_allclose(found, to_pixels(image, Framing(size, resize)), atol=2)

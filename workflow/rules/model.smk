@@ -1,0 +1,35 @@
+rule train:
+    input:
+        engine.inputs("train"),
+    output:
+        engine.done("train"),
+    log:
+        "logs/train.log",
+    threads: engine.train_threads
+    resources:
+        mem_mb=engine.memory(16000),
+        runtime=1440,
+        gpu=engine.gpus("train"),
+        nodes=1,
+    conda:
+        engine.conda
+    shell:
+        "{engine.command} {rule} {output:q} {threads}"
+
+
+rule evaluate:
+    input:
+        engine.inputs("evaluate"),
+    output:
+        engine.done("evaluate"),
+    log:
+        "logs/evaluate.log",
+    threads: engine.train_threads
+    resources:
+        mem_mb=engine.memory(8000),
+        runtime=120,
+        gpu=engine.gpus("evaluate"),
+    conda:
+        engine.conda
+    shell:
+        "{engine.command} {rule} {output:q} {threads}"
