@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json, write_json
+from pipeline_alex.images.box import Box
 
 SPLITS = ("train", "val", "test")
 USED = "used"
@@ -23,12 +24,13 @@ class Entry:
     label: str = ""
     split: str = ""
     variant: str = ""
-    role: str = ""  # "A" or "B" where the images came as pairs
+    role: str = ""  # "A" or "B" where the images came as pairs; or "query" or "gallery"
     row: int | None = None  # its place, if the file is an array of images
     content: str = ""  # equal for equal bytes
     status: str = USED
     reason: str = ""
     scored: bool = True
+    box: Box | None = None  # the part of the image that is meant
 
     @property
     def path(self) -> str:
@@ -62,4 +64,6 @@ def load_entries(path: Path) -> list[Entry]:
     if unknown := columns.keys() - set(names):
         raise PipelineError(f"{path} has the new column {min(unknown)}. Upgrade pipeline-alex.")
     columns["row"] = [None if row == _STORED_NO_ROW else row for row in columns["row"]]
+    if "box" in columns:
+        columns["box"] = [box and Box(*box) for box in columns["box"]]
     return list(map(Entry, *(columns.get(name, repeat(getattr(blank, name))) for name in names)))
