@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from pipeline_alex import machine
+
 STEPS = """
 import resource, sys
 from pipeline_alex.machine import keep_freed_memory
@@ -28,3 +30,30 @@ def test_later_steps_reuse_the_pages_of_the_first():
         for mode in ("plain", "kept")
     )
     assert kept * 10 < plain
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        (
+            "0::/a/b",
+            {"cpu.max": "max 100000", "a/cpu.max": "250000 100000", "a/b/cpu.max": "9 1"},
+            3,
+        ),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        (
+            "4:cpu,cpuacct:/job",
+            {"cpu/job/cpu.cfs_quota_us": "4", "cpu/job/cpu.cfs_period_us": "2"},
+            2,
+        ),
+        ("4:cpu:/host/job", {"cpu/cpu.cfs_quota_us": "10", "cpu/cpu.cfs_period_us": "2"}, 5),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "2"}, None),
+        ("0::/a\n3:memory:/b", {"b/cpu.max": "1 1"}, None),
+    ],
+)
+def test_the_tightest_quota_above_the_process_is_found(tmp_path, groups, files, cores):
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (texts | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert min(machine._cpu_quotas(tmp_path), default=None) == cores

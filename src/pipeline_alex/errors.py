@@ -15,11 +15,16 @@ class Interrupted(PipelineError):
 
 @contextmanager
 def explained_os_errors() -> Iterator[None]:
-    """Turn the failures of a disk into a `PipelineError`."""
+    """Turn the failures of a disk, or of memory, into a `PipelineError`."""
     try:
         yield
     except BrokenPipeError:
         raise
+    except MemoryError as error:
+        raise PipelineError(
+            "the machine ran out of memory. Nothing that was saved before is lost: lower "
+            "pack.size or pack.batch_size, or give the job more memory."
+        ) from error
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -6,7 +6,9 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import xxhash
@@ -14,6 +16,7 @@ import xxhash
 from pipeline_alex.errors import PipelineError
 
 PARTIAL = ".partial"
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 
 
@@ -70,14 +73,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         replacing(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(header)
-        writer.writerows([_as_text(cell) for cell in row] for row in rows)
+        # The writer quotes only the line breaks that its own ending holds, so that stays \r\n.
+        writer = csv.writer(SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n")))
+        writer.writerows([_as_text(cell) for cell in row] for row in chain([header], rows))
 
 
 def _as_text(cell: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    if isinstance(cell, str) and cell and cell[0] in "=+-@\t\r" and not _NUMBER.fullmatch(cell):
+    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
         return "'" + cell
     return cell
 

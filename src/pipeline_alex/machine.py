@@ -4,14 +4,27 @@ import ctypes
 import math
 import os
 import platform
+import subprocess
+import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _LIBRARIES = ("pipeline-alex", "torch", "timm", "transformers", "numpy", "pillow", "hickle", "h5py")
+_QUOTA_FILES = {
+    "sys/fs/cgroup": ("cpu.max",),
+    "sys/fs/cgroup/cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    "sys/fs/cgroup/cpu,cpuacct": ("cpu.cfs_quota_us", "cpu.cfs_period_us"),
+}
+_QUIETLY: dict[str, Any] = {"capture_output": True, "check": True, "timeout": 120}
+_ASK_TORCH = """from torch import cuda
+gpus = range(cuda.device_count() if cuda.is_available() else 0)
+print(min((cuda.get_device_properties(gpu).total_memory for gpu in gpus), default=0))"""
 
 
 def library_versions() -> dict[str, str]:
@@ -25,10 +38,37 @@ def library_versions() -> dict[str, str]:
 def usable_cores() -> int:
     """Cores that this process may use. It ignores OMP_NUM_THREADS, which the engines set apart."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores or 1, math.ceil(int(quota) / int(period)))
-    return cores or 1
+    return min([cores or 1, *_cpu_quotas(Path("/"))])
+
+
+def _cpu_quotas(root: Path) -> Iterator[int]:
+    """In cores: of this process's control group and those above it, under cgroup v2 or v1."""
+    groups = {"/"}  # a container sees its own group as the top
+    with suppress(OSError):
+        lines = (line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().split("\n"))
+        groups |= {line[2] for line in lines if line[2:] and {"", "cpu"} & {*line[1].split(",")}}
+    for group in {above for name in groups for above in (Path(name), *Path(name).parents)}:
+        for mount, names in _QUOTA_FILES.items():
+            with suppress(OSError, ValueError):
+                folder = root / mount / group.relative_to("/")
+                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                if int(quota) > 0:
+                    yield math.ceil(int(quota) / int(period))
+
+
+def has_nvidia_gpu() -> bool:
+    """By the driver, which answers at once. Whether torch can use it is another matter."""
+    with suppress(OSError, subprocess.SubprocessError):
+        return bool(subprocess.run(["nvidia-smi", "-L"], **_QUIETLY).stdout.strip())
+    return False
+
+
+def gpu_gigabytes() -> float:
+    """Of the smallest GPU that training would find, or 0. Torch is asked in a process apart."""
+    with suppress(OSError, subprocess.SubprocessError, ValueError, IndexError):
+        found = subprocess.run([sys.executable, "-c", _ASK_TORCH], **_QUIETLY)
+        return int(found.stdout.split()[-1]) / 2**30
+    return 0
 
 
 def keep_freed_memory() -> None:

@@ -7,6 +7,9 @@ from pipeline_alex.config.schema import Config
 from pipeline_alex.tasks import checked_config
 
 BASE = "images: photos\ntask: match\n"
+NESTED_ALIASES = "a0: &a0 {k: 1}\n" + "".join(
+    f"a{n}: &a{n} {{<<: [*a{n - 1}, *a{n - 1}]}}\n" for n in range(1, 50)
+)
 
 
 def load(tmp_path, text, overrides=None, encoding="utf-8"):
@@ -33,6 +36,13 @@ def load(tmp_path, text, overrides=None, encoding="utf-8"):
         ("train: {loss: nll}", "train.loss must be contrastive or rolled"),
         ("train: {strategy: single, workers: 2}", "set train.strategy to ddp"),
         ("train: {augment: {crop: [300, 300]}}", "larger than pack.size"),
+        ("train: {epoch_size: 1000000000000}", "less than or equal to 1000000000"),
+        ("train: {embedding: 1000000000000}", "less than or equal to 65536"),
+        (NESTED_ALIASES, "over 10,000 values"),
+        ("train: &self {augment: *self}", "over 10,000 values"),
+        pytest.param("seed: " + "[" * 5000, "nested too deeply", id="deep"),
+        pytest.param("seed: " + "9" * 5000, "Write each setting plainly", id="long"),
+        pytest.param("#" * 1_000_000, "over 1 MB", id="large"),
         ("index: {pattern: '('}", "index.pattern: missing )"),
     ],
 )

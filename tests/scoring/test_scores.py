@@ -129,7 +129,7 @@ def test_grouping_equals_scipys_average_linkage(seed, threshold):
     )
     correction = {"neighbours": 4, "weight": 0.75, "floor": -1.0}
     ours = find_groups(
-        embeddings, {"correction": correction, "thresholds": {"balanced": threshold}}
+        embeddings, GroupingRule(correction=correction, thresholds={"balanced": threshold})
     )
     assert sk.rand_score(theirs, ours) == 1
 

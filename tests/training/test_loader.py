@@ -46,6 +46,11 @@ def test_epochs_differ_unless_shuffling_is_off_and_epoch_size_skips_nothing():
     assert sorted(i for epoch in range(3) for i in seen(short, epoch)) == sorted([*range(30)] * 2)
 
 
+def test_a_huge_epoch_is_drawn_a_batch_at_a_time():
+    made = sampler(3, epoch_size=10**9, batch_size=8, shuffle=False)
+    assert next(made.samples(1, 5)).indices.tolist() == [(10**9 + 40 + n) % 3 for n in range(8)]
+
+
 def test_windows_cover_every_offset_per_image_or_once_per_batch():
     def windows(epoch=0, **settings):
         return draw_windows(

@@ -2,7 +2,9 @@
 
 import difflib
 import re
+import reprlib
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,10 +17,23 @@ from pipeline_alex.text import read_text
 
 CONFIG_FILE = Path("config/config.yaml")
 Settings = dict[str, Any]  # as YAML gives them: nested, partial and not yet checked
+_MOST_BYTES, _MOST_VALUES = 1_000_000, 10_000
 
 
 class _Loader(yaml.SafeLoader):
     """Refuses a key given twice, and leaves numbers such as 010 or 1:30 as they were typed."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Nested aliases let a few lines stand for billions of values, or for themselves."""
+        waiting = [node]
+        for _ in range(_MOST_VALUES):
+            if isinstance(found := waiting.pop(), yaml.CollectionNode):
+                waiting += (
+                    found.value if isinstance(found, yaml.SequenceNode) else chain(*found.value)
+                )
+            if not waiting:
+                return super().construct_document(node)
+        raise PipelineError(f"it holds over {_MOST_VALUES:,} values, counting aliases in full")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -41,6 +56,9 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 def parse_yaml(text: str, origin: object) -> Any:
     try:
         return yaml.load(text, _Loader)
+    except (PipelineError, RecursionError, ValueError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise PipelineError(f"{origin}: {cause}. Write each setting plainly.") from error
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
@@ -82,6 +100,8 @@ def read_settings(path: Path, overrides: Mapping[str, Any] | None = None) -> tup
             f"{path} does not exist. Run this in a project folder, "
             "or make one with `pipeline-alex init`."
         )
+    if path.stat().st_size > _MOST_BYTES:
+        raise PipelineError(f"{path} is over 1 MB, so it is no file of settings. Restore it.")
     settings = parse_yaml(read_text(path), path)
     if not isinstance(settings, dict):
         raise PipelineError(f"{path} holds no settings. It needs at least `images:` and `task:`.")
@@ -121,7 +141,7 @@ def _explain(problem: Mapping[str, Any]) -> tuple[str, str]:
         expected = "it should be a section, with settings indented under it"
     elif problem["type"] in ("missing", "too_long", "tuple_type"):
         expected = "it should be a list of the right length, such as [height, width]"
-    return key, f"{key} is {problem['input']!r}, but {expected}."
+    return key, f"{key} is {reprlib.repr(problem['input'])}, but {expected}."
 
 
 def setting_names(section: type[BaseModel], prefix: str = "") -> Iterable[str]:

@@ -109,7 +109,9 @@ class Augment(Section):
     crop: tuple[Side, Side] | None = setting(
         None, "[height, width] of a random crop; validation takes the centre"
     )
-    pad: Whole = setting(0, "Pixels added on each side before the random crop")
+    pad: Annotated[Whole, Field(le=4096)] = setting(
+        0, "Pixels added on each side before the random crop"
+    )
     mirror: bool = setting(True, "Mirror half of the images")
     alternate: bool = setting(False, "Mirror each image in every other epoch, not at random")
     per_batch: bool = setting(False, "One crop and mirror for a whole batch")
@@ -133,14 +135,20 @@ class TrainSettings(Section):
     freeze: bool = setting(False, "Tune the head alone, on cached features")
     mirror_average: bool = setting(False, "Average the features of an image and its mirror image")
     start_from: Name | None = setting(None, "A snapshot or model.pt to start from")
-    embedding: Whole | None = setting(None, "Numbers per embedding; null: chosen; 0: no head")
+    embedding: Annotated[Whole, Field(le=65536)] | None = setting(
+        None, "Numbers per embedding; null: chosen; 0: no head"
+    )
     dropout: BelowOne = setting(0.5, "In the wide layers of alexnet and convnet")
     maxout: Literal[1, 2, 4] = setting(1, "Pieces of maxout in those layers; 1: ReLU")
-    width: Positive = setting(1.0, "Multiplies the channels of speedrun")
+    width: Annotated[Positive, Field(le=64)] = setting(1.0, "Multiplies the channels of speedrun")
 
     epochs: Whole = setting(10, "Epochs of gradient steps; 0 for none", CONTINUES)
-    epoch_size: Count | None = setting(None, "Images per epoch; null: the training split")
-    batch_size: Annotated[int, Field(ge=2)] = setting(64, "Images per batch, over all workers")
+    epoch_size: Annotated[Count, Field(le=10**9)] | None = setting(
+        None, "Images per epoch; null: the training split"
+    )
+    batch_size: Annotated[int, Field(ge=2, le=10**7)] = setting(
+        64, "Images per batch, over all workers"
+    )
     accumulate: Count = setting(1, "Batches per optimiser step")
     shuffle: bool = setting(True, "A new order in every epoch")
     patience: Count | None = setting(
@@ -169,7 +177,9 @@ class TrainSettings(Section):
     label_smoothing: BelowOne = setting(0.0, "classify: share of the target spread over classes")
     balance: bool = setting(False, "classify: weigh each class equally, whatever its size")
     temperature: Positive = setting(0.07, "match: divides the cosines before the softmax")
-    negatives: Count = setting(5, "match: for the rolled loss and the 1-of-N error")
+    negatives: Annotated[Count, Field(le=10_000)] = setting(
+        5, "match: for the rolled loss and the 1-of-N error"
+    )
     augment: Augment = setting(Augment(), "Random changes to training images")
     seed: Seed | None = setting(None, "For training alone; null: the top-level seed")
 
@@ -180,7 +190,9 @@ class TrainSettings(Section):
         "auto", "auto takes bfloat16 where the hardware has it, else float32"
     )
     compile: bool = setting(False, "Use torch.compile, which pays on a GPU", CONTINUES)
-    threads: Count | None = setting(None, "CPU threads in all; null: every core", CONTINUES)
+    threads: Annotated[Count, Field(le=4096)] | None = setting(
+        None, "CPU threads in all; null: every core", CONTINUES
+    )
     strategy: Literal["single", "ddp", "easgd", "eamsgd"] = setting(
         "ddp", "How workers share the model: single, ddp, easgd or eamsgd"
     )

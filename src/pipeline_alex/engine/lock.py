@@ -26,7 +26,7 @@ _RUN_PATIENCE, _ORPHAN_PATIENCE = 1.0, 20.0
 def running(scratch: Path) -> Iterator[None]:
     """Hold the project, or refuse and say who does."""
     scratch.mkdir(parents=True, exist_ok=True)
-    with (scratch / "run.lock").open("a+") as run, (scratch / "work.lock").open("a") as work:
+    with (scratch / "run.lock").open("a+") as run, (scratch / "work.lock").open("a+") as work:
         if not _acquire(run, _RUN_PATIENCE):
             raise _refusal(run, "another run holds this project")
         if not _acquire(work, _ORPHAN_PATIENCE):
@@ -46,7 +46,7 @@ def working(scratch: Path, *, for_engine: bool = False) -> Iterator[None]:
     """Keep other runs out. An engine's job also stops itself, as on SIGTERM, if the engine dies."""
     with ExitStack() as stack:
         scratch.mkdir(parents=True, exist_ok=True)
-        fcntl.flock(stack.enter_context((scratch / "work.lock").open("a+")), fcntl.LOCK_SH)
+        _flock(stack.enter_context((scratch / "work.lock").open("a+")), fcntl.LOCK_SH)
         run = scratch / "run.lock"
         # From another machine, a lock on a shared disk may not be visible.
         if for_engine and f" on {socket.gethostname()}," in run.read_text():
@@ -64,13 +64,26 @@ def _acquire(file: IO[str], patience: float) -> bool:
     deadline = time.monotonic() + patience
     while True:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.05)
         else:
             return True
+
+
+def _flock(file: IO[str], how: int) -> None:
+    try:
+        fcntl.flock(file, how)
+    except BlockingIOError:
+        raise
+    except OSError as error:
+        raise PipelineError(
+            f"{file.name} cannot be locked ({error.strerror}): its file system has no flock, so "
+            "two runs could overwrite each other. Mount it with locks (on Lustre, -o flock), or "
+            "move the project to another disk. The images can stay where they are."
+        ) from error
 
 
 def _refusal(run: IO[str], problem: str) -> PipelineError:

@@ -19,13 +19,18 @@ class Hardware:
     bfloat16: bool = False
 
     def place(self, module: Module) -> Module:
-        return module.to(self.device).to(memory_format=torch.channels_last)
+        return module.to(self.device).to(memory_format=memory_format(self.device))
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
 
     def __str__(self) -> str:
         return f"{self.device.type} in {'bfloat16' if self.bfloat16 else 'float32'}"
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """On an Apple GPU, channels_last gives batch norm wrong gradients (pytorch/pytorch#175189)."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def find_hardware(
@@ -44,6 +49,7 @@ def find_hardware(
         torch.cuda.set_device(index)
         # Timing the kernels would pick different ones from run to run.
         torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.allow_tf32 = False  # or float32 convolutions keep only 10 bits
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     elif device == "mps":
         if not torch.backends.mps.is_available() or workers > 1:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.device import memory_format
 from pipeline_alex.models.encoders.encoder import Encoder, GridPool, Size
 from pipeline_alex.models.spec import TowerSpec
 from pipeline_alex.models.windows import cut, inside
@@ -60,7 +61,7 @@ class Tower(nn.Module):
         images = images.permute(0, 3, 1, 2)  # channels_last, with no copy
         if (wanted := self.encoder.input_size) and wanted != self.crop:
             images = nn.functional.interpolate(images, wanted, mode="bilinear")
-        return images
+        return images.contiguous(memory_format=memory_format(images.device))
 
     def forward(self, images: Tensor, mirror_average: bool = False) -> list[Tensor]:
         views = self._views(images)

@@ -65,7 +65,7 @@ def create_project(
         raise PipelineError("git is not installed, and a project needs it. Install it first.")
 
     survey = Survey(root / first.images, first.index, task_named(first.task).label_kind, root)
-    facts = look_at(survey, minutes)
+    facts = look_at(survey, minutes, first.train.device)
     config, chosen = suggest(facts, asked, origin)
     if facts.images < _FEW_IMAGES:
         survey.settings = survey.settings.model_copy(

@@ -2,16 +2,15 @@
 
 import math
 import statistics
-import subprocess
-from contextlib import suppress
 from dataclasses import dataclass
 
 from pipeline_alex.config.loading import Settings, merged
 from pipeline_alex.config.schema import BUILT_IN_MODELS, ELASTIC, Config
+from pipeline_alex.console import log
 from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import upright_size
-from pipeline_alex.machine import usable_cores
+from pipeline_alex.machine import gpu_gigabytes, has_nvidia_gpu, usable_cores
 from pipeline_alex.tasks import checked_config, task_named
 
 _SAMPLED = 200
@@ -24,6 +23,7 @@ _HURRIED_PATCHES, _FEWEST_PATCHES, _MOST_PATCHES, _GPU_PATCHES = 36, 64, 256, 40
 # What the larger encoders cost, and fine-tuning them, in passes of the small ones.
 _LARGER_COST, _TUNING_COST = 4, 50
 _SMALL_SIDE, _MANY_SMALL_IMAGES = 64, 10_000
+_UNSEEN_GPU_GB = 16
 _BATCH_BYTES = 48 << 20
 
 
@@ -42,7 +42,7 @@ class Facts:
         return self.gpu_gb > 0
 
 
-def look_at(survey: Survey, minutes: float = USUAL_MINUTES) -> Facts:
+def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
     entries = [entry for entry in survey.reading.entries if entry.used]
     root = survey.listing.root
     if entries and entries[0].row is not None:
@@ -63,17 +63,21 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES) -> Facts:
     width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
     labels = len({entry.label for entry in entries})
     size = round(width * aspect), round(width)
-    return Facts(len(entries), labels, *size, usable_cores(), _gpu_gb(), minutes)
+    return Facts(len(entries), labels, *size, usable_cores(), _gpu_gb(device), minutes)
 
 
-def _gpu_gb() -> float:
-    """Asked of the driver, since importing torch takes seconds."""
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    with suppress(OSError, subprocess.SubprocessError):
-        sizes = subprocess.check_output(query, timeout=20, text=True).splitlines()
-        # A GPU that shares the host's memory, or is divided, gives words and no figure.
-        return min((int(s) / 1024 if s.strip().isdigit() else 8 for s in sizes), default=0)
-    return 0
+def _gpu_gb(device: str) -> float:
+    if device not in ("auto", "cuda"):
+        return 0
+    found = gpu_gigabytes() if (present := has_nvidia_gpu()) else 0
+    if device == "cuda":  # on a cluster, the GPUs are on other machines
+        return found or _UNSEEN_GPU_GB
+    if present and not found:
+        log.warning(
+            "torch cannot use this machine's GPU, so the settings are for its CPU. To use the GPU, "
+            "check CUDA_VISIBLE_DEVICES and that torch is a CUDA build, and run init again."
+        )
+    return found
 
 
 def check_before_sizing(asked: Settings, origin: str, model: str = "convnet") -> Config:

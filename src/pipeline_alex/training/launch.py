@@ -7,42 +7,60 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import torch.distributed as dist
+from torch.cuda import device_count
 
 from pipeline_alex.errors import Interrupted, PipelineError
-from pipeline_alex.training.distributed.team import PATIENCE, Team
+from pipeline_alex.files import write_json
+from pipeline_alex.training.distributed.team import PATIENCE, Team, under_torchrun
 from pipeline_alex.training.loop import tune
-from pipeline_alex.training.order import Order
+from pipeline_alex.training.order import Brief, Order
+from pipeline_alex.training.start import prepare
 
 _ORDER_KEY = "order"
+BRIEF, ORDER = "brief.json", "order.pt"
 
 
-def under_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
+def prepared(brief: Brief, scratch: Path) -> Order:
+    """A process keeps its GPU's context until it ends, so one that only supervises uses no GPU."""
+    train = brief.config.train
+    if train.workers == 1 or under_torchrun() or train.device == "cpu" or not device_count():
+        return prepare(brief)
+    with _meeting_place(scratch) as folder:
+        write_json(folder / BRIEF, brief.stored())
+        _supervise(folder, "prepare", 1)
+        return Order.read(folder / ORDER)
 
 
 def launch(order: Order, workers: int, scratch: Path) -> None:
-    for leftover in scratch.glob("workers-*"):
-        shutil.rmtree(leftover)
     if workers == 1 and not under_torchrun():
         tune(order, Team())
         return
-    with tempfile.TemporaryDirectory(dir=scratch, prefix="workers-") as name:
-        folder = Path(name).absolute()
-        order.save(folder / "order.pt")
+    with _meeting_place(scratch) as folder:
+        order.save(folder / ORDER)
         if under_torchrun():
             _torchrun_team().store.set(_ORDER_KEY, str(folder))
             work(folder, _torchrun_team())
         else:
-            _supervise(folder, workers)
+            _supervise(folder, "tune", workers)
+
+
+@contextmanager
+def _meeting_place(scratch: Path) -> Iterator[Path]:
+    for leftover in scratch.glob("workers-*"):
+        shutil.rmtree(leftover)
+    with tempfile.TemporaryDirectory(dir=scratch, prefix="workers-") as name:
+        yield Path(name).absolute()
 
 
 def work(folder: Path, team: Team) -> None:
     team.join()
-    tune(Order.read(folder / "order.pt"), team)
+    tune(Order.read(folder / ORDER), team)
     team.any(True)  # the order stays on disk, and the leader's store up, until all are done
     dist.destroy_process_group()
 
@@ -70,11 +88,12 @@ def dismiss_torchrun() -> None:
     team.store.wait([f"left/{rank}" for rank in range(1, team.size)])
 
 
-def _supervise(folder: Path, count: int) -> None:
+def _supervise(folder: Path, duty: str, count: int) -> None:
     # Workers meet through a file, so no port is fixed, and they listen on loopback only.
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
-    command = [sys.executable, "-m", "pipeline_alex.training.worker", str(folder), str(os.getpid())]
+    command = [sys.executable, "-m", "pipeline_alex.training.worker", duty, str(folder)]
+    command.append(str(os.getpid()))
     workers: list[subprocess.Popen[bytes]] = []
     stopping = []
 

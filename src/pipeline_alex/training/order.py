@@ -9,9 +9,27 @@ from torch import Tensor
 from pipeline_alex.config.schema import Config
 from pipeline_alex.models.checkpoint import Checkpoint, Provenance
 from pipeline_alex.models.tensor_files import read_tensors, write_tensors
-from pipeline_alex.records import Record
+from pipeline_alex.records import Record, Stored
+from pipeline_alex.workspace import Project
 
 StoredPath = Annotated[Path, PlainSerializer(str)]
+
+
+class Brief(Record):
+    """All that choosing and fitting are told."""
+
+    root: StoredPath
+    config: Config
+    revision: int
+    inputs: Stored
+    upstream: dict[str, str]
+    fresh: bool
+    run_key: str
+    continued: StoredPath | None  # the folder of a run with snapshots to carry on from
+
+    @property
+    def project(self) -> Project:
+        return Project(self.root, self.config)
 
 
 class Order(Record):

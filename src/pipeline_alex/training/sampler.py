@@ -28,7 +28,6 @@ class Sampler:
     def __init__(self, objective: Objective, settings: TrainSettings, seed: int) -> None:
         self.objective, self.settings, self.seed = objective, settings, seed
         self._pass = lru_cache(maxsize=2)(self._make_pass)
-        self._epoch = lru_cache(maxsize=1)(self._make_epoch)
         self._pass_size = len(self._pass(0))
         self.images = settings.epoch_size or self._pass_size
         self.images += -self.images % objective.images_per_example
@@ -42,10 +41,12 @@ class Sampler:
         random = np.random.default_rng([self.seed, _ORDER, number])
         return self.objective.order(random if self.settings.shuffle else None)
 
-    def _make_epoch(self, epoch: int) -> Indices:
-        first, offset = divmod(epoch * self.images, self._pass_size)
-        passes = range(first, first - (-(offset + self.images) // self._pass_size))
-        return np.concatenate([self._pass(n) for n in passes])[offset : offset + self.images]
+    def _cut(self, start: int, count: int) -> Indices:
+        first, offset = divmod(start, self._pass_size)
+        parts = [self._pass(first)[offset : offset + count]]
+        for number, done in enumerate(range(len(parts[0]), count, self._pass_size), first + 1):
+            parts.append(self._pass(number)[: count - done])
+        return np.concatenate(parts)
 
     def _start(self, batch: int) -> int:
         return self.images if batch >= self.batches else batch * self.settings.batch_size
@@ -58,6 +59,7 @@ class Sampler:
         batches = range(self.batches)[step * accumulate : (step + 1) * accumulate]
         total = self.images_before(step + 1) - self.images_before(step)
         for batch in batches:
-            indices = self._epoch(epoch)[self._start(batch) : self._start(batch + 1)]
+            start, stop = self._start(batch), self._start(batch + 1)
+            indices = self._cut(epoch * self.images + start, stop - start)
             random = np.random.default_rng([self.seed, _BATCH, epoch, batch])
             yield Sample(epoch, step, indices, random, len(indices) / total, batch == batches[-1])

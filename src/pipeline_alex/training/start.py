@@ -1,21 +1,26 @@
 """What comes before tuning: the hardware, the first model, and a frozen encoder's features."""
 
+import time
 from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from pipeline_alex.config.stored import stored_settings
+from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest
-from pipeline_alex.machine import keep_freed_memory, library_versions, usable_cores
+from pipeline_alex.machine import has_nvidia_gpu, keep_freed_memory, library_versions, usable_cores
 from pipeline_alex.models.checkpoint import Checkpoint, Provenance
-from pipeline_alex.models.device import find_hardware
+from pipeline_alex.models.device import explained_memory_errors, find_hardware
 from pipeline_alex.models.features import FeatureCache, code_version
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.builder import Builder
+from pipeline_alex.training.distributed.team import under_torchrun
+from pipeline_alex.training.order import Brief, Order
+from pipeline_alex.training.snapshots import newest_snapshot
 from pipeline_alex.versioning import git
-from pipeline_alex.workspace import Inputs, Job, Project
+from pipeline_alex.workspace import Inputs, Project
 
 # All that choosing and fitting read. A change to any other setting reuses their result.
 _FIT_SETTINGS = {
@@ -37,19 +42,47 @@ def feature_cache(project: Project, *, workers: int = 1, anywhere: bool = False)
     return cache
 
 
-def first_model(job: Job, data: Packed, cache: FeatureCache) -> Checkpoint:
-    project, settings = job.project, job.project.config.train
+def prepare(brief: Brief) -> Order:
+    """Find the snapshot to carry on from, or else choose and fit. It writes only caches."""
+    project, settings, started = brief.project, brief.config.train, time.monotonic()
+    cache = feature_cache(project, workers=1 if under_torchrun() else settings.workers)
+    if cache.hardware.device.type == "cpu" and settings.device == "auto" and has_nvidia_gpu():
+        log.warning(
+            "torch cannot use this machine's GPU, so training runs on the CPU. Check "
+            "CUDA_VISIBLE_DEVICES and that torch is a CUDA build, or set train.device to cpu."
+        )
+    data = Packed(project.results("pack"))
+    with explained_memory_errors():
+        snapshot = newest_snapshot(brief.continued, brief.run_key) if brief.continued else None
+        start = snapshot or _first_model(brief, data, cache)
+        features = _frozen_features(project, start, data, cache)
+    return Order(
+        config=project.config,
+        folder=project.results("train"),
+        packed=data.folder,
+        logs=project.logs,
+        run_key=brief.run_key,
+        start=start,
+        features=features,
+        seconds={"choosing and fitting": time.monotonic() - started},
+        provenance=_provenance(brief),
+    )
+
+
+def _first_model(brief: Brief, data: Packed, cache: FeatureCache) -> Checkpoint:
+    project, settings = brief.project, brief.project.config.train
     builder = Builder(project, data)
     if path := project.start_file():
         return builder.taken_from(path)
     if not (settings.fit and settings.has_pretrained_encoder):
         return builder.plain()
-    read = {name: v for name, v in job.inputs.settings.items() if name in _FIT_SETTINGS}
-    how = [job.revision, code_version(), str(cache.hardware), torch.get_num_threads()]
-    key = digest([how, job.upstream, Inputs(read, job.inputs.hashes).stored()])
+    inputs = Inputs.from_stored(brief.inputs)
+    read = {name: v for name, v in inputs.settings.items() if name in _FIT_SETTINGS}
+    how = [brief.revision, code_version(), str(cache.hardware), torch.get_num_threads()]
+    key = digest([how, brief.upstream, Inputs(read, inputs.hashes).stored()])
     kept = project.scratch / f"fit-{key}.pt"
     # An installed encoder's code can change unseen, so its fit is never reused.
-    if not job.fresh and not any(":" in name for name in settings.model_names):
+    if not brief.fresh and not any(":" in name for name in settings.model_names):
         with suppress(PipelineError):
             return Checkpoint.read(kept)
     fitted = builder.fitted(cache)
@@ -59,7 +92,7 @@ def first_model(job: Job, data: Packed, cache: FeatureCache) -> Checkpoint:
     return fitted
 
 
-def frozen_features(
+def _frozen_features(
     project: Project, start: Checkpoint, data: Packed, cache: FeatureCache
 ) -> dict[str, Tensor] | None:
     """What the head is given for train and val, if nothing before it will change."""
@@ -71,11 +104,11 @@ def frozen_features(
     return {"train": train, "val": cache.projected(network, data["val"])}
 
 
-def provenance(job: Job) -> Provenance:
+def _provenance(brief: Brief) -> Provenance:
     return Provenance(
-        settings=stored_settings(job.project.config),
-        data_fingerprint=job.upstream["pack"],
-        git_commit=git(job.project.root, "rev-parse", "HEAD"),
+        settings=stored_settings(brief.project.config),
+        data_fingerprint=brief.upstream["pack"],
+        git_commit=git(brief.project.root, "rev-parse", "HEAD"),
         threads=torch.get_num_threads(),
         versions=library_versions(),
     )

@@ -1,4 +1,4 @@
-"""A training process, as `launch` starts it: FOLDER PARENT RANK WORKERS."""
+"""A training process, as `launch` starts it: prepare|tune FOLDER PARENT RANK WORKERS."""
 
 import os
 import signal
@@ -10,10 +10,11 @@ from pathlib import Path
 
 from pipeline_alex.console import copied_to, show_messages
 from pipeline_alex.errors import Interrupted, PipelineError, explained_os_errors
+from pipeline_alex.files import read_json
 from pipeline_alex.machine import exit_with_parent
 
 
-def main(folder: Path, parent: int, rank: int, size: int) -> None:
+def main(duty: str, folder: Path, parent: int, rank: int, size: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent passes it on
     exit_with_parent(parent)
     show_messages()
@@ -21,10 +22,15 @@ def main(folder: Path, parent: int, rank: int, size: int) -> None:
         from torch.distributed import FileStore
 
         from pipeline_alex.training.distributed.team import Team
-        from pipeline_alex.training.launch import work
+        from pipeline_alex.training.launch import BRIEF, ORDER, work
+        from pipeline_alex.training.order import Brief
+        from pipeline_alex.training.start import prepare
 
         with explained_os_errors(), copied_to(folder.parents[1] / "logs" / "train.log"):
-            work(folder, Team(rank, size, FileStore(str(folder / "store")), rank, size))
+            if duty == "prepare":
+                prepare(Brief.from_stored(read_json(folder / BRIEF), BRIEF)).save(folder / ORDER)
+            else:
+                work(folder, Team(rank, size, FileStore(str(folder / "store")), rank, size))
     except Exception as error:
         message = str(error)
         if not isinstance(error, PipelineError):
@@ -35,4 +41,4 @@ def main(folder: Path, parent: int, rank: int, size: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    main(sys.argv[1], Path(sys.argv[2]), *map(int, sys.argv[3:]))

@@ -3,14 +3,16 @@
 import json
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from PIL import Image
 from torch import Tensor
 from transformers.modeling_utils import revert_weight_conversion
+from transformers.utils import cached_file
 
+from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.encoders.encoder import (
     IMAGENET_MEAN,
@@ -24,6 +26,10 @@ from pipeline_alex.records import Record, Stored
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+
+_UNUSED = re.compile(r"pooler\.|mask_token|text_|_projection|logit_|\bhead\.")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+_TRIAL_COLOUR = (200, 40, 100)
 
 
 class Details(Record):
@@ -136,22 +142,65 @@ def open_new(request: Request) -> tuple[Encoder, Record]:
         and not hasattr(vision, "hidden_sizes")
         and not config.model_type.startswith("dino"),
     )
-    if not request.pretrained:
-        return HubEncoder(details), details
+    encoder = HubEncoder(details, _published(name) if request.pretrained else None)
+    _check_usable(encoder, name)
+    return encoder, details
+
+
+def _published(name: str) -> Any:
     # A checkpoint may lack a layer that the model has, such as an unused pooler.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        model = transformers.AutoModel.from_pretrained(name, trust_remote_code=False)
+        model, loading = transformers.AutoModel.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True
+        )
+    if lacking := sorted(key for key in loading["missing_keys"] if not _UNUSED.search(key)):
+        raise PipelineError(
+            f"train.model: {name} has no weights for {lacking[0]}, so its features would be "
+            "random. Name another model, or download this one again."
+        )
     # It remembers how this very checkpoint was renamed, which a rebuilt model cannot know.
     model._weight_conversions = None
-    return HubEncoder(details, model), details
+    return model
+
+
+@torch.no_grad()
+def _check_usable(encoder: HubEncoder, name: str) -> None:
+    """Some vision models want more than pixels, and some hide patches at random."""
+    height, width = encoder.details.size
+    images = torch.linspace(-1, 1, 3 * height * width).view(1, 3, height, width)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            before, features = torch.get_rng_state(), encoder.eval()(images)
+            cause = None if torch.get_rng_state().equal(before) else "its features are random"
+            cause = cause or (None if features.ndim == 2 else "it gives no vector for an image")
+    except Exception as error:  # each family fails in its own way
+        cause = " ".join(str(error).split())[:200]
+    if cause:
+        raise PipelineError(
+            f"train.model: {name} does not work as an encoder of {height}×{width} images "
+            f"({cause}). Change pack.size, or name a model like ViT, DINOv2, CLIP, SigLIP, Swin "
+            "or ConvNeXt."
+        )
 
 
 def _normalisation(name: str) -> tuple[list[float], list[float]]:
-    from transformers.utils import cached_file
-
-    path = cached_file(
-        name, "preprocessor_config.json", _raise_exceptions_for_missing_entries=False
+    """The mean and deviation that do to flat colours what the model's own processor does."""
+    if not any(
+        cached_file(name, file, _raise_exceptions_for_missing_entries=False)
+        for file in _PROCESSOR_FILES
+    ):
+        log.warning(f"{name} does not say how its images are normalised, so it gets ImageNet's way")
+        return list(IMAGENET_MEAN), list(IMAGENET_STD)
+    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    flats = [Image.new("RGB", (256, 256), colour) for colour in ("black", "white", _TRIAL_COLOUR)]
+    pixels = processor(flats, return_tensors="pt")["pixel_values"].double()
+    if pixels.ndim == 4 and pixels.shape[1] == 3:
+        black, white, trial = pixels.flatten(2).median(dim=2).values
+        std = 1 / (white - black)
+        if torch.allclose((trial - black) * std * 255, trial.new_tensor(_TRIAL_COLOUR), atol=0.5):
+            return (-black * std).round(decimals=6).tolist(), std.round(decimals=6).tolist()
+    raise PipelineError(
+        f"train.model: {name} prepares its images by more than a mean and a deviation for each "
+        "of red, green and blue. Name a model like ViT, DINOv2, CLIP, SigLIP, Swin or ConvNeXt."
     )
-    found = json.loads(Path(path).read_bytes()) if path else {}
-    return found.get("image_mean", IMAGENET_MEAN), found.get("image_std", IMAGENET_STD)

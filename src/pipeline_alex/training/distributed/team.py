@@ -1,5 +1,6 @@
 """The workers of a run, and the small things that they tell each other over gloo."""
 
+import os
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -10,6 +11,10 @@ import torch.distributed as dist
 Value = TypeVar("Value")
 # A dead worker is noticed by its launcher. A live one may wait this long for a slow one.
 PATIENCE = timedelta(days=7)
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
 
 
 @dataclass
