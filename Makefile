@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 
-.PHONY: install run test test-slow lint bench
+.PHONY: install run test test-slow test-lowest stress lint bench
 
 install: .venv/installed
 
@@ -19,6 +19,16 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# The quick tests, in an environment of its own with each dependency at its lower bound.
+test-lowest: install
+	$(BIN)/uv venv --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct --editable '.[test,slurm]'
+	.venv/lowest/bin/pytest -n 2 --dist worksteal -m 'not slow'
+
+stress: install
+	ACCIDENTS=300 $(BIN)/pytest tests/engine/test_accidents.py
+	$(BIN)/python tests/stress_kills.py
 
 bench: install
 	$(BIN)/python benchmarks/quality.py '$(or $(DATA),$(error give the images: make bench DATA=FOLDER))'

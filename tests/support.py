@@ -122,6 +122,10 @@ def batch_bytes(root):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.glob("*/*.hkl")}
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def environment(**extra):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     author = {f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")}

@@ -12,6 +12,7 @@ from support import (
     batch_bytes,
     build,
     configure,
+    contents,
     history,
     last_weights,
     manifest,
@@ -24,8 +25,10 @@ from support import (
 from pipeline_alex import PipelineError
 from pipeline_alex.dataset import hashing, walk
 from pipeline_alex.engine import lock, table
+from pipeline_alex.engine.launch import Launch
 from pipeline_alex.engine.plan import make_plan
 from pipeline_alex.errors import explained_os_errors
+from pipeline_alex.stages import train
 from pipeline_alex.training import archive
 from pipeline_alex.workspace import Project
 
@@ -183,6 +186,63 @@ def test_a_full_disk_is_explained_and_leaves_the_last_good_files(project, monkey
     assert stage != "train" or same_weights(last_weights(project), before)
     build(project)
     assert due(project) == {}
+
+
+def test_a_model_without_its_snapshots_stands_and_is_archived(project):
+    model = (project / "results/train/model.pt").read_bytes()
+    shutil.rmtree(project / "results/train/snapshots")
+    assert build(project) == []
+    build(project, "train", train={"lr": 0.01})
+    assert [path.read_bytes() for path in project.glob("results/archive/*/model.pt")] == [model]
+
+
+@pytest.mark.parametrize(
+    ("stage", "changes"),
+    [
+        ("index", {}),
+        ("pack", {}),
+        ("train", {"train": {"model": "no_such_model"}}),
+        ("train", {"train": {"device": "cuda", "workers": 4}}),
+    ],
+)
+def test_a_stage_that_cannot_run_gives_up_nothing(project, stage, changes):
+    shutil.rmtree(project / "photos")
+    (project / "photos").mkdir()  # a disk that is not mounted
+    before = contents(project / "results")
+    with pytest.raises(PipelineError):
+        build(project, stage, fresh=True, **changes)
+    assert contents(project / "results") == before
+
+
+def test_a_file_system_without_locks_is_named(project, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with pytest.raises(PipelineError, match="file system has no flock"):
+        build(project)
+
+
+def test_dvc_stops_if_a_setting_is_edited_while_it_trains(project, monkeypatch):
+    launch = train.launch
+    monkeypatch.setattr(
+        train, "launch", lambda *given: (configure(project, train={"lr": 0.5}), launch(*given))
+    )
+    monkeypatch.setenv("DVC_STAGE", "train")
+    with pytest.raises(PipelineError, match="was changed while train ran"):
+        build(project, "train", train={"lr": 0.01})
+    assert stored(project)["provenance"]["settings"]["train"]["lr"] == 0.01
+    monkeypatch.setenv("DVC_STAGE", "evaluate")
+    with pytest.raises(PipelineError, match=r"train is due \(lr 0.01 -> 0.5\)"):
+        build(project)
+
+
+def test_snakemakes_jobs_use_the_settings_that_it_began_with(project, monkeypatch):
+    monkeypatch.chdir(configure(project, train={"lr": 0.01}))
+    launch = Launch.of(make_plan(Project.open()))
+    configure(project, train={"lr": 0.5})
+    launch.run("train", Path(launch.outputs["train"]), 1)
+    assert stored(project)["provenance"]["settings"]["train"]["lr"] == 0.01
 
 
 def test_a_second_run_is_refused_and_told_who_holds_the_project(project):

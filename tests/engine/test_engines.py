@@ -14,6 +14,7 @@ from support import (
     TINY,
     batch_bytes,
     configure,
+    contents,
     last_weights,
     metrics,
     photo,
@@ -49,7 +50,7 @@ def is_due(root):
 @pytest.fixture(scope="session")
 def origin(tmp_path_factory):
     """Run under Snakemake, recorded by DVC, committed and pushed."""
-    root = init(tmp_path_factory.mktemp("origin"), "match")
+    root = init(tmp_path_factory.mktemp("origin") / "shop {2} [é]", "match")
     assert work(root, SNAKEMAKE) == STAGES
     assert work(root, DVC) == []
     remote = tmp_path_factory.mktemp("remote")
@@ -64,7 +65,7 @@ def root(origin, tmp_path):
 
 @pytest.fixture
 def clone(origin, tmp_path):
-    shell(tmp_path, f"git clone {origin} clone")
+    shell(tmp_path, f"git clone '{origin}' clone")
     return tmp_path / "clone"
 
 
@@ -85,6 +86,38 @@ def test_dvc_runs_it_all_and_snakemake_then_has_nothing_to_do(tmp_path):
         configure(root, train={"lr": 0.002}), "pipeline-alex status"
     )
     assert work(root, SNAKEMAKE) == ["train", "evaluate"]
+
+
+def test_a_dry_run_only_reads_and_asks_for_a_gpu_on_one_node(root):
+    (root / "results/mean/img_mean.npy").unlink()
+    before = contents(configure(root, train={"device": "auto", "workers": 2}) / "results")
+    output = shell(root, "snakemake -n")
+    assert "rule mean:" in output
+    assert re.search(r"resources:.*gpu=2, nodes=1", output)
+    assert contents(root / "results") == before
+
+
+OWN_RULE = """
+rule size:
+    input: engine.done("train")
+    output: "size.txt"
+    script: "size.py"
+
+onsuccess:
+    print("their handler ran")
+"""
+
+
+@slow
+def test_a_users_own_rule_reruns_as_in_any_workflow(root):
+    with (root / "Snakefile").open("a") as file:
+        file.write(OWN_RULE)
+    for word in ("first", "second"):
+        (root / "size.py").write_text(f"open(snakemake.output[0], 'w').write('{word}')")
+        assert "their handler ran" in shell(root, f"{SNAKEMAKE} size")
+        assert (root / "size.txt").read_text() == word
+    assert "Nothing to be done" in shell(root, f"{SNAKEMAKE} size")
+    assert "localrule size:" in shell(configure(root, train={"lr": 0.01}), f"{SNAKEMAKE} size")
 
 
 @slow
@@ -244,7 +277,9 @@ def test_the_repository_draws_its_demo_and_warns_about_other_images(tmp_path, or
     for name in ("profiles", "config"):
         shutil.copytree(REPOSITORY / name, tmp_path / name)
     shutil.copy(REPOSITORY / "Snakefile", tmp_path)
-    assert "pipeline-alex init" in shell(tmp_path, f"snakemake -n --config images={origin}/photos")
+    assert "pipeline-alex init" in shell(
+        tmp_path, f"snakemake -n --config 'images={origin}/photos'"
+    )
     shell(tmp_path, SNAKEMAKE)
     assert metrics(tmp_path)["test"]["recall_at_1"] >= 0.8
     assert metrics(tmp_path)["test_baselines"]["raw_pixels"]["recall_at_1"] < 0.4

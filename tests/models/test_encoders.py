@@ -7,7 +7,7 @@ from support import build, shell
 from torch import nn
 
 from pipeline_alex import PipelineError
-from pipeline_alex.models.device import explained_memory_errors, find_hardware
+from pipeline_alex.models.device import explained_memory_errors, find_hardware, memory_format
 from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.models.encoders.classic import Maxout
 from pipeline_alex.models.encoders.encoder import GridPool
@@ -125,6 +125,15 @@ def test_without_a_network_the_way_out_is_named(project, tmp_path, model):
     assert "convnet or speedrun, which need no" in shell(
         project, "pipeline-alex train", fails=True, **offline
     )
+
+
+def test_float32_on_cuda_is_not_tf32_and_an_apple_gpu_avoids_channels_last(monkeypatch):
+    for name in ("device_count", "set_device", "is_bf16_supported"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_, **__: 1)
+    with torch.backends.cudnn.flags(allow_tf32=True):
+        find_hardware("cuda")
+        assert not torch.backends.cudnn.allow_tf32
+    assert memory_format(torch.device("mps")) == torch.contiguous_format
 
 
 def test_too_many_gpus_and_too_little_memory_name_the_setting():

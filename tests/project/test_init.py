@@ -1,6 +1,7 @@
 import site
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import yaml
@@ -57,6 +58,7 @@ def test_a_refused_init_leaves_nothing_and_overwrites_nothing(tmp_path, finished
     images = finished["match"] / "photos"
     for arguments, message in (
         ((tmp_path / "nowhere", "match", None, []), "does not exist"),
+        ((Path("~no-such-user/photos"), "match", None, []), "does not exist"),
         ((images, "match", None, ["train.epoch=1"]), "Did you mean train.epochs"),
         ((images, "match", None, ["train=1"]), "should be a section"),
         ((images, "match", "alexnet", ["pack=1"]), "should be a section"),
@@ -128,6 +130,16 @@ def test_an_install_away_from_the_checkout_does_the_main_job(tmp_path, finished,
         "cd shop; ../env/bin/python -m snakemake --cores 8",
     )
     assert metrics(tmp_path / "shop")["test"]["recall_at_1"] > 0.8
+
+
+def test_a_gpu_that_torch_cannot_use_does_not_size_the_run(tmp_path, finished, monkeypatch, said):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 81920")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    create_project(tmp_path / "new", finished["match"] / "photos", "match", None, [])
+    assert Project.open(tmp_path / "new").config.train.freeze
+    assert any("torch cannot use this machine's GPU" in message for message in said)
 
 
 def test_a_smaller_gpu_gets_a_smaller_batch():

@@ -154,3 +154,11 @@ def test_two_projects_train_side_by_side_one_under_each_engine(tmp_path, finishe
         assert process.returncode == 0, output
         assert "2 workers under" in output
         assert work_of(root, lambda root=root: shell(root, "pipeline-alex train")) == []
+
+
+@pytest.mark.slow
+def test_the_process_that_supervises_workers_opens_no_gpu(project, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("pipeline_alex.training.launch.device_count", lambda: 2)
+    monkeypatch.setattr("pipeline_alex.training.start.find_hardware", None)
+    assert build(project, "train", train={"workers": 2, "device": "auto", "lr": 0.01}) == ["train"]

@@ -1,0 +1,104 @@
+"""What each release stored still opens. make_fixtures.py wrote the archives, at that release."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import build, history, shell, work_of
+
+import pipeline_alex
+
+ARCHIVES = {p.name.removesuffix(".tar.xz"): p for p in Path(__file__).parent.glob("*.tar.xz")}
+WHOLE = sorted(name for name in ARCHIVES if "transformers" not in name)
+PROJECTS = ["match", "classify", "frozen", "tuned"]
+MODELS = ["speedrun", "resnet", "dinov2", "vit", "clip", "siglip", "swin", "convnext"]
+EACH_PROJECT = [
+    (release, name)
+    for release in sorted(ARCHIVES)
+    for name in (PROJECTS if release in WHOLE else ["tuned"])
+]
+# Processors round differently. A change of method moves these figures a hundred times as far.
+ROUNDING = 2e-3
+
+
+def recorded(folder):
+    return json.loads((folder / "recorded.json").read_text())
+
+
+def assert_same_embeddings(folder, model, photos):
+    found = pipeline_alex.load(folder / model, device="cpu").embed(
+        sorted(photos.glob("*/0.png"))[:3]
+    )
+    np.testing.assert_allclose(found, recorded(folder)["embeddings"][model], atol=1e-4)
+
+
+def assert_same_curve(root, expected):
+    for column, values in expected.items():
+        found = [float(row[column]) for row in history(root) if row["train_loss"]]
+        assert found == pytest.approx(values, rel=ROUNDING)
+
+
+def checked_out(folder, tmp_path):
+    root = shutil.copytree(folder, tmp_path / "project")
+    shell(root, "git init -q; git add -A; git commit -qm kept")
+    return root
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("release", sorted(ARCHIVES))
+def test_each_kind_of_encoder_gives_the_recorded_embeddings(releases, release, model):
+    assert_same_embeddings(releases[release], f"{model}.pt", releases[release] / "photos")
+
+
+@pytest.mark.parametrize(("release", "name"), EACH_PROJECT)
+def test_a_projects_model_snapshots_and_batches_open(releases, release, name):
+    folder = releases[release]
+    files = [file for file in recorded(folder)["embeddings"] if file.startswith(f"{name}/")]
+    assert len(files) >= 3
+    for file in files:
+        assert_same_embeddings(folder, file, folder / name / "photos")
+    splits = [pipeline_alex.PackedImages(folder / name, s) for s in ("train", "val", "test")]
+    assert sum(map(len, splits)) == len(list((folder / name).glob("photos/*/*")))
+    assert splits[0][0][0].shape == (3, 32, 32)
+
+
+@pytest.mark.parametrize(("release", "name"), EACH_PROJECT)
+def test_a_run_carries_on_from_its_snapshot(releases, tmp_path, said, release, name):
+    root = shutil.copytree(releases[release] / name, tmp_path / name)
+    assert build(root) == []
+    assert build(root, train={"epochs": 4}) == ["train", "evaluate"]
+    assert "train: carrying on after epoch 2, step 0" in said
+    assert_same_curve(root, recorded(releases[release])["curves"][name])
+
+
+@pytest.mark.parametrize("name", PROJECTS)
+def test_training_from_the_photos_follows_the_pinned_loss_curve(releases, tmp_path, name):
+    before = releases["format1"] / name
+    root = shutil.copytree(before, tmp_path / name, ignore=shutil.ignore_patterns("results", ".*"))
+    build(root, "train", train={"epochs": 4})
+    assert_same_curve(root, recorded(releases["format1"])["curves"][name])
+    for file in ("pack/contents.json", "pack/manifest.csv", "index/entries.json"):
+        assert (root / "results" / file).read_text() == (before / "results" / file).read_text()
+
+
+@pytest.mark.parametrize("name", ["match", pytest.param("classify", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("release", WHOLE)
+def test_a_projects_own_workflow_files_redo_nothing(releases, tmp_path, release, name):
+    root = checked_out(releases[release] / name, tmp_path)
+    assert "Nothing to be done" in shell(root, "snakemake --cores 8")
+    assert work_of(root, lambda: shell(root, "dvc repro")) == []
+    assert shell(root, "git status --short") == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", WHOLE)
+def test_a_project_that_is_never_upgraded_runs_every_rule(releases, tmp_path, release):
+    root = checked_out(releases[release] / "match", tmp_path)
+    shutil.rmtree(root / "results")
+    shell(root, "snakemake --cores 8 --config 'train={epochs: 4}' 'pack={jobs: 2}'")
+    assert_same_curve(root, recorded(releases[release])["curves"]["match"])
+    (root / "results/mean/img_mean.npy").unlink()
+    again = "snakemake --cores 8 --config 'train={epochs: 4}'"
+    assert work_of(root, lambda: shell(root, again)) == ["mean"]
