@@ -49,7 +49,7 @@ def test_a_frozen_snapshot_opens_beside_its_run_and_the_model_anywhere(root, tmp
 def test_a_model_that_a_new_library_cannot_rebuild_names_the_old_one(root, damage):
     model = stored(root)
     model["provenance"]["versions"]["timm"] = "0.0.1"
-    name = next(name for name in model["weights"] if name.endswith("conv1.weight"))
+    name = next(name for name in model["weights"] if name.endswith("model.conv1.0.weight"))
     if damage == "renamed":
         model["weights"][name + "s"] = model["weights"].pop(name)
     else:

@@ -137,7 +137,6 @@ def anonymous(member):
 def main(out, models_only):
     with tempfile.TemporaryDirectory() as name:
         scratch, kept = Path(name), Path(name) / "kept"
-        write_photos(kept / "photos", 3, 1)
         recorded = {"transformers": transformers.__version__, "embeddings": {}, "curves": {}}
         for project in ["tuned"] if models_only else PROJECTS:
             found, recorded["curves"][project] = record_project(kept, scratch, project)

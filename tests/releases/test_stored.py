@@ -49,7 +49,7 @@ def checked_out(folder, tmp_path):
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("release", sorted(ARCHIVES))
 def test_each_kind_of_encoder_gives_the_recorded_embeddings(releases, release, model):
-    assert_same_embeddings(releases[release], f"{model}.pt", releases[release] / "photos")
+    assert_same_embeddings(releases[release], f"{model}.pt", releases["format1"] / "match/photos")
 
 
 @pytest.mark.parametrize(("release", "name"), EACH_PROJECT)

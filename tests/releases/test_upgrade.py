@@ -16,7 +16,8 @@ def old(releases, tmp_path):
 
 
 def edit(path, old, new):
-    assert old in (text := path.read_text())
+    text = path.read_text()
+    assert old in text
     path.write_text(text.replace(old, new, 1))
     return path.read_text()
 
