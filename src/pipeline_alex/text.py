@@ -1,36 +1,38 @@
 """Reading text as editors and spreadsheets save it."""
 
-import codecs
+import math
+import string
 import unicodedata
 from pathlib import Path
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from pipeline_alex.errors import PipelineError
 
 _SPACES = str.maketrans("\xa0\u202f", "  ")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_PLAIN = frozenset(string.printable)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """The file's text with plain newlines. Unmarked bytes that are not UTF-8 are Windows-1252."""
+    """The file's text with plain newlines. A byte-order mark overrules `encoding`."""
     raw = path.read_bytes()
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), encoding)
-    if encoding is None and raw[:200].count(0) > len(raw[:200]) / 8:
-        encoding = "utf-16-le" if raw[1:200:2].count(0) > raw[0:200:2].count(0) else "utf-16-be"
-    for candidate in [encoding] if encoding else ["utf-8", "cp1252"]:
-        try:
-            text = raw.decode(candidate)
-        except UnicodeDecodeError:
-            continue
-        if "\0" in text:
-            raise PipelineError(f"{path} holds NUL bytes, so it is damaged. Save it again as text.")
-        return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    raise PipelineError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    fits = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    fit = min(fits, key=_unlikeliness, default=None)
+    try:
+        text = str(fit) if fit and (fit.bom or not encoding) else raw.decode(encoding or "utf-8")
+    except UnicodeError:
+        raise PipelineError(f"{path} is not text in a known encoding. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise PipelineError(f"{path} holds NUL bytes, so it is damaged. Save it again as text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _unlikeliness(fit: CharsetMatch) -> tuple[bool, float, int]:
+    """The library's own ranking suits prose. Paths and separators are mostly ASCII."""
+    start = str(fit)[:1000]
+    plain = sum(character in _PLAIN for character in start) / (len(start) or 1)
+    return not fit.bom, -plain, _ENCODINGS.index(fit.encoding)
 
 
 def composed(name: str) -> str:
