@@ -12,7 +12,8 @@ from PIL import Image, ImageCms
 from support import photo, pixels
 
 from pipeline_alex.dataset.hashing import hash_file
-from pipeline_alex.images.decode import BadImage, Framing, load_pixels, to_pixels
+from pipeline_alex.images.decode import Framing, load_pixels, to_pixels
+from pipeline_alex.images.opening import BadImage
 
 SCENE = pixels(1, size=(48, 80))
 # What a camera stores for each orientation, so that a viewer shows the scene upright.

@@ -2,11 +2,13 @@
 
 import os
 from enum import StrEnum
+from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
@@ -66,6 +68,25 @@ def predict(
     write_predictions(_open(model, device, trust), find_images(images, out), out, top)
 
 
+class _SearchCommand(TyperCommand):
+    """A shell expands `--gallery *.jpg` to many words. No other spare word joins the gallery."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        after_gallery: list[str] = []
+        for place, word in enumerate(args):
+            if word.partition("=")[0] == "--gallery":
+                following = args[place + (1 if "=" in word else 2) :]
+                after_gallery += takewhile(lambda other: not other.startswith("-"), following)
+        rest = super().parse_args(ctx, args)
+        spare = list(ctx.params["more"] or ())
+        if spare and list(map(Path, spare)) != list(map(Path, after_gallery)):
+            ctx.fail(
+                f"search takes one query, so it cannot tell what {spare[0]} is for. Search for one "
+                "image at a time, or write: search QUERY --gallery A B"
+            )
+        return rest
+
+
 def search(
     query: Annotated[Path, Argument(metavar="QUERY", help="An image.")],
     gallery: Annotated[list[Path], Option(help="Files or folders to search in.")],
@@ -79,7 +100,7 @@ def search(
     """Print the gallery's nearest images, best first, with their cosines."""
     from pipeline_alex.inference import search as searching
 
-    places = gallery + (more or [])  # a shell expands --gallery *.jpg to many words
+    places = gallery + (more or [])
     found = searching.search(_open(model, device, trust), query, places, top, draw)
     for path, cosine in found.nearest:
         typer.echo(os.fsencode(f"{cosine:.4f}\t{path}"))
@@ -125,7 +146,9 @@ def compare(
     elif Path("results/pack").is_dir():
         project = Project.open()
         data = Packed(project.results("pack"))
-        test = comparing.TestSet.of_project(data, images_root(project.images))
+        test = comparing.TestSet.of_project(
+            data, images_root(project.images), project.results("index")
+        )
     else:
         raise PipelineError(
             "there are no test images here. Run this in a project, or give --images."
@@ -144,7 +167,8 @@ def add_to(app: typer.Typer, export: typer.Typer) -> None:
     example = "Example: pipeline-alex "
     app.command(epilog=example + "embed photos --out embeddings.npz")(embed)
     app.command(epilog=example + "predict photos --out predictions.csv")(predict)
-    app.command(epilog=example + "search red.jpg --gallery photos --draw found.png")(search)
+    searching = example + "search red.jpg --gallery photos --draw found.png"
+    app.command(cls=_SearchCommand, epilog=searching)(search)
     app.command(epilog=example + "group photos --out groups.csv")(group)
     app.command(epilog=example + "compare old.pt results/train/model.pt")(compare)
     export.command(epilog=example + "export onnx --out model.onnx")(onnx)

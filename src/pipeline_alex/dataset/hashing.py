@@ -1,9 +1,10 @@
 """Hashes of files' bytes, remembered so that an unchanged file is not read twice."""
 
+import errno
 import os
 import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum
@@ -14,15 +15,17 @@ import xxhash
 from pipeline_alex.console import Progress
 from pipeline_alex.dataset.walk import NO_STAMP, Stamp
 from pipeline_alex.files import read_json, write_json
+from pipeline_alex.images.formats import image_format
 from pipeline_alex.machine import usable_cores
 
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_HEIF_BRANDS = (b"avif", b"avis", b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
 # A file written twice within one tick of the file system's clock keeps its stamp.
 _SETTLE_NS = 2_000_000_000
 _LARGE_FILE = 200_000
 _CHUNK = 1 << 20
 _DIGEST_LENGTH = 32
+_NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO)
+# Ends the key of a file that is no image. Raise it when more formats are read.
+_FORMATS_KNOWN = "\x002"
 
 
 class Kind(Enum):
@@ -58,25 +61,23 @@ def is_settled(file_stamp: Stamp) -> bool:
     return time.time_ns() - file_stamp[2] > _SETTLE_NS
 
 
-def starts_like_image(head: bytes) -> bool:
-    return (
-        head.startswith(_SIGNATURES)
-        or (head[:2] == b"BM" and head[6:10] == bytes(4))
-        or (head[:4] == b"RIFF" and head[8:12] == b"WEBP")
-        or (head[4:8] == b"ftyp" and head[8:12] in _HEIF_BRANDS)
-    )
+def hash_bytes(data: bytes) -> Content:
+    """What `hash_file` gives for an image file with these bytes."""
+    return Content(Kind.IMAGE, xxhash.xxh3_128_hexdigest(data))
 
 
 def hash_file(path: str) -> Content:
     try:
         # Without O_NONBLOCK, a link to a pipe would hang the run.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except PermissionError:
-        return Content(Kind.DENIED)
-    except (OSError, ValueError):
+    except OSError as error:
+        # Any other failure may pass, and DENIED is never remembered.
+        return Content(Kind.MISSING if error.errno in _NO_SUCH_FILE else Kind.DENIED)
+    except ValueError:
         return Content(Kind.MISSING)
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
             return Content(Kind.MISSING)
         head = os.read(descriptor, _CHUNK)
         hasher = xxhash.xxh3_128(head)
@@ -88,32 +89,55 @@ def hash_file(path: str) -> Content:
         os.close(descriptor)
     if not head:
         return Content(Kind.EMPTY)
-    return Content(Kind.IMAGE if starts_like_image(head) else Kind.OTHER, hasher.hexdigest())
+    kind = Kind.IMAGE if image_format(head, status.st_size) else Kind.OTHER
+    return Content(kind, hasher.hexdigest())
 
 
 def hash_files(root: Path, stamps: Mapping[str, Stamp], cache: Path | None) -> dict[str, Content]:
     known: dict[str, str] = (read_json(cache) if cache else None) or {}
-    keys = {name: "%d %d %d %d" % file_stamp for name, file_stamp in stamps.items()}  # noqa: UP031
-    # Some file systems have no inodes, so the name is part of what is remembered.
-    keys = {name: f"{key} {name}" for name, key in keys.items()}
-    contents = {name: Content.from_stored(known[key]) for name, key in keys.items() if key in known}
-    due = [name for name in stamps if name not in contents]
-    settled = {name for name in due if stamps[name] != NO_STAMP and is_settled(stamps[name])}
-    paths = (os.path.join(root, name) for name in due)
-    # On small files, threads only fight over the interpreter.
-    large = sum(stamps[name][0] for name in due) > _LARGE_FILE * len(due)
-    with Progress("hash", len(due)) as progress, ThreadPoolExecutor(usable_cores()) as pool:
-        hashed = pool.map(hash_file, paths) if large else map(hash_file, paths)
-        for name, content in zip(due, hashed, strict=True):
-            contents[name] = content
-            progress.advance(1)
-    if cache and settled:
-        write_json(
-            cache,
-            {
-                key: contents[name].stored()
-                for name, key in keys.items()
-                if key in known or (name in settled and contents[name].kind is not Kind.DENIED)
-            },
-        )
+    contents: dict[str, Content] = {}
+    kept: dict[str, str] = {}
+    for name, file_stamp in stamps.items() if known else ():
+        key = _key(name, file_stamp)
+        if not known.get(key, "").startswith(Kind.IMAGE.value):
+            key += _FORMATS_KNOWN
+        if key in known:
+            kept[key] = known.pop(key)
+            contents[name] = Content.from_stored(kept[key])
+    due, remembered = [name for name in stamps if name not in contents], len(kept)
+    settled = [stamps[name] != NO_STAMP and is_settled(stamps[name]) for name in due]
+    for name, content, lasts in zip(due, _hashed(root, due, stamps), settled, strict=True):
+        if not content.digest and stamps[name][0] > 0 and not os.path.isdir(root / name):
+            content = Content(Kind.DENIED)  # it had bytes a moment ago, and may have them again
+        contents[name] = content
+        if cache and lasts and content.kind is not Kind.DENIED:
+            key = _key(name, stamps[name]) + ("" if content.is_image else _FORMATS_KNOWN)
+            kept[key] = content.stored()
+    if cache and len(kept) > remembered:
+        write_json(cache, kept)
     return {name: contents[name] for name in stamps}
+
+
+def forget_hash(cache: Path, name: str) -> None:
+    """For a file whose bytes proved to be others, since not every file system's stamps tell."""
+    if known := read_json(cache):
+        write_json(cache, {key: value for key, value in known.items() if _name_in(key) != name})
+
+
+def _key(name: str, file_stamp: Stamp) -> str:
+    # Some file systems have no inodes, so the name is part of what is remembered.
+    return "%d %d %d %d %s" % (*file_stamp, name)  # noqa: UP031
+
+
+def _name_in(key: str) -> str:
+    return key.split(" ", 4)[4]
+
+
+def _hashed(root: Path, names: list[str], stamps: Mapping[str, Stamp]) -> Iterator[Content]:
+    paths = (os.path.join(root, name) for name in names)
+    # On small files, threads only fight over the interpreter.
+    large = sum(stamps[name][0] for name in names) > _LARGE_FILE * len(names)
+    with Progress("hash", len(names)) as progress, ThreadPoolExecutor(usable_cores()) as pool:
+        for content in pool.map(hash_file, paths) if large else map(hash_file, paths):
+            progress.advance(1)
+            yield content

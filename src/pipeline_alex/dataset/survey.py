@@ -10,7 +10,7 @@ import xxhash
 
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.config.stored import stored_settings
-from pipeline_alex.dataset.hashing import Content, Kind, hash_files, is_settled
+from pipeline_alex.dataset.hashing import Content, Kind, forget_hash, hash_files, is_settled
 from pipeline_alex.dataset.layouts import recognise
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.dataset.tables import TABLE_SUFFIXES
@@ -87,6 +87,12 @@ class Survey:
             state = self._state(self._stamps, revision)
             write_json(memo_path, {"state": state, "outside": self._outside, "digest": result})
         return result
+
+    def forget(self, name: str) -> None:
+        """Have the next run read this file again, whatever its stamp."""
+        if self.cache:
+            forget_hash(self.cache / "hashes.json", name)
+            (self.cache / "survey.json").unlink(missing_ok=True)
 
     @cached_property
     def _outside(self) -> list[str]:

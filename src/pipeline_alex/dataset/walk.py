@@ -6,7 +6,9 @@ from pathlib import Path
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".gif", ".bmp"),
-    *(".webp", ".avif", ".heic", ".heif", ".tif", ".tiff"),
+    *(".webp", ".avif", ".heic", ".heif", ".tif", ".tiff", ".apng", ".dib"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".jp2", ".j2k", ".j2c", ".jpf", ".jpx"),
+    *(".tga", ".pcx", ".qoi", ".sgi", ".psd", ".dds", ".ico"),
 )
 _JUNK = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__", "$recycle.bin"})
 _JUNK_REASON = "hidden or system file"

@@ -7,11 +7,11 @@ try:
 except ImportError:  # it has no wheel for Linux on Arm
     simd = None
 
-Box = tuple[float, float, float, float]  # left, top, right, bottom
+Edges = tuple[float, float, float, float]  # left, top, right, bottom
 _REDUCING_GAP = 2.0
 
 
-def resize(image: Image.Image, size: tuple[int, int], box: Box) -> Image.Image:
+def resize(image: Image.Image, size: tuple[int, int], box: Edges) -> Image.Image:
     """`box` of the image at `size`. The two ways agree within rounding."""
     width, height = box[2] - box[0], box[3] - box[1]
     # From this factor on, Pillow first averages whole blocks, and needs no copy of a large image.

@@ -35,18 +35,18 @@ def find_images(places: Iterable[Path], out: Path | None = None) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def embed_files(model: Model, paths: list[str]) -> tuple[list[str], Floats]:
+def _embed_files(model: Model, paths: list[str]) -> tuple[list[str], Floats]:
     read: list[str] = []
     embeddings = np.empty((len(paths), model.embed([]).shape[1]), np.float32)
-    for chunk, values in model.stream(paths, model.embedder()):
-        embeddings[len(read) : len(read) + len(chunk)] = values
-        read += chunk
+    for chunk in model.stream(paths, model.embedder()):
+        embeddings[len(read) : len(read) + len(chunk.paths)] = chunk.values
+        read += chunk.paths
     return read, embeddings[: len(read)]
 
 
 def write_embeddings(model: Model, paths: list[str], out: Path) -> None:
     with replacing(out) as partial, partial.open("wb") as file:
-        read, embeddings = embed_files(model, paths)
+        read, embeddings = _embed_files(model, paths)
         if not read:
             raise PipelineError(NOTHING_READ)
         np.savez(file, paths=np.array(read), embeddings=embeddings)
@@ -58,9 +58,9 @@ def write_predictions(model: Model, paths: list[str], out: Path, top: int) -> No
 
     def rows() -> Iterator[list[object]]:
         read = 0
-        for chunk, probabilities in model.stream(paths, classifier):
-            read += len(chunk)
-            for path, best in zip(chunk, model.ranked(probabilities, top), strict=True):
+        for chunk in model.stream(paths, classifier):
+            read += len(chunk.paths)
+            for path, best in zip(chunk.paths, model.ranked(chunk.values, top), strict=True):
                 ranks = ((best.label, best.confidence), *best.runners_up)
                 yield [path, *(cell for label, p in ranks for cell in (label, round(p, 6)))]
         if not read:

@@ -27,7 +27,7 @@ def write_groups(model: Model, places: list[Path], out: Path, prefer: str) -> No
         raise PipelineError(
             f"group takes up to {MAX_GROUPED:,} images. Group one category at a time."
         )
-    paths, embeddings = gallery_embeddings(model, places, paths)
+    paths, embeddings = gallery_embeddings(model, paths)
     groups = find_groups(torch.from_numpy(embeddings), rule, prefer).tolist()
     write_csv(out, ("path", "group"), sorted(zip(paths, groups, strict=True), key=lambda r: r[1]))
     sizes = Counter(groups).values()

@@ -1,22 +1,25 @@
-"""A trained model, ready for files, PIL images and arrays."""
+"""A trained model, ready for files, uploads, PIL images and arrays."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor, nn
 
 from pipeline_alex.console import Progress, log
+from pipeline_alex.dataset.hashing import hash_bytes
+from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.images.decode import BadImage, Pixels, load_pixels, to_pixels
+from pipeline_alex.images.decode import Pixels, decode
+from pipeline_alex.images.opening import BadImage, file_bytes
+from pipeline_alex.images.sources import ImageLike, is_one_image, pixels_of
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.device import find_hardware
@@ -24,9 +27,10 @@ from pipeline_alex.models.features import chunk_size
 from pipeline_alex.models.network import Network
 from pipeline_alex.tasks import task_named
 
-ImageLike: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[np.uint8]
 Images: TypeAlias = ImageLike | Iterable[ImageLike]
 Floats: TypeAlias = NDArray[np.float32]
+_Source = TypeVar("_Source")
+_Loaded = TypeVar("_Loaded")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,13 @@ class Prediction:
     label: str
     confidence: float
     runners_up: tuple[tuple[str, float], ...]
+
+
+@dataclass(frozen=True)
+class Answered:
+    paths: list[str]
+    contents: list[str]  # hashes of the very bytes that were decoded
+    values: Floats
 
 
 class Answerer(nn.Module):
@@ -51,6 +62,7 @@ class Model:
     """Made by `pipeline_alex.load`. Its public parts are task, classes, size, embed and predict."""
 
     def __init__(self, path: Path, device: str = "auto", trust: Collection[str] = ()) -> None:
+        self.stamp = stamp(path)  # before it is read, to tell later whether it was replaced
         stored = Checkpoint.read(path)
         self.path, self.hardware = path, find_hardware(device)
         self.network = self.hardware.place(stored.network(trust, path))
@@ -91,61 +103,56 @@ class Model:
             predictions.append(Prediction(*first, tuple(others)))
         return predictions
 
-    def stream(self, paths: list[str], answerer: Answerer) -> Iterator[tuple[list[str], Floats]]:
+    def stream(self, paths: list[str], answerer: Answerer) -> Iterator[Answered]:
         """A few files at a time. A bad one is reported and left out."""
+
+        def load(path: str) -> tuple[str, Pixels] | str:
+            try:
+                with file_bytes(path) as data:
+                    return hash_bytes(data).stored(), decode(data, self.network.framing)
+            except BadImage as error:
+                return error.reason
+
         with Progress("images", len(paths)) as progress:
-            for chunk, loaded in self._loaded(paths):
-                good = {}
-                for path, pixels in zip(chunk, loaded, strict=True):
-                    if isinstance(pixels, BadImage):
-                        log.warning(f"{path} is left out: {pixels.reason}")
+            for chunk in self._loaded(paths, load):
+                good = []
+                for path, loaded in chunk:
+                    if isinstance(loaded, str):
+                        log.warning(f"{path} is left out: {loaded}")
                     else:
-                        good[path] = pixels
+                        good.append((path, *loaded))
                 progress.advance(len(chunk))
                 if good:
-                    yield list(good), self._run(answerer, list(good.values()))
+                    read, contents, pixels = zip(*good, strict=True)
+                    yield Answered(list(read), list(contents), self._run(answerer, list(pixels)))
 
     def _all(self, images: Any, answerer: Answerer) -> Floats:
-        one_array = isinstance(images, np.ndarray) and (
-            images.ndim == 2 or (images.ndim == 3 and images.shape[2] in (1, 3, 4))
-        )
-        if one_array or isinstance(images, str | os.PathLike | Image.Image):
-            images = [images]
-        parts = []
-        for chunk, loaded in self._loaded(images):
-            for image, pixels in zip(chunk, loaded, strict=True):
-                if isinstance(pixels, BadImage):
-                    raise PipelineError(f"{image}: {pixels.reason}")
-            parts.append(self._run(answerer, loaded))
+        def load(numbered: tuple[int, ImageLike]) -> Pixels:
+            number, image = numbered
+            try:
+                return pixels_of(image, self.network.framing)
+            except BadImage as error:
+                name = image if isinstance(image, str | PathLike) else f"image {number}"
+                raise PipelineError(f"{name}: {error.reason}") from error
+
+        chunks = self._loaded(enumerate([images] if is_one_image(images) else images), load)
+        parts = [self._run(answerer, [pixels for _, pixels in chunk]) for chunk in chunks]
         blank = np.zeros((*self.size, 3), np.uint8)
         return np.concatenate(parts) if parts else self._run(answerer, [blank])[:0]
 
-    def _loaded(self, images: Iterable[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
+    def _loaded(
+        self, images: Iterable[_Source], load: Callable[[_Source], _Loaded]
+    ) -> Iterator[list[tuple[_Source, _Loaded]]]:
         """The next chunk is decoded while the model works on this one."""
         size, remaining = chunk_size(self.size, self.hardware.device), iter(images)
         with ThreadPoolExecutor(usable_cores()) as pool:
             chunk = list(islice(remaining, size))
-            loading = pool.map(self._pixels, chunk)
+            loading = pool.map(load, chunk)
             while chunk:
-                ready = chunk, list(loading)
+                ready = list(zip(chunk, loading, strict=True))
                 chunk = list(islice(remaining, size))
-                loading = pool.map(self._pixels, chunk)
+                loading = pool.map(load, chunk)
                 yield ready
-
-    def _pixels(self, image: ImageLike) -> Pixels | BadImage:
-        framing = self.network.framing
-        if isinstance(image, np.ndarray):
-            if image.dtype != np.uint8 or image.shape[2:] not in ((), (1,), (3,), (4,)):
-                raise PipelineError(
-                    f"an image array must be uint8 (H, W, 3), not {image.dtype} {image.shape}."
-                )
-            image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
-        if isinstance(image, Image.Image):
-            return to_pixels(image, framing)
-        try:
-            return load_pixels(image, framing)
-        except BadImage as error:
-            return error
 
     @torch.no_grad()
     def _run(self, answerer: Answerer, images: list[Pixels]) -> Floats:

@@ -1,5 +1,6 @@
 """Searching a gallery for the images nearest to one."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from PIL import Image, ImageDraw
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import replacing
 from pipeline_alex.images.decode import Framing, load_pixels
+from pipeline_alex.images.opening import BadImage
 from pipeline_alex.inference.batch import find_images
 from pipeline_alex.inference.gallery import gallery_embeddings
 from pipeline_alex.inference.model import Floats, Model
@@ -28,7 +30,7 @@ def search(
 ) -> Found:
     wanted = model.embed(query)[0]
     find_images([query], draw)
-    paths, embeddings = gallery_embeddings(model, places, find_images(places, draw))
+    paths, embeddings = gallery_embeddings(model, find_images(places, draw))
     rows, cosines = nearest(embeddings, wanted, top + 1)  # one more, in case the query is there
     found = [(paths[row], cosine) for row, cosine in zip(rows, cosines.tolist(), strict=True)]
     best = next((cosine for path, cosine in found if not query.samefile(path)), -1.0)
@@ -57,7 +59,8 @@ def draw_results(query: Path, found: list[tuple[str, float]], out: Path) -> None
     sheet = Image.new("RGB", (_TILE * min(len(tiles), _COLUMNS), height * rows), "white")
     for number, (path, title) in enumerate(tiles):
         tile = Image.new("RGB", (_TILE - 8, height), "white")
-        tile.paste(Image.fromarray(load_pixels(path, Framing((_TILE - 8, _TILE - 8)))), (0, 4))
+        with suppress(BadImage):  # gone since it was embedded: the caption stands alone
+            tile.paste(Image.fromarray(load_pixels(path, Framing((_TILE - 8,) * 2))), (0, 4))
         name = "/".join(Path(path).parts[-2:]).encode(errors="replace").decode()
         ImageDraw.Draw(tile).text((0, _TILE), f"{title}\n{name[-28:]}", "black", font_size=12)
         sheet.paste(tile, (number % _COLUMNS * _TILE + 4, number // _COLUMNS * height))

@@ -7,17 +7,19 @@ import numpy as np
 from pipeline_alex.dataset.entry import SPLITS, Entry
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.packing.batching import Batch
+from pipeline_alex.packing.detail import Detail
 from pipeline_alex.packing.duplicates import near_duplicates
 from pipeline_alex.packing.manifest import Finished, describe_contents, packed_entries
+from pipeline_alex.packing.originals import arrays_kept_open
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.packing.packer import Packer, record_path, recorded_array
+from pipeline_alex.packing.packer import BatchRecord, Packer, record_path, recorded_array
 
 
 def finish_batches(
     packer: Packer, batches: list[Batch], cores: int, *, fresh: bool = False
 ) -> tuple[Finished, int]:
     """Pack what is not on disk yet, and set bad images aside. Also returns how many were packed."""
-    found = [None if fresh else packer.finished(batch) for batch in batches]
+    found = [None if fresh else _reusable(packer, batch) for batch in batches]
     due = [batch for batch, record in zip(batches, found, strict=True) if record is None]
     packer.pack_all(due, cores)
     finished = []
@@ -29,6 +31,11 @@ def finish_batches(
             batch.entries[place].set_aside(status, reason)
         finished.append((batch, record))
     return finished, len(due)
+
+
+def _reusable(packer: Packer, batch: Batch) -> BatchRecord | None:
+    record = packer.finished(batch)
+    return record if record and packer.failures_stand(batch, record) else None
 
 
 def remove_other_batches(folder: Path, finished: Finished) -> None:
@@ -52,9 +59,11 @@ def find_near_duplicates(packer: Packer, finished: Finished) -> list[tuple[Entry
         ]
     )
     starts = dict(zip(SPLITS, np.cumsum([0, len(data["train"]), len(data["val"])]), strict=True))
-    pairs = near_duplicates(
-        signs,
-        lambda row: data[ordered[row].split].image(row - starts[ordered[row].split]),
-        np.arange(len(ordered)) < len(data["train"]),
-    )
+    with arrays_kept_open():
+        pairs = near_duplicates(
+            signs,
+            lambda row: data[ordered[row].split].image(row - starts[ordered[row].split]),
+            np.arange(len(ordered)) < len(data["train"]),
+            Detail(packer.images, ordered, packer.framing),
+        )
     return [(ordered[a], ordered[b]) for a, b in pairs]

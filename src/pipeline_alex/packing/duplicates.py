@@ -1,15 +1,23 @@
 """Near duplicates: one photo saved again, smaller or with more loss. Another colour is not one."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from pipeline_alex.images.decode import Pixels
+from pipeline_alex.machine import usable_cores
+from pipeline_alex.packing.detail import Detail
 
+Pair = tuple[int, int]  # rows, the lower first
+Points = NDArray[np.float32]
+Rows = NDArray[np.intp]
 _GRID = 3
 _NEIGHBOURS = 4
+_SCORES_AT_ONCE = 1 << 22
 # In grey levels. Saving again barely moves a region's mean colour.
 _RADIUS = 6.0
 _COMPARED_SIDE = 48
@@ -28,25 +36,75 @@ def signatures(pixels: Pixels) -> NDArray[np.float32]:
 
 
 def near_duplicates(
-    signs: NDArray[np.float32], image: Callable[[int], Pixels], in_train: NDArray[np.bool_]
-) -> list[tuple[int, int]]:
-    """Pairs of rows. A k-d tree proposes a few for each image, and the pixels decide."""
+    signs: NDArray[np.float32],
+    image: Callable[[int], Pixels],
+    in_train: NDArray[np.bool_],
+    detail: Detail,
+) -> list[Pair]:
+    """A k-d tree proposes a few for each image, packed pixels sift them, and the files decide."""
+
+    def look_alike(pairs: set[Pair]) -> set[Pair]:
+        return {(a, b) for a, b in sorted(pairs) if _same_photo(image(a), image(b))}
+
+    def confirmed(pairs: set[Pair]) -> set[Pair]:
+        return set(compress(ordered := sorted(pairs), pool.map(detail.agrees, ordered)))
+
+    alike = look_alike(_proposed(signs, in_train, _coarse_neighbours))
+    crowded: set[int] = set()
+    nearest: set[Pair] = set()
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        # Coarse colours cannot tell which of many look-alikes is the copy, so sketches pick one.
+        for crowd in _crowds(alike):
+            crowded.update(crowd)
+            sketches = np.stack(list(pool.map(detail.sketch, crowd)))
+            picked = _proposed(sketches - sketches.mean(axis=0), in_train[crowd], _nearest)
+            nearest.update((crowd[a], crowd[b]) for a, b in picked)
+        found = confirmed(nearest & alike | look_alike(nearest - alike))
+        crowded.difference_update(*found)
+        return sorted(found | confirmed(set(filter(crowded.isdisjoint, alike - nearest))))
+
+
+def _proposed(
+    points: Points, in_train: NDArray[np.bool_], search: Callable[[Points, Rows, Rows], Rows]
+) -> set[Pair]:
+    pairs: set[Pair] = set()
+    # Training images get a search of their own, so that copies within test cannot hide a leak.
+    everyone, held_out = np.arange(len(points)), np.flatnonzero(~in_train)
+    for queries, gallery in ((everyone, np.flatnonzero(in_train)), (held_out, held_out)):
+        if len(queries) and len(gallery):
+            found = np.sort(search(points, queries, gallery), axis=1)
+            pairs.update(map(tuple, found[found[:, 0] != found[:, 1]].tolist()))
+    return pairs
+
+
+def _coarse_neighbours(points: Points, queries: Rows, gallery: Rows) -> Rows:
     from scipy.spatial import KDTree
 
-    candidates: set[tuple[int, int]] = set()
-    # Training images get a search of their own, so that copies within test cannot hide a leak.
-    everyone, held_out = np.arange(len(signs)), np.flatnonzero(~in_train)
-    for queries, gallery in ((everyone, np.flatnonzero(in_train)), (held_out, held_out)):
-        if not len(queries) or not len(gallery):
-            continue
-        distances, found = KDTree(signs[gallery]).query(
-            signs[queries], _NEIGHBOURS + 1, distance_upper_bound=_RADIUS
-        )
-        rows, ranks = np.nonzero(np.isfinite(distances))
-        a, b = queries[rows], gallery[found[rows, ranks]]
-        low, high = np.minimum(a, b)[a != b], np.maximum(a, b)[a != b]
-        candidates.update(zip(low.tolist(), high.tolist(), strict=True))
-    return [(a, b) for a, b in sorted(candidates) if _same_photo(image(a), image(b))]
+    distances, found = KDTree(points[gallery]).query(
+        points[queries], _NEIGHBOURS + 1, distance_upper_bound=_RADIUS, workers=usable_cores()
+    )
+    rows, ranks = np.nonzero(np.isfinite(distances))
+    return np.column_stack([queries[rows], gallery[found[rows, ranks]]])
+
+
+def _nearest(points: Points, queries: Rows, gallery: Rows) -> Rows:
+    others, found = points[gallery], []
+    half_squares = np.square(others).sum(axis=1) / 2
+    for part in np.array_split(queries, len(queries) * len(gallery) // _SCORES_AT_ONCE + 1):
+        closeness = points[part] @ others.T - half_squares
+        closeness[part[:, None] == gallery] = -np.inf
+        found.append(gallery[closeness.argmax(axis=1)])
+    return np.column_stack([queries, np.concatenate(found)])
+
+
+def _crowds(pairs: set[Pair]) -> list[list[int]]:
+    """The sets of linked images that are too large for the k-d tree to propose all their pairs."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    linked = DisjointSet(sorted({row for pair in pairs for row in pair}))
+    for pair in pairs:
+        linked.merge(*pair)
+    return [sorted(rows) for rows in linked.subsets() if len(rows) > _NEIGHBOURS + 1]
 
 
 def _same_photo(first: Pixels, second: Pixels) -> bool:

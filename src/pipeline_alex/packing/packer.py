@@ -11,26 +11,27 @@ import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-from PIL import Image
 
 from pipeline_alex.console import Progress
-from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest, replacing
-from pipeline_alex.images.arrays import read_images, write_hickle
-from pipeline_alex.images.decode import BadImage, Framing, Pixels, load_pixels, to_pixels
+from pipeline_alex.images.arrays import write_hickle
+from pipeline_alex.images.budget import InFlight, in_flight
+from pipeline_alex.images.decode import Framing
+from pipeline_alex.images.opening import BadImage
 from pipeline_alex.machine import exit_with_parent
 from pipeline_alex.packing.batching import Batch, Batching
 from pipeline_alex.packing.duplicates import signatures
+from pipeline_alex.packing.originals import arrays_kept_open, entry_pixels
 from pipeline_alex.records import Stored
 
 _FORMAT = 1
@@ -76,11 +77,20 @@ class Packer:
         whole = all(stamp(folder / name)[0] == size for name, size in record.sizes.items())
         return record if whole else None
 
+    def failures_stand(self, batch: Batch, record: BatchRecord) -> bool:
+        """Bad images are tried again, since memory may have been short, or the decoder older."""
+        entries = batch.entries if record.failures else []
+        for place, *_ in record.failures:
+            with suppress(BadImage):
+                entry_pixels(self.images, entries[place], self.framing)
+                return False
+        return True
+
     def pack_all(self, batches: list[Batch], cores: int) -> None:
-        with Progress("pack", sum(len(batch.entries) for batch in batches)) as progress:
+        total = sum(len(batch.entries) for batch in batches)
+        with Progress("pack", total) as progress, arrays_kept_open():
             for count in self._packed_counts(batches, cores):
                 progress.advance(count)
-        _opened.cache_clear()
 
     def _packed_counts(self, batches: list[Batch], cores: int) -> Iterator[int]:
         processes = min(cores, len(batches))
@@ -90,7 +100,9 @@ class Packer:
         import hickle  # noqa: F401  once, rather than in each worker
 
         context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        pool = ProcessPoolExecutor(processes, context, _start_worker, (os.getpid(),))
+        pool = ProcessPoolExecutor(
+            processes, context, _start_worker, (os.getpid(), InFlight(context))
+        )
         largest_first = sorted(batches, key=lambda batch: -len(batch.entries))
         per_core = sum(len(batch.entries) for batch in batches) / cores
         try:
@@ -111,13 +123,13 @@ class Packer:
     def pack(self, batch: Batch, threads: int = 1) -> int:
         entries = batch.entries
         pixels = np.zeros((len(entries), *self.framing.size, 3), np.uint8)
-        failures: dict[int, BadImage] = {}
+        failures: dict[int, tuple[str, str]] = {}
 
         def decode(place: int) -> None:
             try:
-                pixels[place] = self._load(entries[place])
+                pixels[place] = entry_pixels(self.images, entries[place], self.framing)
             except BadImage as error:
-                failures[place] = error
+                failures[place] = error.status, error.reason  # not the error: it holds the file
 
         with ThreadPoolExecutor(threads) as pool:
             list((pool.map if threads > 1 else map)(decode, range(len(entries))))
@@ -130,7 +142,7 @@ class Packer:
                 file = self.folder / batch.split / f"{batch.name}{side}.hkl"
                 write_hickle(file, pixels if len(shown) == len(pixels) > 1 else pixels[shown])
                 sizes[file.name] = file.stat().st_size
-        failed = [(place, bad.status, bad.reason) for place, bad in sorted(failures.items())]
+        failed = [(place, *bad) for place, bad in sorted(failures.items())]
         record = BatchRecord(
             self._key(batch), xxhash.xxh3_64_hexdigest(pixels.data), sizes, rows, failed
         )
@@ -157,23 +169,15 @@ class Packer:
             start += len(unit)
         return rows
 
-    def _load(self, entry: Entry) -> Pixels:
-        if entry.row is None:
-            return load_pixels(os.path.join(self.images, entry.file), self.framing)
-        image = _opened(self.images / entry.file)[entry.row]
-        if image.shape[:2] == self.framing.size:
-            return np.atleast_3d(image)
-        return to_pixels(Image.fromarray(image), self.framing)
-
     def _key(self, batch: Batch) -> str:
         contents = [[entry.content for entry in unit] for unit in batch.units]
         paired = len(self.task.sides) > 1
-        return digest([self.revision, self.framing.stored(), paired, contents])
+        key = [self.revision, self.framing.stored(), paired, contents]
+        boxes = [entry.box and list(map(float, entry.box)) for entry in batch.entries]
+        return digest([*key, boxes] if any(boxes) else key)
 
 
-_opened = lru_cache(maxsize=256)(read_images)
-
-
-def _start_worker(parent: int) -> None:
+def _start_worker(parent: int, shared: InFlight) -> None:
+    in_flight.join(shared)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     exit_with_parent(parent)

@@ -51,7 +51,7 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES) -> Facts:
         sizes = [read_images(root / entries[0].file).shape[1:3]]
     else:
         sample = entries[:: max(1, len(entries) // _SAMPLED)]
-        sizes = [size for entry in sample if (size := upright_size(root / entry.file))]
+        sizes = [size for entry in sample if (size := upright_size(root / entry.file, entry.box))]
     if not sizes:
         first = survey.reading.entries[:1]
         example = f", such as {first[0].path} ({first[0].reason or 'unreadable'})" if first else ""

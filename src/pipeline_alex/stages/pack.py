@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline_alex.console import log
@@ -16,6 +18,7 @@ from pipeline_alex.packing.assemble import (
 from pipeline_alex.packing.audit import AUDIT, SET_ASIDE, audit, check_scored, mark_leaks
 from pipeline_alex.packing.batching import Batch, plan_batches
 from pipeline_alex.packing.manifest import MANIFEST, describe_contents, write_manifest
+from pipeline_alex.packing.originals import FileChanged
 from pipeline_alex.packing.packed import CONTENTS
 from pipeline_alex.packing.packer import Packer
 from pipeline_alex.text import counted
@@ -26,10 +29,11 @@ def pack(job: Job) -> str:
     config, task = job.project.config, job.project.task
     index, batches, packer = _prepare(job)
     folder = job.start_writing()
-    finished, packed = finish_batches(packer, batches, job.cores, fresh=job.fresh)
-    _check(job, index.entries, folder / MANIFEST)
+    with _rehashing_changed_file(job):
+        finished, packed = finish_batches(packer, batches, job.cores, fresh=job.fresh)
+        _check(job, index.entries, folder / MANIFEST)
+        near = find_near_duplicates(packer, finished) if config.pack.near_duplicates else []
     remove_other_batches(folder, finished)
-    near = find_near_duplicates(packer, finished) if config.pack.near_duplicates else []
     mark_leaks(near)
     write_manifest(folder / MANIFEST, index.entries)
     check_scored(index.entries)
@@ -51,8 +55,18 @@ def pack_part(job: Job, part: int) -> None:
     """One job's share of the batches. `pack` then finds them finished."""
     _, batches, packer = _prepare(job)
     job.start_writing()
-    _, packed = finish_batches(packer, batches[part :: job.project.config.pack.jobs], job.cores)
+    with _rehashing_changed_file(job):
+        _, packed = finish_batches(packer, batches[part :: job.project.config.pack.jobs], job.cores)
     log.info(f"pack: job {part} packed {counted(packed, 'batch')}")
+
+
+@contextmanager
+def _rehashing_changed_file(job: Job) -> Iterator[None]:
+    try:
+        yield
+    except FileChanged as changed:
+        job.project.survey.forget(changed.file)
+        raise
 
 
 def _prepare(job: Job) -> tuple[Index, list[Batch], Packer]:

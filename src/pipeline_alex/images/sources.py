@@ -1,0 +1,111 @@
+"""The forms in which a caller hands an image over. Each is left as it was."""
+
+import io
+import os
+import threading
+from contextlib import suppress
+from typing import IO, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFile
+
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.images.budget import in_flight
+from pipeline_alex.images.colour import strips
+from pipeline_alex.images.decode import Framing, Pixels, decode, load_pixels, to_pixels
+from pipeline_alex.images.opening import (
+    BadImage,
+    decoding_errors,
+    file_bytes,
+    open_image,
+    orientation_of,
+)
+
+ImageLike: TypeAlias = (
+    str | os.PathLike[str] | bytes | bytearray | IO[bytes] | Image.Image | NDArray[np.uint8]
+)
+_SHOWN = ("icc_profile", "transparency", "exif")  # the metadata that changes pixels
+_one_at_a_time = threading.Lock()  # a list may hold the same file or image twice
+
+
+def is_one_image(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 2 or (value.ndim == 3 and value.shape[2] in (1, 3, 4))
+    forms = str | os.PathLike | bytes | bytearray | Image.Image
+    return isinstance(value, forms) or hasattr(value, "read")
+
+
+def pixels_of(image: ImageLike, framing: Framing) -> Pixels:
+    """Raises `BadImage`."""
+    if isinstance(image, str | os.PathLike):
+        return load_pixels(image, framing)
+    if isinstance(image, bytes | bytearray):
+        return decode(bytes(image), framing)
+    if isinstance(image, np.ndarray):
+        if image.dtype != np.uint8 or image.shape[2:] not in ((), (1,), (3,), (4,)):
+            raise PipelineError(
+                f"an image array must be uint8 (H, W, 3), not {image.dtype} {image.shape}."
+            )
+        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    if not is_one_image(image) or isinstance(image, io.TextIOBase):
+        raise PipelineError(
+            "an image must be a path, bytes, a file opened in binary mode, a PIL image or an "
+            f"array, not {type(image).__name__}."
+        )
+    with decoding_errors():
+        if not isinstance(image, Image.Image):
+            return decode(_all_of(image), framing)
+        if isinstance(image, ImageFile.ImageFile) and (data := _file_shown_by(image)):
+            return decode(data, framing)
+        with in_flight.pixels.holding(image.width * image.height):
+            with _one_at_a_time:
+                image.load()
+            return to_pixels(image, framing)
+
+
+def _all_of(file: IO[bytes]) -> bytes:
+    with _one_at_a_time:
+        if not (hasattr(file, "seekable") and file.seekable()):
+            return file.read()
+        position = file.tell()
+        try:
+            file.seek(0)
+            return file.read()
+        finally:
+            file.seek(position)
+
+
+def _file_shown_by(image: ImageFile.ImageFile) -> bytes | None:
+    """The file that `image` was opened from, unless either has been changed since.
+
+    Only the file can give a path's pixels, since a large JPEG is decoded at a reduced size.
+    """
+    with suppress(BadImage), decoding_errors():
+        if image._im is None and image.fp:  # not loaded, so its pixels cannot have been edited
+            data = _all_of(image.fp)
+            return data if _same_header(image, open_image(io.BytesIO(data))) else None
+        if image.filename:
+            with file_bytes(os.fsdecode(image.filename)) as data:
+                return data if _same_pixels(image, open_image(io.BytesIO(data))) else None
+    return None
+
+
+def _same_header(image: Image.Image, fresh: Image.Image) -> bool:
+    # Only an orientation that was asked for can have been edited, and asking can load a PNG.
+    asked = image._exif is not None
+    return (
+        (image.size, image.mode, image.tell()) == (fresh.size, fresh.mode, fresh.tell())
+        and all(image.info.get(key) == fresh.info.get(key) for key in _SHOWN)
+        and (not asked or orientation_of(image) == orientation_of(fresh))
+    )
+
+
+def _same_pixels(image: Image.Image, fresh: Image.Image) -> bool:
+    with in_flight.pixels.holding(fresh.width * fresh.height), _one_at_a_time:
+        image.load()
+        fresh.load()
+        return _same_header(image, fresh) and all(
+            mine.tobytes() == theirs.tobytes() and mine.getpalette() == theirs.getpalette()
+            for (_, mine), (_, theirs) in zip(strips(image), strips(fresh), strict=True)
+        )
