@@ -32,7 +32,7 @@ _one_at_a_time = threading.Lock()  # a list may hold the same file or image twic
 def is_one_image(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim == 2 or (value.ndim == 3 and value.shape[2] in (1, 3, 4))
-    forms = str | os.PathLike | bytes | bytearray | Image.Image
+    forms = (str, os.PathLike, bytes, bytearray, Image.Image)
     return isinstance(value, forms) or hasattr(value, "read")
 
 
