@@ -1,6 +1,7 @@
 """One file, or one row of an array file, and what became of it."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from itertools import repeat
 from pathlib import Path
 
@@ -10,12 +11,14 @@ from pipeline_alex.images.box import Box
 
 SPLITS = ("train", "val", "test")
 USED = "used"
+QUERY, GALLERY = "query", "gallery"
 # Statuses that count towards pack.max_bad.
 DAMAGED = frozenset({"empty", "missing", "unreadable", "too_large"})
 _FORMAT = 1
 # Any other column is stored only if some entry has it off its default.
 _FORMAT_1_COLUMNS = "file label split variant role row content status reason scored"
 _STORED_NO_ROW = -1
+_NO_COLUMNS: Mapping[str, str] = {}
 
 
 @dataclass(slots=True)
@@ -31,10 +34,23 @@ class Entry:
     reason: str = ""
     scored: bool = True
     box: Box | None = None  # the part of the image that is meant
+    shares_file: bool = False  # with another box
+    group: str = ""  # images of one group stay in one split
+    url: str = ""  # where `file` was downloaded from
+    # The table's other cells, without the blank ones. It stays last, as it is stored apart.
+    columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)
 
     @property
     def path(self) -> str:
-        return self.file if self.row is None else f"{self.file}#{self.row}"
+        """What identifies the image, in the manifest and in corrections."""
+        name = self.url or self.file
+        if self.shares_file:
+            return f"{name}#{self.box_text}"
+        return name if self.row is None else f"{name}#{self.row}"
+
+    @property
+    def box_text(self) -> str:
+        return ",".join(f"{side:g}" for side in self.box or ())
 
     @property
     def used(self) -> bool:
@@ -45,9 +61,12 @@ class Entry:
         return self
 
 
+_STORED = [field.name for field in fields(Entry) if field.name != "columns"]
+
+
 def save_entries(path: Path, entries: list[Entry]) -> None:
     columns, blank = {}, Entry("")
-    for name in (field.name for field in fields(Entry)):
+    for name in _STORED:
         values = [getattr(entry, name) for entry in entries]
         if name in _FORMAT_1_COLUMNS.split() or values.count(getattr(blank, name)) < len(values):
             columns[name] = values
@@ -60,7 +79,7 @@ def load_entries(path: Path) -> list[Entry]:
     if stored is None:
         raise PipelineError(f"{path} is missing or damaged. Run `pipeline-alex index --fresh`.")
     check_format(path, stored["format"], _FORMAT)
-    columns, names = stored["columns"], [field.name for field in fields(Entry)]
+    columns, names = stored["columns"], _STORED
     if unknown := columns.keys() - set(names):
         raise PipelineError(f"{path} has the new column {min(unknown)}. Upgrade pipeline-alex.")
     columns["row"] = [None if row == _STORED_NO_ROW else row for row in columns["row"]]

@@ -10,6 +10,7 @@ import xxhash
 from pipeline_alex.dataset.corrections import apply_corrections
 from pipeline_alex.dataset.entry import DAMAGED, SPLITS, Entry, load_entries, save_entries
 from pipeline_alex.dataset.hashing import Kind
+from pipeline_alex.dataset.other_columns import load_columns, save_columns
 from pipeline_alex.dataset.splits import Splitting, assign_splits
 from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
@@ -35,10 +36,15 @@ class Index:
 
     @classmethod
     def load(cls, folder: Path) -> "Index":
-        return cls(load_entries(folder / ENTRIES), **read_json(folder / _LAYOUT))
+        entries = load_entries(folder / ENTRIES)
+        columns = load_columns(folder, len(entries))
+        for entry, *cells in zip(entries, *columns.values(), strict=True) if columns else ():
+            entry.columns = {name: cell for name, cell in zip(columns, cells, strict=True) if cell}
+        return cls(entries, **read_json(folder / _LAYOUT))
 
     def save(self, folder: Path) -> None:
         save_entries(folder / ENTRIES, self.entries)
+        save_columns(folder, self.entries)
         write_json(folder / _LAYOUT, self.about_layout(), indent=1)
 
     def about_layout(self) -> Stored:
@@ -72,7 +78,7 @@ def _add_contents(survey: Survey, entries: list[Entry]) -> None:
             entry.content = xxhash.xxh3_128_hexdigest(images[entry.row].tobytes())
             continue
         content = survey.contents[entry.file]
-        entry.content = content.stored()
+        entry.content = content.stored() + entry.box_text
         if entry.used and not content.is_image:
             entry.set_aside(*_UNREAD[content.kind])
 

@@ -7,8 +7,9 @@ from typing import Protocol
 
 from pipeline_alex.dataset.entry import SPLITS, Entry
 from pipeline_alex.dataset.index import Index, set_aside_summary
+from pipeline_alex.dataset.other_columns import columns_of
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import check_format, read_json
+from pipeline_alex.files import check_format, digest, read_json
 from pipeline_alex.records import Record
 from pipeline_alex.text import counted
 
@@ -45,6 +46,7 @@ class Audit(Record):
     counts: dict[str, Count]  # by split
     set_aside: str
     findings: list[Finding]
+    columns: str = ""  # a hash of the other columns, so that the report follows an edit of them
 
     @classmethod
     def read(cls, folder: Path) -> "Audit":
@@ -119,4 +121,5 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
             for title, cases in findings.items()
             if cases
         ],
+        columns=digest(columns) if (columns := columns_of(used)) else "",
     )

@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-from pipeline_alex.dataset.entry import SPLITS, Entry
+from pipeline_alex.dataset.entry import GALLERY, QUERY, SPLITS, Entry
+from pipeline_alex.dataset.other_columns import column_names
 from pipeline_alex.files import write_csv
 from pipeline_alex.images.decode import Framing
 from pipeline_alex.packing.batching import Batch
@@ -13,6 +14,7 @@ from pipeline_alex.packing.packer import BatchRecord
 Finished = list[tuple[Batch, BatchRecord]]
 MANIFEST = "manifest.csv"
 _COLUMNS = ("path", "label", "split", "status", "reason", "scored", "variant", "role")
+_SIDES = {QUERY: "A", GALLERY: "B"}
 
 
 def label_order(name: str) -> tuple[int, int, str]:
@@ -60,14 +62,20 @@ def _describe_split(batches: Finished, label_numbers: dict[str, int]) -> SplitCo
             first.setdefault((entry.label, entry.variant), index) if entry.variant else index
             for index, entry in enumerate(entries)
         ],
-        role=[entry.role for entry in entries],
+        role=[_SIDES.get(entry.role, entry.role) for entry in entries],
+        directed=_SIDES.keys() <= {entry.role for entry in entries},
         scored=[entry.scored for entry in entries],
     )
 
 
 def write_manifest(path: Path, entries: list[Entry]) -> None:
+    """The box and the table's other columns follow, where there are any."""
+    has_boxes, others = any(entry.box for entry in entries), column_names(entries)
+    own = _COLUMNS + ("box",) * has_boxes
     rows = (
         (e.path, e.label, e.split, e.status, e.reason, str(e.scored).lower(), e.variant, e.role)
+        + (e.box_text,) * has_boxes
+        + tuple(e.columns.get(name, "") for name in others)
         for e in entries
     )
-    write_csv(path, _COLUMNS, rows)
+    write_csv(path, [*own, *(f"table_{n}" if n.lower() in own else n for n in others)], rows)

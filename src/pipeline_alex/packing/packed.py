@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline_alex.dataset.other_columns import Columns, load_columns
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json
 from pipeline_alex.images.arrays import read_hickle
@@ -29,8 +30,9 @@ class SplitContents(Record):
     path: list[str]
     label: list[int]
     variant: list[int]  # equal for photos of one colour
-    role: list[str]
+    role: list[str]  # "A", "B" or ""
     scored: list[bool]
+    directed: bool = False  # A are queries and B their gallery, not the two sides of pairs
 
 
 class Contents(Record):
@@ -66,6 +68,17 @@ class Packed:
     def __getitem__(self, split: str) -> "Split":
         return self._splits[split]
 
+    @property
+    def directed(self) -> bool:
+        return any(split.directed for split in self._splits.values())
+
+    def columns(self, split: str) -> Columns:
+        """The table's other columns, each with a value for every image of the split."""
+        sizes = [len(each) for each in self._splits.values()]
+        start = sum(sizes[: list(self._splits).index(split)])
+        whole = load_columns(self.folder, sum(sizes))
+        return {name: values[start : start + len(self[split])] for name, values in whole.items()}
+
 
 class Split:
     def __init__(self, folder: Path, contents: SplitContents, size: tuple[int, int]) -> None:
@@ -74,6 +87,7 @@ class Split:
         self.labels = np.array(contents.label, np.int64)
         self.variants = np.array(contents.variant, np.int64)
         self.roles = np.array(contents.role, "U1")
+        self.directed = contents.directed
         self.scored = np.array(contents.scored, bool)
         self.file_numbers = np.array(contents.file, np.int32)
         self.rows = np.array(contents.row, np.int32)

@@ -1,5 +1,6 @@
 from pipeline_alex.console import log
 from pipeline_alex.dataset.index import ENTRIES, build_index
+from pipeline_alex.dataset.other_columns import COLUMNS
 from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.files import digest, digest_file
 from pipeline_alex.versioning import track_images
@@ -17,4 +18,5 @@ def index(job: Job) -> str:
     found.save(folder := job.start_writing())
     if not config.demo:
         track_images(project.root, project.images)
-    return digest([config.task, digest_file(folder / ENTRIES), found.about_layout()])
+    columns = [digest_file(file) for file in folder.glob(COLUMNS)]
+    return digest([config.task, digest_file(folder / ENTRIES), found.about_layout(), *columns])

@@ -5,6 +5,7 @@ from pathlib import Path
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.index import Index, check_damage
+from pipeline_alex.dataset.other_columns import save_columns
 from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.dataset.survey import images_root
 from pipeline_alex.errors import PipelineError
@@ -17,7 +18,12 @@ from pipeline_alex.packing.assemble import (
 )
 from pipeline_alex.packing.audit import AUDIT, SET_ASIDE, audit, check_scored, mark_leaks
 from pipeline_alex.packing.batching import Batch, plan_batches
-from pipeline_alex.packing.manifest import MANIFEST, describe_contents, write_manifest
+from pipeline_alex.packing.manifest import (
+    MANIFEST,
+    describe_contents,
+    packed_entries,
+    write_manifest,
+)
 from pipeline_alex.packing.originals import FileChanged
 from pipeline_alex.packing.packed import CONTENTS
 from pipeline_alex.packing.packer import Packer
@@ -38,6 +44,7 @@ def pack(job: Job) -> str:
     write_manifest(folder / MANIFEST, index.entries)
     check_scored(index.entries)
     write_json(folder / CONTENTS, describe_contents(finished, task.name, packer.framing).stored())
+    save_columns(folder, packed_entries(finished))
     report = audit(index, near, task)
     write_json(folder / AUDIT, report.stored(), indent=1)
 
