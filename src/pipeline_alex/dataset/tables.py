@@ -1,151 +1,189 @@
-"""Reading a table as a spreadsheet saved it: CSV, TSV or xlsx."""
+"""Reading a table as a spreadsheet or a program saved it. Every cell is text."""
 
 import csv
-import io
 import re
-import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import cache, partial
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
 
+from pipeline_alex.dataset.entry import MAX_IMAGES
+from pipeline_alex.dataset.table_formats import Rows, clean, stored_sheets, too_many_rows
+from pipeline_alex.dataset.walk import has_image_suffix
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import read_text
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
 MAX_TABLE_BYTES = 1 << 30
+HEAD_ROWS = 300
+_HEAD_BYTES = 1 << 20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
-_GUARDED = re.compile(r"'[=+\-@]")
 
-Rows = Iterator[tuple[int, list[str]]]  # line number, cells
-# For each column that the reader wants, the header names that mean it.
-Spellings = Mapping[str, tuple[str, ...]]
+# How surely a row is the header, given the row after it. 0 if it is not, below 0 to stop looking.
+HeaderRank = Callable[[list[str], list[str]], int]
 
 
 class NoHeader(PipelineError):
     """The file has no row that names the columns needed."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
+class Column:
+    name: str
+    values: list[str]
+
+    @property
+    def key(self) -> str:
+        return header_key(self.name)
+
+    def distinct(self) -> set[str]:
+        return set(self.values) - {""}
+
+
+@dataclass
 class Table:
-    columns: frozenset[str]
-    rows: list[tuple[int, dict[str, str]]]
+    path: Path
+    columns: list[Column]
+    lines: list[int]  # of each row, for messages
+
+    def named(self, *keys: str) -> Column | None:
+        """The column with the first of these headers."""
+        return next((c for key in keys for c in self.columns if c.key == key), None)
+
+    def cells(self, *keys: str) -> list[str]:
+        return column.values if (column := self.named(*keys)) else [""] * len(self.lines)
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}"
 
 
-def header_name(cell: str) -> str:
+def header_key(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
 
 
-def read_table(
-    path: Path,
-    spellings: Spellings,
-    is_header: Callable[[set[str]], bool],
-    needs: str,
-    encoding: str | None = None,
-) -> Table:
-    """The rows under the first row that `is_header` accepts. Every cell is text."""
+def table_text(path: Path, encoding: str | None, *, head: bool) -> str:
+    if not head:
+        check_size(path)
+        _check_rows(path)
+    return read_text(path, encoding, _HEAD_BYTES if head else None)
+
+
+def check_size(path: Path) -> None:
     if path.stat().st_size > MAX_TABLE_BYTES:
-        raise PipelineError(f"{path} is over the limit of 1 GB for a table. Drop unused columns.")
-    meaning = {name: column for column, names in spellings.items() for name in names}
-    tables = []
-    is_workbook = zipfile.is_zipfile(path)
-    for rows in _sheets(path) if is_workbook else _splittings(path, encoding):
-        try:
-            header = next(
-                (
-                    cells
-                    for _, cells in islice(rows, _HEADER_WITHIN)
-                    if is_header({meaning.get(header_name(cell), "") for cell in cells})
-                ),
-                None,
-            )
-        except csv.Error:  # the wrong separator
-            continue
-        if header is not None:
-            tables.append(_read_body(path, header, rows, meaning))
-            if not is_workbook:
-                break
-    if not tables:
-        raise NoHeader(f"{path} has no header row that names {needs}. Add or rename the header.")
-    if len(tables) > 1:
-        raise PipelineError(f"{path} has several sheets that could be the table. Keep only one.")
-    return tables[0]
-
-
-def _read_body(path: Path, header: list[str], rows: Rows, meaning: Mapping[str, str]) -> Table:
-    places: dict[str, int] = {}
-    for place, cell in enumerate(header):
-        if column := meaning.get(header_name(cell)):
-            if column in places:
-                raise PipelineError(
-                    f"{path}: both {header[places[column]]!r} and {cell!r} could be the {column} "
-                    "column. Rename one, or name the right one in index.columns."
-                )
-            places[column] = place
-    body, line = [], 0
-    try:
-        for line, cells in rows:
-            if any(cells[len(header) :]):
-                raise PipelineError(
-                    f"{path}, line {line} has more cells than the header. "
-                    "Put quotes around a value that holds the separator."
-                )
-            if any(cells) and cells != header:
-                cells += [""] * (len(header) - len(cells))
-                body.append((line, {column: cells[place] for column, place in places.items()}))
-    except csv.Error as error:
         raise PipelineError(
-            f"{path} cannot be read after line {line} ({error}). Look for a stray quote."
-        ) from error
-    return Table(frozenset(places), body)
-
-
-def _clean(cell: str) -> str:
-    cell = (cell if cell.isascii() else cell.translate(_INVISIBLE)).strip()
-    if cell.startswith('="') and cell.endswith('"'):  # how exports keep leading zeros
-        return cell[2:-1]
-    return cell[1:] if _GUARDED.match(cell) else cell
-
-
-def _splittings(path: Path, encoding: str | None) -> Iterator[Rows]:
-    text = read_text(path, encoding)
-
-    def rows(separator: str) -> Rows:
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-        for cells in reader:
-            if any("\n" in cell and cell.count(separator) > 1 for cell in cells):
-                # An unclosed quote swallows the rows after it; a note with a line break does not.
-                lines = max(cells, key=len).strip().split("\n")[1:]
-                if lines and all(separator in line for line in lines):
-                    raise csv.Error("a quoted value runs over whole rows")
-            yield reader.line_num, [_clean(cell) for cell in cells]
-
-    return map(rows, _SEPARATORS)
-
-
-def _sheets(path: Path) -> Iterator[Rows]:
-    import openpyxl
-
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError) as error:
-        raise PipelineError(f"{path} is not a readable xlsx file. Save it again.") from error
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some writers state a wrong size
-        yield (
-            (line, [_shown(cell) for cell in cells])
-            for line, cells in enumerate(sheet.iter_rows(), 1)
+            f"{path} is over the limit of 1 GB for a table or list. Drop unused columns or rows."
         )
 
 
-def _shown(cell: Any) -> str:
-    """A cell as the spreadsheet shows it: 7 in the format 000 is 007."""
-    value = cell.value
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if type(value) is int and re.fullmatch("0+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))
-    return "" if value is None else _clean(str(value))
+def _check_rows(path: Path) -> None:
+    most = MAX_IMAGES + _HEADER_WITHIN
+    with path.open("rb") as file:
+        chunks = iter(partial(file.read, 1 << 24), b"")
+        if sum(max(chunk.count(b"\n"), chunk.count(b"\r")) for chunk in chunks) <= most:
+            return
+    with path.open(encoding="latin-1", newline="") as text:  # a line break in quotes is no row
+        csv.field_size_limit(MAX_TABLE_BYTES)
+        if next(islice(filter(None, csv.reader(text)), most, None), None):
+            raise too_many_rows(path)
+
+
+def read_table(
+    path: Path, rank: HeaderRank, needs: str, encoding: str | None = None, *, head: bool = False
+) -> Table:
+    """The rows under the likeliest header. With `head`, only the first few."""
+    sheets = stored_sheets(path, head=head)
+    ways = sheets if sheets is not None else _splittings(path, encoding, head)
+    headers = [(_find_header(way(), rank), way) for way in ways]
+    (best, _, line), rows = max(headers, key=lambda h: h[0][:2], default=((0, 0, 0), None))
+    if rows is None or not best:
+        raise NoHeader(f"{path} has no header row that names {needs}. Add or rename the header.")
+    if sheets and sum(header[0] == best for header, _ in headers) > 1:
+        raise PipelineError(f"{path} has several sheets that could be the table. Keep only one.")
+    body = (row for row in rows() if row[0] >= line)
+    return _read_body(path, next(body)[1], islice(body, HEAD_ROWS if head else None), head)
+
+
+def _find_header(rows: Rows, rank: HeaderRank) -> tuple[int, int, int]:
+    """Its rank, width and line."""
+    first, best = [], (0, 0, 0)
+    try:
+        for row in islice(rows, _HEADER_WITHIN + 1):
+            first += [row] if any(row[1]) else []
+    except csv.Error:  # the wrong separator, or a fault that the body will report
+        pass
+    for (line, cells), (_, following) in pairwise([*first, (0, [])]):
+        if (found := rank(cells, following)) < 0:
+            break
+        if found > best[0]:
+            best = found, len(cells), line
+    return best
+
+
+def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
+    table, width, line = Table(path, [Column(name, []) for name in header], []), len(header), 0
+    known: dict[str, str] = {}  # equal cells share their memory
+    try:
+        for line, cells in rows:
+            if len(cells) != width:
+                if any(cells[width:]) and not head:
+                    raise PipelineError(
+                        f"{path}, line {line} has more cells than the header. "
+                        "Put quotes around a value that holds the separator."
+                    )
+                cells = (cells + [""] * width)[:width]
+            if any(cells) and cells != header:
+                table.lines.append(line)
+                for column, cell in zip(table.columns, cells, strict=True):
+                    column.values.append(known.setdefault(cell, cell))
+    except csv.Error as error:
+        if not head:
+            raise PipelineError(
+                f"{path} cannot be read after line {line or 1} ({error}). Look for a stray quote."
+            ) from error
+    if len(table.lines) > MAX_IMAGES:
+        raise too_many_rows(path)
+    return table
+
+
+def _splittings(path: Path, encoding: str | None, head: bool) -> list[Callable[[], Rows]]:
+    text = table_text(path, encoding, head=head)
+    csv.field_size_limit(MAX_TABLE_BYTES)
+
+    @cache
+    def is_well_quoted(separator: str) -> bool:
+        try:
+            return all(True for _ in _reader(text, separator, strict=True))
+        except csv.Error:
+            return False
+
+    def rows(separator: str) -> Rows:
+        reader, line = _reader(text, separator, strict=False), 0
+        for cells in reader:
+            if reader.line_num > line + 1:  # type: ignore[attr-defined]
+                inner = [part for cell in cells for part in cell.split("\n")[1:]]
+                swallowed = [part for part in inner if separator in part]
+                if swallowed and (
+                    _are_rows(swallowed, separator, len(cells))
+                    or not (head or is_well_quoted(separator))
+                ):
+                    raise csv.Error("a quoted value runs over whole rows")
+            line = reader.line_num  # type: ignore[attr-defined]
+            yield line, list(map(clean, cells))
+
+    return [partial(rows, separator) for separator in _SEPARATORS]
+
+
+def _reader(text: str, separator: str, *, strict: bool) -> Iterator[list[str]]:
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _are_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Two stray quotes swallow the rows between them; a description has no image in a cell."""
+    for line in lines:
+        images = sum(has_image_suffix(cell.strip()) for cell in line.split(separator))
+        if 0 < images < width <= line.count(separator) + 1:
+            return True
+    return False

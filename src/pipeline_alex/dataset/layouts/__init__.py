@@ -1,41 +1,128 @@
-"""Recognising how a user's images are laid out. A new layout is one function, listed here."""
-
-from collections.abc import Callable
+"""Recognising how a user's images are laid out, by what explains the files best."""
 
 from pipeline_alex.config.schema import IndexSettings
+from pipeline_alex.dataset.layouts.finder import Finder
 from pipeline_alex.dataset.layouts.folders import read_folders
 from pipeline_alex.dataset.layouts.idx import read_idx_files
-from pipeline_alex.dataset.layouts.lists import read_lists
+from pipeline_alex.dataset.layouts.joining import check_named_columns, join
 from pipeline_alex.dataset.layouts.names import read_names
 from pipeline_alex.dataset.layouts.old_batches import read_old_batches
+from pipeline_alex.dataset.layouts.places import is_container, split_named
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
-from pipeline_alex.dataset.layouts.table import read_tables
-from pipeline_alex.dataset.walk import Listing
+from pipeline_alex.dataset.layouts.settling import settle
+from pipeline_alex.dataset.layouts.sources import Search
+from pipeline_alex.dataset.layouts.table import Source
+from pipeline_alex.dataset.layouts.weighing import Weighing
+from pipeline_alex.dataset.walk import Listing, lost_folders
 from pipeline_alex.errors import PipelineError
 
-# In the order in which they are tried.
-LAYOUTS: dict[str, Callable[[Listing, IndexSettings, LabelKind], Reading | None]] = {
-    "names": read_names,
-    "batches": read_old_batches,
-    "idx": read_idx_files,
-    "lists": read_lists,
-    "folders": read_folders,
-    "table": read_tables,
-}
+_ARRAYS = {"batches": read_old_batches, "idx": read_idx_files}
 
 
 def recognise(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading:
-    chosen = "table" if settings.table and settings.layout == "auto" else settings.layout
-    for layout in LAYOUTS if chosen == "auto" else [chosen]:
-        if reading := LAYOUTS[layout](listing, settings, kind):
-            reading.description += f" (layout {layout}; index.layout chooses another)"
-            return reading
-    if chosen != "auto":
-        raise PipelineError(
-            f"index.layout is {chosen}, but {listing.root} holds nothing of that kind. "
-            "Set it to auto" + (", or give index.pattern." if chosen == "names" else ".")
+    is_open = settings.layout == "auto" and not (settings.table or settings.pattern)
+    for layout, read in _ARRAYS.items():
+        if (is_open or settings.layout == layout) and (reading := read(listing)):
+            break
+    else:
+        layout, reading = _read_files(listing, settings, kind)
+        if reading is None:
+            raise _nothing_found(listing, settings)
+        settle(reading, settings, kind)
+    reading.description += f" (layout {layout}; index.layout chooses another)"
+    return reading
+
+
+def _read_files(
+    listing: Listing, settings: IndexSettings, kind: LabelKind
+) -> tuple[str, Reading | None]:
+    finder, asked = Finder(listing), settings.layout
+    if asked in _ARRAYS or (asked == "names" and not settings.pattern):
+        return asked, None
+    if settings.pattern and (asked == "names" or (asked == "auto" and not settings.table)):
+        layout, own = "names", read_names(finder, settings.pattern)
+    else:
+        layout, own = "folders", read_folders(finder, settings)
+    if asked in ("names", "folders"):
+        return layout, own
+    # Folders such as `images_001` and `images_002` are labels only if nothing else is.
+    labels = {entry.label for entry in own.entries if entry.used} if own else set()
+    has_labels = any(not is_container(label) or len(label) < 6 for label in labels)
+    search = Search(finder, settings, kind, guesses_label=not has_labels or asked != "auto")
+    search.run()
+    sources = _relevant(search, has_rival=own is not None and asked == "auto")
+    check_named_columns(sources, settings, listing.root)
+    reading = own if asked == "auto" else None
+    if sources:
+        reading = _with_tables(own, layout, sources, listing, settings, kind)
+        if reading is not own:
+            layout = "lists" if all(source.is_list for source in sources) else "table"
+    if reading:
+        reading.notes += search.unread
+        # A file that turns up later in a folder that was not listed would go unnoticed.
+        reading.provisional = finder.widened and any(s.found < len(s.entries) for s in sources)
+    return layout, reading
+
+
+def _relevant(search: Search, *, has_rival: bool) -> list[Source]:
+    """A table that names no file here counts only where nothing else does."""
+    sources, settings = search.sources, search.settings
+    is_any_found = any(source.found for source in sources)
+    if settings.table or not (is_any_found or has_rival):
+        return sources
+    kept = []
+    for source in sources:
+        is_fetched = settings.download and any(entry.url for entry in source.entries)
+        if source.found or is_fetched or (is_any_found and split_named(source.stem)):
+            kept.append(source)
+        elif source.entries:
+            search.unread.append(
+                f"{source.name} was not used: it names no file here, such as {source.entries[0].path}."
+            )
+    return kept
+
+
+def _with_tables(
+    own: Reading | None,
+    layout: str,
+    sources: list[Source],
+    listing: Listing,
+    settings: IndexSettings,
+    kind: LabelKind,
+) -> Reading:
+    tables = join(sources, listing.root, kind)
+    labelled = [s for s in sources if s.is_pairs or any(entry.label for entry in s.entries)]
+    if own is None:
+        if not labelled:
+            headers = ", ".join(column.name for column in sources[0].table.columns)
+            raise PipelineError(
+                f"{listing.root / sources[0].name} names the images, but no column of it is "
+                f"plainly their label. Name one in index.columns.label: it has {headers}."
+            )
+        return tables
+    weighing = Weighing(own, tables, kind, listing.root)
+    if layout == "names":
+        return weighing.without_tables_labels()
+    is_chosen = settings.table or settings.layout != "auto" or settings.columns.get("label")
+    # Caffe's lists and a shop's export leave no doubt of what they are.
+    is_plain = any(s.shop or (s.is_list and split_named(s.name[:-4])) for s in labelled)
+    if labelled and (is_chosen or is_plain):
+        return weighing.with_tables_labels()
+    return weighing.choose(labelled[0].label_key if labelled else "")
+
+
+def _nothing_found(listing: Listing, settings: IndexSettings) -> PipelineError:
+    if lost := lost_folders(listing):
+        return PipelineError(
+            f"images: {listing.root / lost[0]} is a link to nothing, and too few images are left. "
+            "Mount its disk."
         )
-    raise PipelineError(
+    if (layout := settings.layout) != "auto":
+        return PipelineError(
+            f"index.layout is {layout}, but {listing.root} holds nothing of that kind. "
+            "Set it to auto" + (", or give index.pattern." if layout == "names" else ".")
+        )
+    return PipelineError(
         f"images: found no images of two or more labels in {listing.root}. Put them in a folder "
         "per item or class, add a table with path and label columns, or set index.pattern "
         "if the label is in the file names."

@@ -2,16 +2,16 @@
 
 import re
 
-from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.reading import LabelKind, Reading, split_named
+from pipeline_alex.dataset.layouts.places import split_named
+from pipeline_alex.dataset.layouts.reading import Reading
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
 
 _IMAGES = re.compile(r"([^/]*)images[-.]idx[34][-.]ubyte(\.gz)?")
 
 
-def read_idx_files(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading | None:
+def read_idx_files(listing: Listing) -> Reading | None:
     found: dict[str, str] = {}
     for name in listing.files:
         if "ubyte" in name and (parts := _IMAGES.fullmatch(name)):

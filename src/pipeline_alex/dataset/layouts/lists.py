@@ -1,40 +1,141 @@
-"""Caffe's list files: train.txt, val.txt and test.txt, with a path and a label on each line."""
+"""List files, with an image on each line, as tables."""
 
+import csv
 import re
+from collections.abc import Callable
+from pathlib import Path
 
-from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.reading import Finder, LabelKind, Reading, split_named
-from pipeline_alex.dataset.walk import IMAGE_SUFFIXES, Listing
-from pipeline_alex.text import composed, read_text
+from pipeline_alex.dataset.layouts.headers import PAIR, PATHS, is_split_column
+from pipeline_alex.dataset.layouts.places import split_named, words
+from pipeline_alex.dataset.table_formats import clean
+from pipeline_alex.dataset.tables import HEAD_ROWS, Column, Table, header_key, table_text
+from pipeline_alex.dataset.walk import IMAGE_SUFFIXES, has_image_suffix
 
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 # Paths may hold spaces, so a path ends at its suffix, or failing that before the last columns.
-_LINES = (
-    re.compile(r'"([^"]+)"[\s,]+(\S+).*'),
-    re.compile(rf"(.+?(?:{_SUFFIX}))[\s,]+(?!.*(?:{_SUFFIX})\s)([^\s,]+).*", re.IGNORECASE),
-    re.compile(rf"(?!.*(?:{_SUFFIX})$)(.+?)\s+(-?\d+)(?:\s+[-\d.]+)*", re.IGNORECASE),
+_SPACED_PATH = (
+    re.compile(r'"([^"]+)"([\s,;].*|)'),
+    re.compile(rf"(.+?(?:{_SUFFIX}))(?!.*(?:{_SUFFIX})\s)([\s,;].*|)", re.IGNORECASE),
+    re.compile(rf"(?!.*(?:{_SUFFIX})$)(.+?)(\s+-?\d++(?:\s+[-\d.]++)*+)", re.IGNORECASE),
 )
+_PLAIN_PATH = (re.compile(r"([^\s,;]+)(.*)"),)
+_GAP = re.compile(r"[\s,;]+")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
+_MOST_LEADING, _LONGEST_LINE, _LONGEST_PATH = 3, 1 << 16, 1024
+
+Form = tuple[int, tuple[re.Pattern[str], ...]]  # the cells before the path, and how the path ends
 
 
-def read_lists(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading | None:
-    lists = {
-        name: split
-        for name in listing.files
-        if name.lower().endswith(".txt") and (split := split_named(name[:-4]))
+def read_list(
+    path: Path, count_found: Callable[[list[str]], tuple[int, int]], encoding: str | None, *, head: bool
+) -> Table:
+    text = table_text(path, encoding, head=head)
+    lines = {
+        number: line[:_LONGEST_LINE]
+        for number, line in enumerate(map(str.strip, text.split("\n")), 1)
+        if line.strip(",;") and not line.startswith("# ")
     }
-    finder, entries = Finder(listing), []
-    for name, split in lists.items():
-        lines = read_text(listing.root / name, settings.encoding).split("\n")
-        for number, line in enumerate(map(str.strip, lines), 1):
-            if not line or line.startswith("# "):
-                continue
-            if found := next(filter(None, (form.fullmatch(line) for form in _LINES)), None):
-                file = finder.find(found[1], name[:-4])
-                entries.append(Entry(file, composed(found[2]), split))
-            else:
-                entry = Entry(finder.find(line, name[:-4]), split=split)
-                entries.append(entry.set_aside("unlabelled", f"{name}, line {number} has no label"))
-    if not any(entry.used for entry in entries):
+    if len(lines) > 1 and lines[first := min(lines)].isdigit():
+        second = next(line for number, line in lines.items() if number > first)
+        if not second.isdigit():
+            del lines[first]  # a count of the lines
+    numbers, rows = list(lines), list(lines.values())
+    if head:
+        numbers, rows = numbers[:HEAD_ROWS], rows[:HEAD_ROWS]
+    if rows and (header := _header(rows[0])):
+        cells = [_under_header(row, header) for row in rows[1:]]
+        columns = [Column(name, [row[n] for row in cells]) for n, name in enumerate(header)]
+        return Table(path, columns, numbers[1:])
+    forms = [(n, ends) for n in range(_MOST_LEADING + 1) for ends in (_SPACED_PATH, _PLAIN_PATH)]
+    form = max(forms, key=lambda f: count_found([_parts(row, f)[1] for row in rows[:HEAD_ROWS]]))
+    parts = [_parts(row, form) for row in rows]
+    leading = [[before[n] for before, _, _ in parts] for n in range(form[0])]
+    paths = Column("path", [written for _, written, _ in parts])
+    others = _named(path, leading, _trailing([rest for _, _, rest in parts]))
+    return Table(path, [paths, *others], numbers)
+
+
+def _header(line: str) -> list[str] | None:
+    cells = line.split()
+    if any(has_image_suffix(cell) or _NUMBER.fullmatch(cell) for cell in cells[:2]):
         return None
-    return Reading(entries, "the list files " + ", ".join(lists), list(lists))
+    known = {*PATHS, *PAIR[0][1:], "id"}
+    return cells if known & set(map(header_key, cells)) and not has_image_suffix(cells[-1]) else None
+
+
+def _under_header(line: str, header: list[str]) -> list[str]:
+    """Spare words belong to the path, if it ends later than its column, or else to the last cell."""
+    cells, width = line.split(), len(header)
+    if len(cells) > width:
+        end = next((n for n, cell in enumerate(cells) if has_image_suffix(cell)), 0)
+        start = max((n for n in range(min(end + 1, width)) if header_key(header[n]) in PATHS), default=end)
+        cells[start : end + 1] = [" ".join(cells[start : end + 1])]
+        cells[width - 1 :] = [" ".join(cells[width - 1 :])]
+    return [cell.strip('"') for cell in cells] + [""] * (width - len(cells))
+
+
+def _parts(line: str, form: Form) -> tuple[list[str], str, str]:
+    leading, patterns = form
+    *before, rest = _GAP.split(line, leading) if leading else [line]
+    before += [""] * (leading - len(before))
+    start, more = rest[:_LONGEST_PATH], rest[_LONGEST_PATH:]
+    for pattern in patterns:
+        if found := pattern.fullmatch(start):
+            return before, found[1], found[2] + more
+    return before, rest, ""
+
+
+def _trailing(rests: list[str]) -> list[list[str]]:
+    """The columns after the path. Between spaces, the words of a label stay together."""
+    filled = [rest for rest in rests if rest]
+    if not filled:
+        return []
+    separator = next((s for s in "\t,;" if all(rest.lstrip(" ").startswith(s) for rest in filled)), "")
+    if separator:
+        rows = [
+            [clean(cell) for cell in next(csv.reader([rest.strip()], delimiter=separator), []) if cell]
+            for rest in rests
+        ]
+    if not separator or all(_NUMBER.fullmatch(_GAP.split(row[0])[0]) for row in rows if row):
+        rows = _with_words_joined([_GAP.split(rest.strip(" \t,;")) if rest else [] for rest in rests])
+    width = min(8, max(map(len, rows)))
+    return [[row[n] if n < len(row) else "" for row in rows] for n in range(width)]
+
+
+def _with_words_joined(rows: list[list[str]]) -> list[list[str]]:
+    filled = [row for row in rows if row]
+    if all(_NUMBER.fullmatch(row[0]) for row in filled):
+        return rows
+    after = 0  # the numbers or splits that every line ends with
+    while all(len(row) > after + 1 and _is_value(row[-1 - after]) for row in filled):
+        after += 1
+    joined = [row and [" ".join(row[: len(row) - after]), *row[len(row) - after :]] for row in rows]
+    are_notes = len(filled) >= 20 and len({row[0] for row in joined if row}) > 0.9 * len(filled)
+    return rows if are_notes else joined
+
+
+def _is_value(word: str) -> bool:
+    return bool(_NUMBER.fullmatch(word) or split_named(word))
+
+
+def _named(path: Path, leading: list[list[str]], trailing: list[list[str]]) -> list[Column]:
+    """Without a header, the label is what follows the path, or else what repeats before it."""
+    if split_named(path.stem) and trailing:
+        return [Column("label", trailing[0])]
+    columns = [Column("id", cells) for cells in leading[:1] if len(set(cells)) == len(cells)]
+    leading = leading[len(columns) :]
+    columns += [Column("split", cells) for cells in leading + trailing if is_split_column(cells)][:1]
+    leading, trailing = ([c for c in side if not is_split_column(c)] for side in (leading, trailing))
+    said = set(words(path.stem))
+    if len(trailing) == 1 and set(trailing[0]) <= {"0", "1", "2"}:
+        if "partition" in said:
+            return [*columns, Column("partition", trailing[0])]
+        if {"split", "train", "test"} <= said or said == {"split"}:
+            return [*columns, Column("is_train", trailing[0])]
+    if len(trailing) in (4, 5):  # a box, perhaps with a label before or after it
+        is_number = [all(map(_NUMBER.fullmatch, filter(None, cells))) for cells in trailing]
+        if sum(is_number) >= 4:
+            texts = [cells for cells, number in zip(trailing, is_number, strict=True) if not number]
+            ends = [] if len(trailing) == 4 else [trailing[0], trailing[-1]]
+            trailing = texts or sorted(ends, key=lambda cells: len(set(cells)))
+    return columns + [Column("label", cells) for cells in (trailing or leading)[:1]]

@@ -3,15 +3,15 @@
 import os
 import re
 
-from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.reading import LabelKind, Reading, split_named
+from pipeline_alex.dataset.layouts.places import split_named
+from pipeline_alex.dataset.layouts.reading import Reading
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
 
 
-def read_old_batches(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading | None:
+def read_old_batches(listing: Listing) -> Reading | None:
     folders: dict[str, list[str]] = {}
     for name in listing.files:
         if name.endswith(".hkl"):

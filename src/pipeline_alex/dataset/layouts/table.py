@@ -1,115 +1,286 @@
-"""A table of paths and labels, or of A,B pairs."""
+"""From one table to entries: a row for each image, or for each A,B pair."""
 
+import os
+import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.reading import Finder, LabelKind, Reading, split_named
-from pipeline_alex.dataset.tables import TABLE_SUFFIXES, NoHeader, Table, header_name, read_table
-from pipeline_alex.dataset.walk import Listing
+from pipeline_alex.dataset.layouts.boxes import read_boxes
+from pipeline_alex.dataset.layouts.finder import Finder, is_url, looks_like_image
+from pipeline_alex.dataset.layouts.headers import PAIR, PATHS, PRODUCTS, Chooser, is_flag, is_true
+from pipeline_alex.dataset.layouts.places import ROLES, Place, place_named, split_named
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.shops import read_export
+from pipeline_alex.dataset.layouts.spellings import is_no_value
+from pipeline_alex.dataset.tables import HEAD_ROWS, Column, Table
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.text import composed
+from pipeline_alex.text import composed, counted
 
-_SPELLINGS = {
-    "path": (
-        *("path", "file", "filename", "filepath", "photo", "picture"),
-        *("image", "img", "imagepath", "imgpath", "imagefile", "imagename", "imageid"),
-    ),
-    "class": ("label", "labels", "class", "classname", "category", "target"),
-    "item": ("item", "itemid", "product", "productid", "productcode", "style", "styleid"),
-    "split": ("split", "subset", "set", "partition"),
-    "variant": ("variant",),
-    "a": ("a", "patha", "imagea", "filea", "apath", "query"),
-    "b": ("b", "pathb", "imageb", "fileb", "bpath", "match"),
-}
-_NEEDS = "a path column with a label or item column, or the columns A and B"
+_LONGEST_CELL = 1000  # of those that travel with the image
+_BETWEEN_IMAGES = re.compile(r"""['"]?\s*[,;|\n]\s*['"]?|\s+(?=\w+://)""")
+_NUMBERED = re.compile(r"(image|img|photo|picture)(url|path)?\d{1,2}")
+_FOLDS = ("fold", "kfold", "foldid", "cvfold")
 
 
-def read_tables(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading | None:
-    if settings.table:
-        if not (listing.root / settings.table).is_file():
-            raise PipelineError(
-                f"index.table: {listing.root / settings.table} does not exist. "
-                "Give its path from the image folder."
+@dataclass
+class Source:
+    """What one table or list says."""
+
+    name: str
+    table: Table
+    entries: list[Entry] = field(default_factory=list)
+    found: int = 0  # how many of them are files here
+    label_key: str = ""  # the label column's header
+    is_list: bool = False
+    is_pairs: bool = False
+    shop: str = ""
+    detail: str = ""
+    product_column: str = ""
+    folds: dict[str, str] = field(default_factory=dict)
+    ids: dict[str, str] = field(default_factory=dict)  # its own names for the files
+
+    @property
+    def stem(self) -> str:
+        return os.path.splitext(os.path.basename(self.name))[0]
+
+
+@dataclass
+class TableReader:
+    name: str
+    table: Table
+    finder: Finder
+    settings: IndexSettings
+    kind: LabelKind
+    guesses_label: bool  # there is no other source of labels
+    is_list: bool = False
+
+    def __post_init__(self) -> None:
+        self.base, named = os.path.dirname(self.name), dict(self.settings.columns.items())
+        self.source = Source(self.name, self.table, is_list=self.is_list)
+        self.place = place_named(self.source.stem)
+        if not self.place.is_marked:
+            self.place = self.finder.places.get(self.base) or _place_above(self.base)
+        self.named: dict[str, str | list[str] | None] = {str(k): v for k, v in named.items()}
+        wanted = [name for name in named.values() if isinstance(name, str)]
+        if "path" not in named and (export := read_export(self.table, wanted)):
+            self.table, self.source.shop = export.table, export.shop
+            own = export.columns
+            label = own.get(self.kind, own["item"])
+            usual = {"path": own["path"], "label": label, "variant": own.get("variant")}
+            self.named = {"split": None, **usual, **self.named}
+            self.source.table = Table(export.table.path, self.source.table.columns + export.table.columns, [])
+        self.columns = Chooser(self.table, self.named)
+
+    def names_images(self) -> bool:
+        """From the first rows."""
+        return bool(self._path_columns() or self._pair_columns())
+
+    def read(self) -> Source:
+        if paths := self._path_columns():
+            self._read_rows(self.columns.take("path", *paths))
+        elif pair := self._pair_columns():
+            self._read_pairs(pair)
+        meanings = [
+            f"{meaning} from {_listing(columns)}" for meaning, columns in self.columns.taken.items()
+        ]
+        if kept := list({name: 0 for entry in self.source.entries[:HEAD_ROWS] for name in entry.columns}):
+            meanings.append(f"also kept: {', '.join(kept)}")
+        shop = f" ({self.source.shop})" if self.source.shop else ""
+        images = counted(len(self.source.entries), "image")
+        self.source.detail = f"{self.name}{shop} names {images}: {'; '.join(meanings)}"
+        return self.source
+
+    def _found(self, column: Column) -> list[str | None]:
+        """The files that a column's first cells name."""
+        cells = [(self._images_in(cell) or [""])[0] for cell in column.values[:HEAD_ROWS] if cell]
+        wanted = [(cell, self.place.split) for cell in cells]
+        found = self.finder.find_all(wanted, self.base)
+        return [found.get(each) for each in wanted]
+
+    def _path_columns(self) -> list[Column]:
+        """The column that names the most files. Between equals, the header decides."""
+        if "path" in self.named:
+            return self.columns.asked_for("path")
+        free = self.columns.free()
+        spelt = [column for column in free if column.key in PATHS]
+        if not spelt and self._pair_columns():
+            return []
+        numbered = [column for column in free if _NUMBERED.fullmatch(column.key)]
+        numbered = [c for c in numbered if any(map(looks_like_image, c.values[:HEAD_ROWS]))]
+        if numbered and any(column.key in PRODUCTS for column in free):
+            return [column for column in spelt if any(self._found(column))][:1] + numbered
+        found = {column: self._found(column) for column in free}
+
+        def merit(column: Column) -> tuple[int, bool, bool]:
+            files, first = set(found[column]) - {None}, column.values[:HEAD_ROWS]
+            is_written_out = any(map(looks_like_image, first))
+            if column not in spelt and not is_written_out:
+                # Small numbers, such as labels or prices, may be files' names by chance.
+                is_chance = len(files) < len(first) / 2 or (spelt and any(any(found[c]) for c in spelt))
+                return (0 if is_chance else len(files)), False, False
+            return len(files), is_written_out, column in spelt
+
+        merits = {column: merit(column) for column in free}
+        best, *others = sorted(free, key=merits.__getitem__, reverse=True) or [Column("", [])]
+        if not any(merits.get(best, ())):
+            return []
+        for other in others:
+            if merits[other] == merits[best] and found[other] != found[best]:
+                raise self.columns.ambiguous("path", best, other)
+        return [best]
+
+    def _pair_columns(self) -> list[Column]:
+        found = [self.columns.one(side, keys) for side, keys in zip("ab", PAIR, strict=True)]
+        self.columns.taken.clear()
+        return [column for column in found if column] if all(found) else []
+
+    def _images_in(self, cell: str) -> list[str]:
+        if cell in self.finder.files:
+            return [cell]
+        if len(parts := _BETWEEN_IMAGES.split(cell.strip("[]'\", "))) > 1 or cell.startswith("['"):
+            if all(map(looks_like_image, parts)):
+                return parts
+            if "|" in cell and all(map(self.finder.fitting, parts)):
+                return parts
+        return [] if not cell or is_no_value(cell, "class") else [cell]
+
+    def _labels(self) -> list[str] | None:
+        column = self.columns.label(self.kind)
+        self.source.label_key = column.key if column else ""
+        return column.values if column else self.columns.one_hot()
+
+    def _places(self) -> list[Place]:
+        """Each row's split and role: by its cells, or else by the table's name."""
+        blank = [""] * len(self.table.lines)
+        cells = list(zip(self.columns.split_cells() or blank, self.columns.role_cells() or blank, strict=True))
+        places = {}
+        for split, role in dict.fromkeys(cells):
+            said = place_named(split)
+            if (split and not said.is_marked) or (role and role.lower() not in ROLES and not split_named(role)):
+                place = self.table.place(cells.index((split, role)))
+                raise PipelineError(
+                    f"{place}: {split!r} is not a split. Write train, val or test, or leave it "
+                    "empty. If that column is no split, set index.columns.split to null."
+                    if split and not said.is_marked
+                    else f"{place}: {role!r} is not a role. Write query or gallery, or leave it empty."
+                )
+            places[split, role] = Place(
+                split=said.split or split_named(role) or self.place.split,
+                role=ROLES.get(role.lower()) or said.role or self.place.role,
             )
-        names = [settings.table]
-    else:
-        names = [n for n in listing.files if "/" not in n and n.lower().endswith(TABLE_SUFFIXES)]
-    tables, refusal = {}, None
-    for name in names:
-        try:
-            tables[name] = _read(listing, name, settings, kind)
-        except NoHeader as error:
-            refusal = error
-    if refusal and not tables:
-        raise refusal
-    if not tables:
-        return None
-    splits = {name: split_named(name.rpartition(".")[0]) for name in tables}
-    if len(tables) > 1 and not all(splits.values()):
-        raise PipelineError(
-            f"{listing.root} has several tables of images: {', '.join(tables)}. "
-            "Name the right one in index.table."
-        )
-    finder, entries, pairs = Finder(listing), [], []
-    for name, table in tables.items():
-        for line, row in table.rows:
-            place = f"{listing.root / name}, line {line}"
-            split = _split(row.get("split", ""), place) or splits[name]
-            if "path" in row:
-                entries.append(_entry(row, split, place, finder, kind))
-            elif row["a"] and row["b"]:
-                pairs.append((finder.find(row["a"]), finder.find(row["b"]), split))
-            else:
-                raise PipelineError(f"{place} has only half of a pair. Fill in both A and B.")
-    what = "the table of pairs" if pairs else "the table"
-    return Reading(entries + _items(pairs), f"{what} {', '.join(tables)}", list(tables))
+        return [places[pair] for pair in cells]
+
+    def _read_rows(self, paths: list[Column]) -> None:
+        source, columns, finder = self.source, self.columns, self.finder
+        labels, places = self._labels(), self._places()
+        variant, group = columns.one("variant", ("variant",)), next(iter(columns.asked_for("group")), None)
+        has_splits = "split" in columns.taken or "split" in self.named
+        fold = None if has_splits else columns.one("fold", _FOLDS)
+        wanted = [
+            (row, (written, place.split))
+            for row, place in enumerate(places)
+            for column in paths
+            for written in self._images_in(column.values[row])
+        ]
+        found = finder.find_all((each for _, each in wanted), self.base)
+        boxes = read_boxes(columns, lambda row: self._size(found.get((paths[0].values[row], places[row].split))))
+        if labels is None and self.guesses_label and (column := columns.only_possible_label()):
+            labels = column.values
+        others = [(column.name, column.values) for column in columns.left]
+        for row, each in wanted:
+            label, place = composed(labels[row]) if labels else "", places[row]
+            file = found.get(each) or self._in_folder_of(label, each[0])
+            entry = Entry(file or finder.as_written(each[0]), label, place.split, role=place.role)
+            if file:
+                source.found += 1
+                if not has_splits and (around := finder.place(file)).is_marked:
+                    entry.split, entry.role = entry.split or around.split, entry.role or around.role
+            elif is_url(each[0]):
+                entry.file = entry.url = each[0]
+            elif label and len(fits := finder.fitting(entry.file)) > 1:
+                entry.set_aside("missing", f"several files fit it, such as {fits[0]} and {fits[1]}")
+            if not label:
+                blank = f"{self.name}, line {self.table.lines[row]} has no label"
+                entry.set_aside("unlabelled", blank if self.is_list else "its row in the table has no label")
+            if variant:
+                entry.variant = composed(variant.values[row])
+            if group and not is_no_value(group.values[row], "item"):
+                entry.group = composed(group.values[row])
+            if fold and fold.values[row].removesuffix(".0") not in ("", "-1"):
+                source.folds[entry.file] = fold.values[row].removesuffix(".0")
+            if boxes:
+                entry.box = boxes[row]
+            if others and not (self.is_list and others[0][0] == "id" and len(others) == 1):
+                entry.columns = {name: cells[row][:_LONGEST_CELL] for name, cells in others if cells[row]}
+            source.entries.append(entry)
+        self._note_other_columns(wanted, group)
+
+    def _note_other_columns(self, wanted: list[tuple[int, tuple[str, str]]], group: Column | None) -> None:
+        left, entries = self.columns.left, self.source.entries
+        if group:
+            self.columns.take("group", group)
+        for column in (c for key in PRODUCTS for c in left if c.key == key):
+            if self.kind == "class" and 1 < len(column.distinct()) < sum(map(bool, column.values)):
+                self.source.product_column = column.name
+                break
+        ids = next((c for c in left if c.key in ("id", "imageid", "imgid", "photoid")), None)
+        if ids and len(ids.distinct()) == len(entries):
+            self.source.ids = {ids.values[row]: e.file for (row, _), e in zip(wanted, entries, strict=True)}
+
+    def _in_folder_of(self, label: str, written: str) -> str | None:
+        fits = self.finder.fitting(f"{label}/{written}") if label else []
+        return fits[0] if len(fits) == 1 else None
+
+    def _size(self, file: str | None) -> tuple[int, int] | None:
+        from pipeline_alex.images.decode import upright_size
+
+        return upright_size(self.finder.root / file) if file else None
+
+    def _read_pairs(self, pair: list[Column]) -> None:
+        self.columns.take("pairs", *pair)
+        matches = self.columns.one("same", ("label", "target", "same", "issame"), fits=is_flag)
+        rows = list(zip(pair[0].values, pair[1].values, self._places(), strict=True))
+        found = self.finder.find_all(((cell, "") for row in rows for cell in row[:2]), self.base)
+        pairs = []
+        for row, (a, b, place) in enumerate(rows):
+            if not (a and b):
+                raise PipelineError(
+                    f"{self.table.place(row)} has only half of a pair. Fill in both A and B."
+                )
+            if not matches or is_true(matches.values[row]):
+                a, b = (found.get((c, "")) or (c if is_url(c) else self.finder.as_written(c)) for c in (a, b))
+                pairs.append((a, b, place.split))
+        self.source.is_pairs, self.source.found = True, len(found)
+        self.source.entries = [
+            Entry(file, split=split, role=role, url=file if is_url(file) else "")
+            for a, b, split in pairs
+            for file, role in ((a, "A"), (b, "B"))
+        ]
 
 
-def _read(listing: Listing, name: str, settings: IndexSettings, kind: LabelKind) -> Table:
-    spellings = dict(_SPELLINGS)
-    for column, header in settings.columns.items():
-        if column == "label":
-            spellings["item"] = ()
-        chosen = header_name(header)
-        spellings = {key: tuple(set(names) - {chosen}) for key, names in spellings.items()}
-        spellings["class" if column == "label" else column] = (chosen,)
-
-    def is_header(columns: set[str]) -> bool:
-        return ("path" in columns and bool({"class", "item"} & columns)) or {"a", "b"} <= columns
-
-    return read_table(listing.root / name, spellings, is_header, _NEEDS, settings.encoding)
+def _place_above(folder: str) -> Place:
+    return Place(split=next(filter(None, map(split_named, reversed(folder.split("/")))), ""))
 
 
-def _split(written: str, place: str) -> str:
-    if written and not split_named(written):
-        raise PipelineError(
-            f"{place}: {written!r} is not a split. Write train, val or test, or leave it empty."
-        )
-    return split_named(written)
+def _listing(columns: list[Column]) -> str:
+    names = ", ".join(repr(column.name) for column in columns[:4])
+    return names + (f" and {len(columns) - 4} more" if len(columns) > 4 else "")
 
 
-def _entry(row: dict[str, str], split: str, place: str, finder: Finder, kind: LabelKind) -> Entry:
-    if not row["path"]:
-        raise PipelineError(f"{place} has no path. Fill it in or delete the row.")
-    file = finder.find(row["path"], split)
-    label = next(row[column] for column in (kind, "class", "item") if column in row)
-    entry = Entry(file, composed(label), split, composed(row.get("variant", "")))
-    return entry if label else entry.set_aside("unlabelled", "its row in the table has no label")
-
-
-def _items(pairs: list[tuple[str, str, str]]) -> list[Entry]:
+def items_of_pairs(sides: list[Entry]) -> list[Entry]:
     """Pairs that share an image form one item, named after the first of its files."""
     partners = defaultdict(list)
     entries: dict[str, Entry] = {}
-    for a, b, split in pairs:
-        partners[a].append(b)
-        partners[b].append(a)
-        for file, role in ((a, "A"), (b, "B")):
-            entry = entries.setdefault(file, Entry(file, split=split, role=role))
-            entry.role = min(entry.role, role)  # an image in both columns is a query
-            if split == "train" or not entry.split:
-                entry.split = split
+    for a, b in zip(sides[::2], sides[1::2], strict=True):
+        partners[a.file].append(b.file)
+        partners[b.file].append(a.file)
+        for side in (a, b):
+            entry = entries.setdefault(side.file, side)
+            entry.role = min(entry.role, side.role)  # an image in both columns is a query
+            if side.split == "train" or not entry.split:
+                entry.split = side.split
     for first in sorted(entries, key=composed):
         waiting = [first]
         while waiting:

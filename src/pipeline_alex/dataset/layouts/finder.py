@@ -1,0 +1,179 @@
+"""The images of a folder, and which of them a table or list means, however it was typed."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache, cached_property
+from unicodedata import normalize
+from urllib.parse import unquote
+
+from pipeline_alex.dataset.layouts.places import Place, folder_places, split_named
+from pipeline_alex.dataset.walk import Listing, has_image_suffix, walk
+from pipeline_alex.images.formats import HEAD, image_format
+from pipeline_alex.text import composed
+
+_URL = re.compile(r"(https?|s3|gs)://", re.IGNORECASE)
+_FOREIGN = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|\w+://")
+_NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
+_NOWHERE = Place()
+
+Wanted = tuple[str, str]  # a path as it was written, and the split of its row
+
+
+def is_url(written: str) -> bool:
+    return bool(_URL.match(written))
+
+
+def looks_like_image(written: str) -> bool:
+    return has_image_suffix(written) or is_url(written)
+
+
+class Finder:
+    def __init__(self, listing: Listing) -> None:
+        self.root, self.files = listing.root, listing.files
+        self.can_widen, self.widened = not listing.walked, False
+        self.aliases: dict[str, str] = {}  # the ids that one table gives to files, for the others
+        self._by_tail: dict[int, dict[str, list[str]]] = {}
+        self._is_folder = cache(lambda name: os.path.isdir(os.path.join(listing.root, name)))
+
+    def widen(self) -> None:
+        """Where `images` is the table alone, list the folder that it lies in."""
+        self.can_widen, self.widened = False, True
+        with suppress(OSError):
+            self.files = walk(self.root).files
+        self._by_tail.clear()
+        for name in ("images", "places"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def images(self) -> list[str]:
+        return [
+            name
+            for name, (size, *_) in self.files.items()
+            if has_image_suffix(name) or (size > 0 and self._starts_as_image(name, size))
+        ]
+
+    @cached_property
+    def places(self) -> dict[str, Place]:
+        return folder_places(dict.fromkeys(name.rpartition("/")[0] for name in self.images))
+
+    def place(self, file: str) -> Place:
+        return self.places.get(file.rpartition("/")[0], _NOWHERE)
+
+    def find_all(self, wanted: Iterable[Wanted], base: str, *, strict: bool = False) -> dict[Wanted, str]:
+        """Each file's path from the root, for a table in the folder `base`.
+
+        Unless `strict`, the start of a path may be another machine's. A file is taken only if it
+        is the one that fits, and no other path of the table fits it as well.
+        """
+        found, lost = {}, []
+        for each in dict.fromkeys(wanted):
+            if file := self._exact(*each, base) or self._ending_so(*each, base):
+                found[each] = file
+            else:
+                lost.append(each)
+        if strict or not lost:
+            return found
+        has_moved = len(found) < len(lost)  # otherwise, a few files are simply missing
+        guesses = {
+            each: file
+            for each in lost
+            if (has_moved or _FOREIGN.match(each[0])) and (file := self._moved(*each, base))
+        }
+        claims = Counter(file for _, file in {(_local(w), f) for (w, _), f in guesses.items()})
+        claims.update(set(found.values()))
+        return found | {each: file for each, file in guesses.items() if claims[file] == 1}
+
+    def as_written(self, written: str) -> str:
+        path = os.path.normpath(written.replace("\\", "/"))
+        if os.path.isabs(path):
+            inside = os.path.relpath(path, self.root.absolute())
+            return path if inside.startswith("..") else inside
+        return path
+
+    def fitting(self, written: str) -> list[str]:
+        """The images whose paths end so, in any case, with or without the suffix."""
+        parts = _folded(written).split("/")
+        depth = len(parts)
+        if depth not in self._by_tail:
+            self._by_tail[depth] = {}
+            for name in self.images:
+                if len(tail := _folded(name).split("/")[-depth:]) == depth:
+                    self._by_tail[depth].setdefault(_key(tail), []).append(name)
+        fits = self._by_tail[depth].get(_key(parts), [])
+        if has_image_suffix(written):
+            return [name for name in fits if _folded(name).endswith(parts[-1])]
+        if len(fits) > 1:  # 7 is not 007 where both exist
+            return [n for n in fits if _stem(_folded(n).rpartition("/")[2]) == parts[-1]] or fits
+        return fits
+
+    def _exact(self, written: str, split: str, base: str) -> str | None:
+        if not base and written in self.files and not (split and self._is_folder(split)):
+            return written
+        if written in self.aliases or is_url(written):
+            return self.aliases.get(written)
+        path = self.as_written(_local(written))
+        folders = [f for f in (os.path.join(base, split), base) if f and self._is_folder(f)]
+        places = [*(os.path.normpath(os.path.join(folder, path)) for folder in folders), path]
+        if not path.isascii():
+            places += [normalize(form, place) for form in ("NFC", "NFD") for place in places]
+        found = next((place for place in places if place in self.files), None)
+        if found or not (self.can_widen or "/" in path):
+            return found
+        return next((p for p in places if os.path.isfile(os.path.join(self.root, p))), None)
+
+    def _ending_so(self, written: str, split: str, base: str) -> str | None:
+        if is_url(written):
+            return None
+        return self._only(self.fitting(self.as_written(written).lstrip("/")), split, base)
+
+    def _moved(self, written: str, split: str, base: str) -> str | None:
+        parts = _local(written).replace("\\", "/").split("/")
+        split = next(filter(None, map(split_named, reversed(parts[:-1]))), split)
+        for start in range(max(1, len(parts) - 8), len(parts)):
+            if fits := self.fitting("/".join(parts[start:])):
+                file = self._only(fits, split, base)
+                said = set(map(split_named, parts[:start])) - {""}
+                return None if file and said and self.place(file).split not in {"", *said} else file
+        return None
+
+    def _only(self, fits: list[str], split: str, base: str) -> str | None:
+        """Of several files with one name: the one beside the table, or in the row's split."""
+        if len(fits) > 64:  # as with `1.jpg` in every folder
+            return None
+        if len(fits) > 1 and base:
+            fits = [name for name in fits if name.startswith(base + "/")] or fits
+        if len(fits) > 1 and split:
+            fits = [name for name in fits if name.startswith(split + "/")] or fits
+        if len(fits) > 1:
+            fits = [name for name in fits if self.place(name).split == (split or "train")]
+        return fits[0] if len(fits) == 1 else None
+
+    def _starts_as_image(self, name: str, size: int) -> bool:
+        with suppress(OSError), open(os.path.join(self.root, name), "rb") as file:
+            return bool(image_format(file.read(HEAD), size))
+        return False
+
+
+def _local(written: str) -> str:
+    """A URL as a path."""
+    if "://" not in written:
+        return written
+    return unquote(re.split("[?#]", written.partition("://")[2])[0])
+
+
+def _folded(path: str) -> str:
+    return composed(path).casefold()
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] if has_image_suffix(name) else name
+
+
+def _key(parts: list[str]) -> str:
+    """Without the suffix, or the leading zeros that a spreadsheet drops from an id."""
+    stem = _stem(parts[-1])
+    number = _NUMBER.fullmatch(stem)
+    return "/".join([*parts[:-1], number[1] if number else stem])

@@ -1,0 +1,172 @@
+"""What the name of a folder or file says about splits, roles and folds."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+
+from pipeline_alex.dataset.entry import GALLERY, QUERY
+from pipeline_alex.text import composed
+
+_SPLIT_SPELLINGS = {
+    **dict.fromkeys(("train", "training", "trn", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "valset"), "val"),
+    **dict.fromkeys(("test", "testing", "tst", "testset"), "test"),
+}
+ROLES = {**dict.fromkeys(("query", "queries", "probe"), QUERY), "gallery": GALLERY}
+_MORE_SPLITS = {"trainval": "train", "eval": "val", "evaluation": "val"}
+# Words of a folder that only holds files, and says nothing of what they show.
+_CONTAINERS = frozenset(
+    """image images img imgs photo photos picture pictures pics file files data dataset set sets
+    split jpg jpeg jpegs png raw original originals media upload uploads batch part shard chunk
+    folder dir all full resized small large thumbs thumbnails shoot session day export product
+    products catalog catalogue assets static content wp v""".split()  # noqa: SIM905
+)
+_FOLD = re.compile(r"(?:k|cv)?[ _-]?fold[ _-]?\d+", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """What a folder says of the images in it."""
+
+    parts: tuple[str, ...] = ()  # of their label
+    split: str = ""
+    role: str = ""
+    fold: str = ""
+
+    @property
+    def is_marked(self) -> bool:
+        return bool(self.split or self.role)
+
+
+def split_named(name: str) -> str:
+    """ "train", "val" or "test" for one of their usual spellings, else ""."""
+    return _SPLIT_SPELLINGS.get(name.lower().replace("_", "").replace("-", "").strip(), "")
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def place_named(name: str) -> Place:
+    """From a name such as `Ebay_train`, `TestImages` or `val_query`."""
+    found = words(name)
+    splits = {split_named(word) or _MORE_SPLITS.get(word, "") for word in found} - {""}
+    splits = {"train"} if splits == {"train", "val"} else splits
+    roles = {ROLES[word] for word in found if word in ROLES}
+    split = split_named(name) or (splits.pop() if len(splits) == 1 else "")
+    return Place(split=split, role=roles.pop() if len(roles) == 1 else "")
+
+
+def is_container(label: str) -> bool:
+    """Such as `images_001` or `2024/05`."""
+    return all(word in _CONTAINERS or len(word) == 1 for word in words(label)) or all(
+        re.fullmatch("[0-9a-f]{2}", part) for part in label.split("/")
+    )
+
+
+def folder_places(folders: Iterable[str]) -> dict[str, Place]:
+    places = {folder: Place(tuple(composed(folder).split("/"))) for folder in folders if folder}
+    # Step into a folder that only wraps the rest, as an unpacked archive does.
+    while len(tops := {place.parts[0] for place in places.values()}) == 1:
+        if _marks(tops) or any(len(place.parts) == 1 for place in places.values()):
+            break
+        places = {folder: Place(place.parts[1:]) for folder, place in places.items()}
+    places = _without_folds(places)
+    return _without_folds(
+        _marked_at_top(places) or _marked_at_end(places) or _marked_within(places) or places
+    )
+
+
+def _marks(siblings: Collection[str]) -> dict[str, Place]:
+    """The folders that are splits or roles. `train_station` beside `test_tube` is neither."""
+    named = {name: place for name in siblings if (place := place_named(name)).is_marked}
+    rests = {
+        name: " ".join(word for word in words(name) if not place_named(word).is_marked)
+        for name in named
+    }
+    kinds = defaultdict(set)
+    for name, place in named.items():
+        kinds[rests[name]].add(place)
+    marks = {
+        name: place
+        for name, place in named.items()
+        if split_named(name) or is_container(rests[name]) or len(kinds[rests[name]]) > 1
+    }
+    roles = {place.role or place.split for place in marks.values()}
+    if QUERY in roles and roles & {GALLERY, "test"}:
+        return marks
+    return {name: place for name, place in marks.items() if not place.role}
+
+
+def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
+    paths = [place.parts for place in places.values()]
+    marks = _marks({parts[0] for parts in paths if parts})
+    marked = [parts for parts in paths if parts and parts[0] in marks]
+    # A lone folder of photos called "train" beside "bus" and "car" is a class.
+    if len(set(marks.values())) < 2 and len(marked) < len(paths):
+        if not any(len(parts) > 1 or parts[0].lower() != "train" for parts in marked):
+            return None
+        if not any(len(parts) > 1 or place_named(parts[0]).split == "train" for parts in marked):
+            return None
+    inside: dict[str, dict[str, Place]] = defaultdict(dict)
+    found = {}
+    for folder, place in places.items():
+        if place.parts and (mark := marks.get(place.parts[0])):
+            inside[place.parts[0]][folder] = replace(mark, parts=place.parts[1:], fold=place.fold)
+        else:
+            found[folder] = Place()
+    for name, members in inside.items():
+        found |= _stepped_into(name, members)
+    return found
+
+
+def _stepped_into(name: str, members: dict[str, Place]) -> dict[str, Place]:
+    """Past `seg_train/seg_train`, `test/query` and `trainval/val`."""
+    children = {place.parts[0] if place.parts else "" for place in members.values()}
+    marks = _marks(children)
+    repeats = [mark.split for mark in marks.values()] == [place_named(name).split]
+    if len(marks) < len(children) or not (len(marks) > 1 or repeats):
+        return members
+    return {
+        folder: Place(place.parts[1:], mark.split or place.split, mark.role or place.role, place.fold)
+        for folder, place in members.items()
+        for mark in [marks[place.parts[0]]]
+    }
+
+
+def _marked_at_end(places: dict[str, Place]) -> dict[str, Place] | None:
+    marks = _marks({place.parts[-1] for place in places.values() if place.parts})
+    if not all(len(place.parts) > 1 and place.parts[-1] in marks for place in places.values()):
+        return None
+    return {f: replace(marks[p.parts[-1]], parts=p.parts[:-1]) for f, p in places.items()}
+
+
+def _marked_within(places: dict[str, Place]) -> dict[str, Place] | None:
+    """`men/train/shirts`, or `data/train/hat` beside `docs`."""
+    children = defaultdict(set)
+    for parts in (place.parts for place in places.values()):
+        for depth in range(1, len(parts)):
+            children[parts[:depth]].add(parts[depth])
+    parents = {
+        parent: marks
+        for parent, names in children.items()
+        if len(names) > 1 and len(set((marks := _marks(names)).values())) > 1
+    }
+    if not parents:
+        return None
+    found = dict.fromkeys(places, Place())
+    for folder, place in places.items():
+        for depth in range(1, len(parts := place.parts)):
+            if mark := parents.get(parts[:depth], {}).get(parts[depth]):
+                above = parts[:depth] if len(parents) > 1 else ()
+                found[folder] = replace(mark, parts=above + parts[depth + 1 :])
+    return found
+
+
+def _without_folds(places: dict[str, Place]) -> dict[str, Place]:
+    folded = {f: p for f, p in places.items() if p.parts and _FOLD.fullmatch(p.parts[0])}
+    if len({place.parts[0] for place in folded.values()}) < 2:
+        return places
+    return places | {f: replace(p, parts=p.parts[1:], fold=p.parts[0]) for f, p in folded.items()}

@@ -1,0 +1,118 @@
+"""What any layout may leave open: roles, folds, placeholder classes, boxes and URLs."""
+
+import re
+from collections import Counter, defaultdict
+
+from pipeline_alex.config.schema import IndexSettings
+from pipeline_alex.dataset.entry import GALLERY, QUERY, Entry
+from pipeline_alex.dataset.layouts.places import is_container, place_named
+from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.text import counted
+
+_PLACEHOLDERS = ("unknown", "unlabeled", "unlabelled", "none", "dummy", "placeholder", "nolabel")
+_TURN_ON = "Set index.download to true to fetch them, or put the files beside the table."
+
+
+def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
+    _fetch(reading, settings)
+    _tell_boxes_apart(reading.entries)
+    _set_placeholder_class_aside(reading, kind)
+    used = [entry for entry in reading.entries if entry.used]
+    _settle_roles(used)
+    if reading.folds:
+        _split_by_folds(reading, used, kind)
+    if len(splits := {entry.split for entry in used}) == 1 and splits <= {"val", "test"}:
+        reading.details.append(f"All the labelled images are in {splits.pop()}, so they are split anew.")
+        for entry in used:
+            entry.split = ""
+
+
+def _fetch(reading: Reading, settings: IndexSettings) -> None:
+    remote = [entry for entry in reading.entries if entry.url]
+    if not remote:
+        return
+    if not settings.download:
+        if all(entry.url for entry in reading.entries if entry.used):
+            raise PipelineError(
+                f"images: {reading.description} gives its images as URLs, such as "
+                f"{remote[0].url}, and no file here has their names. {_TURN_ON}"
+            )
+        reading.notes.append(f"There is no file here for {counted(len(remote), 'URL')}. {_TURN_ON}")
+        for entry in remote:
+            if entry.used:
+                entry.set_aside("missing", "a URL, and index.download is off")
+        return
+    from pipeline_alex.dataset.download import cached_file, download
+
+    failures = download(dict.fromkeys(entry.url for entry in remote))
+    reading.provisional |= any(failure.may_pass for failure in failures.values())
+    for entry in remote:
+        entry.file = str(cached_file(entry.url))
+        if failure := failures.get(entry.url):
+            entry.set_aside(failure.status, failure.reason)
+
+
+def _tell_boxes_apart(entries: list[Entry]) -> None:
+    if boxed := {entry.file for entry in entries if entry.box}:
+        parts = Counter(file for file, _ in {(e.file, e.box) for e in entries if e.file in boxed})
+        for entry in entries:
+            entry.shares_file = bool(entry.box) and parts[entry.file] > 1
+
+
+def _set_placeholder_class_aside(reading: Reading, kind: LabelKind) -> None:
+    """Loaders that want a label for every image have people put all of test in one class."""
+    test = [entry for entry in reading.entries if entry.used and entry.split == "test"]
+    if len(labels := {entry.label for entry in test}) != 1 or test[0].row is not None:
+        return
+    label = labels.pop()
+    known = {e.label for e in reading.entries if e.used and e.split in ("", "train")}
+    is_telling = label.lower() in _PLACEHOLDERS or is_container(label) or place_named(label).is_marked
+    is_placeholder = (label == "0" and len(test) > 3) if label in known else (kind == "class" or is_telling)
+    if len(known) > 1 and is_placeholder:
+        reading.notes.append(
+            f"Every test image has the label {label!r}, which is taken for a placeholder. "
+            "They are left unlabelled, and the scores come from images carved out of train."
+        )
+        for entry in test:
+            entry.set_aside("unlabelled", f"the test label {label} is a placeholder").label = ""
+
+
+def _settle_roles(used: list[Entry]) -> None:
+    """Queries and a gallery beside a training split are the test split."""
+    cast = [entry for entry in used if entry.role in (QUERY, GALLERY)]
+    if not cast:
+        return
+    if any(entry.split == "train" for entry in used):
+        for entry in cast:
+            entry.split = entry.split or "test"
+    asking = {entry.split for entry in cast if entry.role == QUERY}
+    answering = {entry.split for entry in cast if entry.role == GALLERY}
+    for entry in used:
+        if not entry.role and entry.split in asking - answering:
+            entry.role = GALLERY
+        elif entry.role == GALLERY and not asking:
+            entry.role = ""
+
+
+def _split_by_folds(reading: Reading, used: list[Entry], kind: LabelKind) -> None:
+    """The last folds become the splits that are lacking, so that no fold is cut."""
+    folded = [e for e in used if e.split in ("", "train") and e.file in reading.folds]
+    folds_of = defaultdict(set)
+    for entry in folded:
+        folds_of[entry.label].add(reading.folds[entry.file])
+    if kind == "item" and any(len(folds) > 1 for folds in folds_of.values()):
+        reading.details.append("The folds are not used, since they cut through items.")
+        return
+    folds = sorted({reading.folds[entry.file] for entry in folded}, key=_natural_order)
+    lacking = [split for split in ("test", "val") if all(entry.split != split for entry in used)]
+    if splits := dict(zip(reversed(folds[1:]), lacking, strict=False)):
+        for entry in used:
+            if entry.split in ("", "train"):
+                entry.split = splits.get(reading.folds.get(entry.file, ""), "train")
+        given = " and ".join(f"{fold} is {split}" for fold, split in splits.items())
+        reading.notes.append(f"Of the {len(folds)} folds, {given}.")
+
+
+def _natural_order(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

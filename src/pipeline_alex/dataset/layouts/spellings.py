@@ -1,0 +1,70 @@
+"""Labels as spreadsheets and typists spoil them."""
+
+import re
+from collections import Counter, defaultdict
+
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.text import counted
+
+_NO_VALUE = re.compile(r"#(n/a|nv|[a-z/0]+[!?])|nan|null|n/a|<na>|\\n|\(blank\)|[-?]+", re.IGNORECASE)
+# These can name a class, but hardly a product.
+_NO_ITEM = frozenset({"na", "none", "unknown", "undefined", "tbd", "-1"})
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")
+
+
+def is_no_value(cell: str, kind: LabelKind) -> bool:
+    return bool(_NO_VALUE.fullmatch(cell)) or (kind == "item" and cell.lower() in _NO_ITEM)
+
+
+def label_key(label: str) -> str:
+    """Equal for `Hat` and `hat`, and for `3.0` and `3`."""
+    if number := _WHOLE_NUMBER.fullmatch(label):
+        return number[1]
+    return " ".join(label.casefold().split())
+
+
+def mend_labels(entries: list[Entry], kind: LabelKind, origin: str) -> list[str]:
+    """Give each label its commonest spelling, and set placeholders aside. Returns notes."""
+    counts = Counter(entry.label for entry in entries if entry.label)
+    if rounded := next(filter(_ROUNDED.fullmatch, counts), None):
+        raise PipelineError(
+            f"{origin}: the label {rounded} is a code that a spreadsheet has rounded, so different "
+            "codes would be taken for one. Export the column again, as text."
+        )
+    blanks = {label for label in counts if is_no_value(label, kind)}
+    spellings = defaultdict(list)
+    for label in counts:
+        if label not in blanks:
+            spellings[label_key(label)].append(label)
+    mended = {
+        label: best
+        for key, labels in spellings.items()
+        if len(labels) > 1 and not _case_matters(key, labels, kind)
+        for best in [min(labels, key=lambda label: (len(label), -counts[label], label))]
+        for label in labels
+        if label != best
+    }
+    for entry in entries if blanks or mended else ():
+        if entry.label in blanks:
+            entry.set_aside("unlabelled", f"its label is the placeholder {entry.label}").label = ""
+        entry.label = mended.get(entry.label, entry.label)
+    notes = []
+    if blanks:
+        rows = counted(sum(counts[label] for label in blanks), "row")
+        notes.append(f"{origin}: {', '.join(sorted(blanks)[:5])} means no label, in {rows}.")
+    if mended:
+        examples = ", ".join(f"{old!r} as {new!r}" for old, new in sorted(mended.items())[:3])
+        notes.append(
+            f"{origin}: labels that differ only in case, spaces or a decimal point are read as "
+            f"one, such as {examples}."
+        )
+    return notes
+
+
+def _case_matters(key: str, labels: list[str], kind: LabelKind) -> bool:
+    """As it does for single letters, and for generated codes such as `xQ3b`."""
+    is_code = any(s not in (s.lower(), s.upper(), s.title(), s.capitalize()) for s in labels)
+    return (len(key) == 1 and key.isalpha()) or (kind == "item" and is_code)
