@@ -14,9 +14,16 @@ _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 _PLAIN = frozenset(string.printable)
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """The file's text with plain newlines. A byte-order mark overrules `encoding`."""
-    raw = path.read_bytes()
+def read_text(path: Path, encoding: str | None = None, limit: int | None = None) -> str:
+    """The file's text with plain newlines. A byte-order mark overrules `encoding`.
+
+    With a `limit`, only the lines within so many bytes.
+    """
+    with path.open("rb") as file:
+        raw = file.read(limit)
+    if is_cut := len(raw) == limit:
+        end = max(raw.rfind(b"\n"), raw.rfind(b"\r"), 0)
+        raw = raw[: end - end % 4 if b"\0" in raw else end]  # never half a character
     fits = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     fit = min(fits, key=_unlikeliness, default=None)
     try:
@@ -25,7 +32,8 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise PipelineError(f"{path} is not text in a known encoding. Save it as UTF-8.") from None
     if "\0" in text:
         raise PipelineError(f"{path} holds NUL bytes, so it is damaged. Save it again as text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return text.rpartition("\n")[0] if is_cut else text
 
 
 def _unlikeliness(fit: CharsetMatch) -> tuple[bool, float, int]:

@@ -25,6 +25,8 @@ Side = Annotated[int, Field(ge=8, le=4096)]
 Level = Annotated[int, Field(ge=0, le=255)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Name = Annotated[str, Field(min_length=1)]
+Headers = Name | Annotated[list[Name], Field(min_length=1)]
+Meaning = Literal["path", "label", "split", "variant", "group", "role", "box", "corners", "a", "b"]
 
 
 def setting(default: Any, meaning: str, kind: str | None = None) -> Any:
@@ -52,9 +54,11 @@ class IndexSettings(Section):
         "auto", "How to read `images`: auto, names, batches, idx, lists, folders or table"
     )
     table: Name | None = setting(None, "The table to read, by its path from the image folder")
-    columns: dict[Literal["path", "label", "split", "variant", "a", "b"], Name] = setting(
-        {}, "The table's header for path, label, split, variant, a or b, if it is unusual"
+    columns: dict[Meaning, Headers | None] = setting(
+        {}, "Headers for path, label, split, variant, group, role, box, corners, a or b; null: none"
     )
+    separator: Name | None = setting(None, "Between the tags in a cell, if it is unclear; or none")
+    download: bool = setting(False, "Fetch the images that a table gives only as URLs")
     encoding: Name | None = setting(None, "Of a table or list, if not UTF-8, UTF-16 or cp1252")
     pattern: Name | None = setting(
         None, "A regular expression that finds the groups `item` and `variant` in a file's name"
@@ -63,6 +67,19 @@ class IndexSettings(Section):
     val: Annotated[float, Field(gt=0, lt=0.5)] = setting(0.1, "Share for val, if none is given")
     test: Annotated[float, Field(gt=0, lt=0.5)] = setting(0.1, "Share for test, if none is given")
     corrections: Name = setting("config/corrections.csv", "The table that mends labels")
+
+    @field_validator("columns")
+    @classmethod
+    def _fit_their_meaning(
+        cls, columns: dict[Meaning, Headers | None]
+    ) -> dict[Meaning, Headers | None]:
+        for meaning, names in columns.items():
+            count = len(names) if isinstance(names, list) else 1
+            if meaning in ("box", "corners") and count not in (1, 4):
+                raise ValueError(f"{meaning} takes four headers, or one with all four numbers.")
+            if meaning not in ("box", "corners", "path", "label") and count > 1:
+                raise ValueError(f"{meaning} takes one header.")
+        return columns
 
     @field_validator("pattern")
     @classmethod

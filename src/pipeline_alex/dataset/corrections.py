@@ -3,32 +3,30 @@
 from collections import defaultdict
 from pathlib import Path
 
-from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.tables import read_table
+from pipeline_alex.dataset.entry import UNLABELLED, USED, Entry
+from pipeline_alex.dataset.tables import header_key, read_table
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, read_text
 
-_SPELLINGS = {"action": ("action",), "target": ("target",), "value": ("value",)}
+_COLUMNS = ("action", "target", "value")
 _ACTIONS = ("exclude", "relabel", "merge")
 
 
 def apply_corrections(entries: list[Entry], path: Path) -> list[str]:
     """Change the entries as the table says. Returns a note for each row that matched nothing."""
-    if not path.is_file() or (path.suffix != ".xlsx" and not read_text(path).strip()):
+    if not path.is_file() or _is_blank(path):
         return []
-    needs = "action, target and value"
-    table = read_table(path, _SPELLINGS, lambda columns: {"action", "target"} <= columns, needs)
-    if not table.rows:
+    table = read_table(path, _is_header, "action, target and value")
+    if not table.lines:
         return []
     by_path = defaultdict(list)
     for entry in entries:
         by_path[composed(entry.path)].append(entry)
     merges: dict[str, tuple[str, str]] = {}  # old label: new label, place
     notes = []
-    for line, row in table.rows:
-        action, target, value = (composed(row.get(column, "")) for column in _SPELLINGS)
-        action = action.lower()
-        place = f"{path}, line {line}"
+    for row, cells in enumerate(zip(*map(table.cells, _COLUMNS), strict=True)):
+        action, target, value = map(composed, cells)
+        action, place = action.lower(), table.place(row)
         if action not in _ACTIONS:
             raise PipelineError(f"{place}: {action!r} is not one of {', '.join(_ACTIONS)}.")
         if action != "exclude" and not value:
@@ -43,8 +41,8 @@ def apply_corrections(entries: list[Entry], path: Path) -> list[str]:
         for entry in found or []:
             if action == "exclude":
                 entry.set_aside("excluded", f"excluded in {path.name}")
-            elif entry.status in ("used", "unlabelled"):
-                entry.label, entry.status, entry.reason, entry.scored = value, "used", "", True
+            elif entry.status in (USED, UNLABELLED):
+                entry.label_as(value)
     labels = {entry.label for entry in entries} | {value for value, _ in merges.values()}
     notes += [
         f"{place} does nothing: there is no label {old!r}."
@@ -55,6 +53,14 @@ def apply_corrections(entries: list[Entry], path: Path) -> list[str]:
     for entry in entries:
         entry.label = final.get(entry.label, entry.label)
     return notes
+
+
+def _is_blank(path: Path) -> bool:
+    return path.suffix != ".xlsx" and path.stat().st_size < 1024 and not read_text(path).strip()
+
+
+def _is_header(cells: list[str], _: list[str]) -> int:
+    return {"action", "target"} <= set(map(header_key, cells))
 
 
 def _merged(label: str, merges: dict[str, tuple[str, str]]) -> str:

@@ -10,10 +10,12 @@ from pipeline_alex.files import check_format, read_json, write_json
 from pipeline_alex.images.box import Box
 
 SPLITS = ("train", "val", "test")
-USED = "used"
+MAX_IMAGES = 5_000_000
+USED, UNLABELLED = "used", "unlabelled"
 QUERY, GALLERY = "query", "gallery"
 # Statuses that count towards pack.max_bad.
 DAMAGED = frozenset({"empty", "missing", "unreadable", "too_large"})
+LOST = "a link to a folder that is not there; mount its disk"
 _FORMAT = 1
 # Any other column is stored only if some entry has it off its default.
 _FORMAT_1_COLUMNS = "file label split variant role row content status reason scored"
@@ -55,6 +57,12 @@ class Entry:
     @property
     def used(self) -> bool:
         return self.status == USED
+
+    def label_as(self, label: str) -> None:
+        """An image that was set aside only for want of a label comes into use."""
+        self.label = label
+        if self.status == UNLABELLED:
+            self.status, self.reason, self.scored = USED, "", True
 
     def set_aside(self, status: str, reason: str) -> "Entry":
         self.status, self.reason, self.scored = status, reason, False

@@ -8,7 +8,7 @@ from pathlib import Path
 import xxhash
 
 from pipeline_alex.dataset.corrections import apply_corrections
-from pipeline_alex.dataset.entry import DAMAGED, SPLITS, Entry, load_entries, save_entries
+from pipeline_alex.dataset.entry import DAMAGED, LOST, MAX_IMAGES, SPLITS, UNLABELLED, Entry, load_entries, save_entries
 from pipeline_alex.dataset.hashing import Kind
 from pipeline_alex.dataset.other_columns import load_columns, save_columns
 from pipeline_alex.dataset.splits import Splitting, assign_splits
@@ -18,7 +18,6 @@ from pipeline_alex.files import read_json, write_json
 from pipeline_alex.records import Stored
 from pipeline_alex.text import composed, counted
 
-MAX_IMAGES = 5_000_000
 ENTRIES, _LAYOUT = "entries.json", "layout.json"
 _UNREAD = {
     Kind.MISSING: ("missing", "the file does not exist"),
@@ -47,6 +46,14 @@ class Index:
         save_columns(folder, self.entries)
         write_json(folder / _LAYOUT, self.about_layout(), indent=1)
 
+    def unlabelled(self) -> list[Entry]:
+        """The images that lack a label, without those that are excluded, missing or no images."""
+        return [
+            entry
+            for entry in self.entries
+            if entry.status == UNLABELLED and entry.content.startswith(Kind.IMAGE.value)
+        ]
+
     def about_layout(self) -> Stored:
         return {"layout": self.layout, "notes": self.notes}
 
@@ -58,9 +65,11 @@ def build_index(survey: Survey, task: Splitting, seed: int, corrections: Path | 
         raise PipelineError(
             f"images: {len(entries):,} images are over the limit of {MAX_IMAGES:,}. Use a sample."
         )
+    entries = entries + _unnamed_images(survey)
     notes = reading.notes + (apply_corrections(entries, corrections) if corrections else [])
     _add_contents(survey, entries)
-    entries = sorted(entries + _other_files(survey), key=lambda e: (composed(e.file), e.row or 0))
+    entries += _other_files(survey, {entry.file for entry in entries})
+    entries.sort(key=lambda entry: (composed(entry.file), entry.row or 0))
     shares = {"val": survey.settings.val, "test": survey.settings.test}
     assign_splits([entry for entry in entries if entry.used], task, shares, seed)
     _set_copies_aside([entry for entry in entries if entry.used])
@@ -83,19 +92,23 @@ def _add_contents(survey: Survey, entries: list[Entry]) -> None:
             entry.set_aside(*_UNREAD[content.kind])
 
 
-def _other_files(survey: Survey) -> list[Entry]:
-    """The files that the layout did not name, so that nothing is dropped in silence."""
-    named = {entry.file for entry in survey.reading.entries}
-    others = []
-    for name, content in survey.contents.items():
-        if name in named:
-            continue
-        if name in survey.reading.read:
-            others.append(Entry(name).set_aside("ignored", "describes the images"))
-        elif content.is_image:
-            others.append(Entry(name).set_aside("unlabelled", "no table or list names it"))
-        else:
-            others.append(Entry(name).set_aside("ignored", "not an image"))
+def _unnamed_images(survey: Survey) -> list[Entry]:
+    named = {entry.file for entry in survey.reading.entries} | set(survey.reading.read)
+    return [
+        Entry(name).set_aside(UNLABELLED, "no table or list names it")
+        for name, content in survey.contents.items()
+        if content.is_image and name not in named
+    ]
+
+
+def _other_files(survey: Survey, named: set[str]) -> list[Entry]:
+    """The files that are no images, so that nothing is dropped in silence."""
+    read = set(survey.reading.read)
+    others = [
+        Entry(name).set_aside("ignored", "describes the images" if name in read else "not an image")
+        for name in survey.contents
+        if name not in named
+    ]
     for name, reason in survey.listing.skipped.items():
         if name not in named:
             folder = "/" if os.path.isdir(survey.listing.root / name) else ""
@@ -115,15 +128,28 @@ def _set_copies_aside(entries: list[Entry]) -> None:
 
 def check_damage(entries: list[Entry], max_bad: float, listed_in: Path | None = None) -> None:
     bad = [entry for entry in entries if entry.status in DAMAGED]
-    total = len(bad) + sum(entry.status in ("used", "duplicate") for entry in entries)
-    if len(bad) > max_bad * total:
+    lacking = len(bad) + _more_in_lost_folders(entries)
+    total = lacking + sum(entry.status in ("used", "duplicate") for entry in entries)
+    if lacking > max_bad * total:
+        about = "about " if lacking > len(bad) else ""
         examples = "".join(f"\n  {entry.path}: {entry.reason}" for entry in bad[:5])
         listed = f"{listed_in} lists them all. " if listed_in else ""
         raise PipelineError(
-            f"{len(bad):,} of {counted(total, 'image')} ({len(bad) / total:.1%}) cannot be read, "
-            f"which is over pack.max_bad ({max_bad:g}). Mend them, or raise that share to go on "
-            f"without them. {listed}The first are:{examples}"
+            f"{about}{lacking:,} of {counted(total, 'image')} ({lacking / total:.1%}) cannot be "
+            f"read, which is over pack.max_bad ({max_bad:g}). Mend them, or raise that share to go "
+            f"on without them. {listed}The first are:{examples}"
         )
+
+
+def _more_in_lost_folders(entries: list[Entry]) -> int:
+    """A lost folder has one entry, but is taken to hold as many images as others at its depth."""
+    lost = Counter(entry.file.count("/") + 1 for entry in entries if entry.reason == LOST)
+    more = 0.0
+    for depth, count in lost.items():
+        paths = (entry.file.split("/") for entry in entries if entry.used)
+        sizes = Counter(tuple(parts[:depth]) for parts in paths if len(parts) > depth)
+        more += count * (sizes.total() / len(sizes) - 1) if sizes else 0
+    return round(more)
 
 
 def set_aside_summary(entries: list[Entry]) -> str:

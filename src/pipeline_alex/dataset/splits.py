@@ -7,6 +7,7 @@ from typing import Protocol
 import xxhash
 
 from pipeline_alex.dataset.entry import SPLITS, Entry
+from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed
 
 
@@ -35,12 +36,13 @@ def assign_splits(
     """Split what has no split, and carve any split that the source lacks out of its train."""
     given = {entry.split for entry in entries}
     lacking = {split: share for split, share in shares.items() if split not in given}
-    given_split = {task.split_key(entry): entry.split for entry in entries if entry.split}
+    keys = _unit_names(entries, task)
+    given_split = {key: entry.split for key, entry in zip(keys, entries, strict=True) if entry.split}
     units: dict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        entry.split = entry.split or given_split.get(task.split_key(entry), "")
+    for key, entry in zip(keys, entries, strict=True):
+        entry.split = entry.split or given_split.get(key, "")
         if not entry.split or (entry.split == "train" and lacking):
-            units[task.split_key(entry)].append(entry)
+            units[key].append(entry)
     strata = defaultdict(list)
     for name, members in units.items():
         draw, split = name_hash(name, seed + 1) / 2**64, "train"
@@ -56,6 +58,24 @@ def assign_splits(
     for drawn in strata.values():
         drawn.sort(key=lambda unit: unit[0])
         _top_up([members for _, members in drawn], ["train", *lacking], task.fewest_units)
+
+
+def _unit_names(entries: list[Entry], task: Splitting) -> list[str]:
+    """Units that share a group are one, named after the first of its groups."""
+    keys = [task.split_key(entry) for entry in entries]
+    groups_of, keys_of = defaultdict(list), defaultdict(list)
+    for key, entry in zip(keys, entries, strict=True):
+        if entry.group:
+            groups_of[key].append(entry.group)
+            keys_of[entry.group].append(key)
+    names: dict[str, str] = {}
+    for first in sorted(keys_of):
+        waiting = [first]
+        while waiting:
+            for key in keys_of.pop(waiting.pop(), ()):
+                names[key] = first
+                waiting += groups_of.pop(key, ())
+    return [names.get(key, key) for key in keys]
 
 
 def _top_up(units: list[list[Entry]], splits: list[str], fewest: int) -> None:
@@ -76,8 +96,23 @@ def _top_up(units: list[list[Entry]], splits: list[str], fewest: int) -> None:
 
 def check_splits(entries: list[Entry], task: Splitting) -> None:
     for split in SPLITS:
+        _check_not_all_copies([entry for entry in entries if entry.split == split], entries)
         by_label = defaultdict(list)
         for entry in entries:
             if entry.split == split and entry.used:
                 by_label[entry.label].append(entry)
         task.check_split(split, by_label)
+
+
+def _check_not_all_copies(members: list[Entry], entries: list[Entry]) -> None:
+    copies = [entry for entry in members if entry.status == "duplicate"]
+    if not copies or any(entry.used for entry in members):
+        return
+    trained = {entry.content for entry in entries if entry.used and entry.split == "train"}
+    if all(entry.content in trained for entry in copies):
+        split = copies[0].split
+        raise PipelineError(
+            f"images: every {split} image is a copy of a training image, so there is nothing to "
+            f"score. {copies[0].path} is the {copies[0].reason}. Give other {split} images, or "
+            "none, to have some carved out of train."
+        )

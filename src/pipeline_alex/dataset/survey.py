@@ -13,11 +13,13 @@ from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.dataset.hashing import Content, Kind, forget_hash, hash_files, is_settled
 from pipeline_alex.dataset.layouts import recognise
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
-from pipeline_alex.dataset.tables import TABLE_SUFFIXES
+from pipeline_alex.dataset.tables import LIST_SUFFIXES, TABLE_SUFFIXES
 from pipeline_alex.dataset.walk import Listing, Stamp, stamp, walk
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest, read_json, write_json
 from pipeline_alex.text import composed
+
+_MEMO = 2  # the form of survey.json
 
 
 class NoImages(PipelineError):
@@ -36,19 +38,21 @@ class Survey:
     label_kind: LabelKind
     project: Path | None = None  # never listed, even if it lies among the images
     cache: Path | None = None
-    files_seen: int = field(default=0, init=False)  # by `digest`
+    # What `digest` finds on its way.
+    files_seen: int = field(default=0, init=False)
+    notice: str = field(default="", init=False)
 
     @cached_property
     def listing(self) -> Listing:
         images = self.images
         if images.is_file():
-            if not images.name.lower().endswith((*TABLE_SUFFIXES, ".txt")):
+            if not images.name.lower().endswith(TABLE_SUFFIXES + LIST_SUFFIXES):
                 raise PipelineError(
-                    f"images: {images} is a file, but not a CSV, TSV or xlsx table. "
+                    f"images: {images} is a file, but not a table or a list. "
                     "Give a folder or a table; unpack an archive first."
                 )
             self.settings = self.settings.model_copy(update={"table": images.name})
-            return Listing(images.parent, {images.name: stamp(images)})
+            return Listing(images.parent, {images.name: stamp(images)}, walked=False)
         if not images.is_dir():
             raise NoImages(f"images: {images} does not exist. Give the path of your images.")
         if self.project and images.resolve() == self.project.resolve():
@@ -62,7 +66,7 @@ class Survey:
 
     @cached_property
     def reading(self) -> Reading:
-        listing = self.listing
+        listing = self.listing  # it may name the table in the settings
         return recognise(listing, self.settings, self.label_kind)
 
     @cached_property
@@ -77,15 +81,18 @@ class Survey:
         memo_path = self.cache and self.cache / "survey.json"
         memo = read_json(memo_path) if memo_path else None
         if memo and memo["state"] == self._state(self._with(memo["outside"]), revision):
-            self.files_seen = len(self.listing.files) + len(memo["outside"])
+            self.notice = memo["notice"]
+            self.files_seen = memo["files_seen"]
             return str(memo["digest"])
-        self.files_seen = len(self._stamps)
-        settled = all(map(is_settled, self._stamps.values()))
+        self.files_seen = max(len(self._stamps), len(self.reading.entries))
+        self.notice = self.reading.leak_notice()
+        settled = all(map(is_settled, self._stamps.values())) and not self.reading.provisional
         lines = sorted(f"{composed(name)}\0{c.stored()}" for name, c in self.contents.items())
         result = xxhash.xxh3_64_hexdigest("\0".join(lines).encode(errors="surrogateescape"))
         if memo_path and settled and Content(Kind.DENIED) not in self.contents.values():
             state = self._state(self._stamps, revision)
-            write_json(memo_path, {"state": state, "outside": self._outside, "digest": result})
+            found = {"digest": result, "files_seen": self.files_seen, "notice": self.notice}
+            write_json(memo_path, {"state": state, "outside": self._outside, **found})
         return result
 
     def forget(self, name: str) -> None:
@@ -110,4 +117,4 @@ class Survey:
 
     def _state(self, stamps: dict[str, Stamp], revision: int) -> str:
         files = xxhash.xxh3_64_hexdigest(marshal.dumps(stamps, 2))
-        return digest([files, stored_settings(self.settings), self.label_kind, revision])
+        return digest([files, stored_settings(self.settings), self.label_kind, revision, _MEMO])

@@ -15,6 +15,7 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
+LIST_SUFFIXES = (".txt", ".lst", ".list")
 MAX_TABLE_BYTES = 1 << 30
 HEAD_ROWS = 300
 _HEAD_BYTES = 1 << 20

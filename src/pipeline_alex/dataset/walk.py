@@ -1,5 +1,6 @@
 """Listing a folder: every file once, without junk and without following a loop."""
 
+import mimetypes
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,7 @@ class Listing:
     root: Path
     files: dict[str, Stamp] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # path: why
+    walked: bool = True  # or else it holds only the table that `images` is
 
 
 def stamp(path: str | os.PathLike[str]) -> Stamp:
@@ -64,6 +66,17 @@ def walk(root: Path, *, avoid: Path | None = None) -> Listing:
 
     visit(str(root), "", (os.path.realpath(root),))
     return listing
+
+
+def lost_folders(listing: Listing) -> list[str]:
+    """Links to nothing that are not named like files, as a disk that is not mounted leaves."""
+    return [
+        name
+        for name, file_stamp in listing.files.items()
+        if file_stamp == NO_STAMP
+        and not (has_image_suffix(name) or mimetypes.guess_type(name)[0])
+        and not os.path.islink(os.path.realpath(listing.root / name))  # a loop
+    ]
 
 
 def _is_folder(child: os.DirEntry[str]) -> bool:

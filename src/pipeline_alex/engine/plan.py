@@ -100,7 +100,8 @@ def _look_at_images(project: Project) -> Plan:
             f"--task {config.task}"
         )
     try:
-        return Plan(project, project.survey.digest(STAGES["index"].revision), notices=notices)
+        images = project.survey.digest(STAGES["index"].revision)
+        return Plan(project, images, notices=[*notices, *filter(None, [project.survey.notice])])
     except NoImages:
         packed = Receipt.read(project.results("pack"))
         if packed is None:

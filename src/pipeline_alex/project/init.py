@@ -68,11 +68,9 @@ def create_project(
     facts = look_at(survey, minutes, first.train.device)
     config, chosen = suggest(facts, asked, origin)
     if facts.images < _FEW_IMAGES:
-        survey.settings = survey.settings.model_copy(
-            update={"val": config.index.val, "test": config.index.test}
-        )
         splitting = task_named(config.task)
-        check_splits(build_index(survey, splitting, config.seed, None).entries, splitting)
+        chosen_survey = Survey(survey.images, config.index, survey.label_kind, root)
+        check_splits(build_index(chosen_survey, splitting, config.seed, None).entries, splitting)
     seen = (
         f"{counted(facts.images, 'image')} of {counted(facts.labels, 'label')}, typically "
         f"{facts.height} high and {facts.width} wide"
@@ -82,6 +80,10 @@ def create_project(
     track_images(folder, root / config.images)
     _commit(folder, written)
     log.info(f"Found {seen}, as {survey.reading.description}.")
+    for line in survey.reading.explanation() + survey.reading.notes:
+        log.info(line)
+    if facts.product_column:
+        log.info(f"Each {facts.product_column} stays in one split (index.columns.group).")
     log.info(f"Wrote {folder / CONFIG_FILE}, with train.model {config.train.model}. Next:")
     log.info(f"  cd {shlex.quote(str(folder))} && snakemake --cores 8")
 

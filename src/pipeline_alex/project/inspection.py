@@ -27,6 +27,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
     facts = look_at(Survey(images, first.index, task_named(first.task).label_kind))
     if task is None and facts.images > _LARGEST_ITEM * facts.labels:
         asked["task"] = "classify"
+        facts = look_at(Survey(images, first.index, task_named(asked["task"]).label_kind))
     config, _ = suggest(facts, asked, "--set")
     chosen = task_named(config.task)
     survey = Survey(images, config.index, chosen.label_kind)
@@ -47,6 +48,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
     rows += 4 * sum(batch.split == "train" for batch in batches)
     lines = [
         f"Read {images} as {index.layout}.",
+        *survey.reading.explanation(),
         *index.notes,
         f"For the task {config.task}: {report.count_line(chosen.label_kind)}.",
         f"Packing at {height}×{width} will need {rows * height * width * 3 / 1e6:,.1f} MB of disk.",

@@ -36,6 +36,7 @@ class Facts:
     cores: int
     gpu_gb: float  # of the smallest one, or 0 if there is none
     minutes: float = USUAL_MINUTES
+    product_column: str = ""  # of a table whose labels are not products
 
     @property
     def has_gpu(self) -> bool:
@@ -63,7 +64,8 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
     width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
     labels = len({entry.label for entry in entries})
     size = round(width * aspect), round(width)
-    return Facts(len(entries), labels, *size, usable_cores(), _gpu_gb(device), minutes)
+    products = survey.reading.ungrouped_products()
+    return Facts(len(entries), labels, *size, usable_cores(), _gpu_gb(device), minutes, products)
 
 
 def _gpu_gb(device: str) -> float:
@@ -106,6 +108,8 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
     chosen["pack"]["batch_size"] = min(most, 1 << round(math.log2(max(32, fitting))))
     if facts.images < 5000:
         chosen["index"] = {"val": 0.15, "test": 0.15}
+    if facts.product_column:
+        chosen = merged(chosen, {"index": {"columns": {"group": facts.product_column}}})
     chosen = merged(chosen, asked)
     return checked_config(chosen, origin), chosen
 

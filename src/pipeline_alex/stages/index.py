@@ -12,6 +12,8 @@ def index(job: Job) -> str:
     corrections = project.path(config.index.corrections)
     found = build_index(project.survey, project.task, config.seed, corrections)
     log.info(f"index: read {project.images} as {found.layout}")
+    for line in project.survey.reading.details:
+        log.info(f"index: {line}")
     for note in found.notes:
         log.warning(note)
     check_splits(found.entries, project.task)

@@ -1,6 +1,7 @@
 """Recognising how a user's images are laid out, by what explains the files best."""
 
 from pipeline_alex.config.schema import IndexSettings
+from pipeline_alex.dataset.entry import LOST, Entry
 from pipeline_alex.dataset.layouts.finder import Finder
 from pipeline_alex.dataset.layouts.folders import read_folders
 from pipeline_alex.dataset.layouts.idx import read_idx_files
@@ -29,6 +30,8 @@ def recognise(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Rea
         if reading is None:
             raise _nothing_found(listing, settings)
         settle(reading, settings, kind)
+        if "group" in settings.columns:
+            reading.product_column = ""
     reading.description += f" (layout {layout}; index.layout chooses another)"
     return reading
 
@@ -43,6 +46,8 @@ def _read_files(
         layout, own = "names", read_names(finder, settings.pattern)
     else:
         layout, own = "folders", read_folders(finder, settings)
+    if own:
+        own.entries += [Entry(name).set_aside("missing", LOST) for name in finder.lost_folders]
     if asked in ("names", "folders"):
         return layout, own
     # Folders such as `images_001` and `images_002` are labels only if nothing else is.

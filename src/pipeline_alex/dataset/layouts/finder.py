@@ -10,7 +10,7 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from pipeline_alex.dataset.layouts.places import Place, folder_places, split_named
-from pipeline_alex.dataset.walk import Listing, has_image_suffix, walk
+from pipeline_alex.dataset.walk import Listing, has_image_suffix, lost_folders, walk
 from pipeline_alex.images.formats import HEAD, image_format
 from pipeline_alex.text import composed
 
@@ -34,6 +34,7 @@ class Finder:
     def __init__(self, listing: Listing) -> None:
         self.root, self.files = listing.root, listing.files
         self.can_widen, self.widened = not listing.walked, False
+        self.lost_folders = lost_folders(listing)
         self.aliases: dict[str, str] = {}  # the ids that one table gives to files, for the others
         self._by_tail: dict[int, dict[str, list[str]]] = {}
         self._is_folder = cache(lambda name: os.path.isdir(os.path.join(listing.root, name)))

@@ -4,6 +4,11 @@ from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.finder import Finder
 from pipeline_alex.dataset.layouts.reading import Reading
+from pipeline_alex.dataset.walk import Listing
+
+
+def image_files(listing: Listing) -> list[str]:
+    return Finder(listing).images
 
 
 def read_folders(finder: Finder, settings: IndexSettings) -> Reading | None:

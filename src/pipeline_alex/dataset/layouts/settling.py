@@ -16,7 +16,7 @@ _TURN_ON = "Set index.download to true to fetch them, or put the files beside th
 
 def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
     _fetch(reading, settings)
-    _tell_boxes_apart(reading.entries)
+    _tell_boxes_apart(reading.entries, kind)
     _set_placeholder_class_aside(reading, kind)
     used = [entry for entry in reading.entries if entry.used]
     _settle_roles(used)
@@ -53,11 +53,13 @@ def _fetch(reading: Reading, settings: IndexSettings) -> None:
             entry.set_aside(failure.status, failure.reason)
 
 
-def _tell_boxes_apart(entries: list[Entry]) -> None:
+def _tell_boxes_apart(entries: list[Entry], kind: LabelKind) -> None:
     if boxed := {entry.file for entry in entries if entry.box}:
         parts = Counter(file for file, _ in {(e.file, e.box) for e in entries if e.file in boxed})
         for entry in entries:
             entry.shares_file = bool(entry.box) and parts[entry.file] > 1
+            if entry.shares_file and kind != "item":  # items would be chained into one group
+                entry.group = entry.group or entry.url or entry.file
 
 
 def _set_placeholder_class_aside(reading: Reading, kind: LabelKind) -> None:

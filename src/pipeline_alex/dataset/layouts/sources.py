@@ -16,11 +16,10 @@ from pipeline_alex.dataset.layouts.places import place_named, split_named, words
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import shop_of
 from pipeline_alex.dataset.layouts.table import Source, TableReader
-from pipeline_alex.dataset.tables import TABLE_SUFFIXES, NoHeader, Table, check_size, header_key, read_table
+from pipeline_alex.dataset.tables import LIST_SUFFIXES, TABLE_SUFFIXES, NoHeader, Table, check_size, header_key, read_table
 from pipeline_alex.dataset.walk import NO_STAMP, has_image_suffix
 from pipeline_alex.errors import PipelineError
 
-LIST_SUFFIXES = (".txt", ".lst", ".list")
 _UNREAD_SUFFIXES = (".xml", ".yaml", ".yml", ".xls", ".ods", ".mat")
 _NEEDS = "a path column with a label or item column, or the columns A and B"
 _MOST_AT_ONE_DEPTH = 100  # more are notes on single images or products

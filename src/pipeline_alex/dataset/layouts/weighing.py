@@ -104,7 +104,7 @@ class Weighing:
         for own in (rest := [entry for entry in folders.entries if entry.file not in named]):
             if own.used and not own.split and given - {"train"}:
                 if "train" in given:
-                    own.set_aside("unlabelled", "no table or list gives it a split")
+                    own.set_aside("ignored", "no table or list gives it a split")
                 else:
                     own.split = "train"
         folders.entries = tables.entries + rest
