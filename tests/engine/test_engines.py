@@ -50,7 +50,7 @@ def is_due(root):
 @pytest.fixture(scope="session")
 def origin(tmp_path_factory):
     """Run under Snakemake, recorded by DVC, committed and pushed."""
-    root = init(tmp_path_factory.mktemp("origin") / "shop {2} [é]", "match")
+    root = init(tmp_path_factory.mktemp("origin") / "shop 2 [é]", "match")
     assert work(root, SNAKEMAKE) == STAGES
     assert work(root, DVC) == []
     remote = tmp_path_factory.mktemp("remote")

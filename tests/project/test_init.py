@@ -68,6 +68,8 @@ def test_a_refused_init_leaves_nothing_and_overwrites_nothing(tmp_path, finished
     ):
         with pytest.raises(PipelineError, match=message):
             create_project(tmp_path / "new", *arguments)
+    with pytest.raises(PipelineError, match=r"DVC cannot work in .*shop \{2\}"):
+        create_project(tmp_path / "shop {2}", images, "match", None, [])
     assert list(tmp_path.iterdir()) == []
     with pytest.raises(PipelineError, match="exists already"):
         create_project(finished["match"], images, "match", None, [])

@@ -26,10 +26,10 @@ class Metrics(Record):
     test_baselines: dict[str, Figures]
 
     def sentence(self, judge: Judge) -> str:
-        return judge.sentence(percent(self.test[judge.headline]))
+        return judge.sentence(percent(self.test[judge.lead]))
 
     def warnings(self, judge: Judge) -> list[str]:
-        score, interval = self.test[judge.headline], self.test_interval[judge.headline]
+        score, interval = self.test[judge.headline], self.test_interval[judge.lead]
         warnings = [collapse] if (collapse := judge.collapse()) else []
         rivals = [
             BASELINES[name].lower()

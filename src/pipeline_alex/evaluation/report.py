@@ -5,15 +5,15 @@ import numpy as np
 import torch
 import yaml
 
+from pipeline_alex.config.stored import stored_settings
+from pipeline_alex.evaluation.advice import Evidence
 from pipeline_alex.evaluation.charts import learning_curves
-from pipeline_alex.evaluation.metrics import BASELINES, Metrics, percent
+from pipeline_alex.evaluation.metrics import BASELINES, percent
 from pipeline_alex.images.pictures import Tile, picture
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.tower import centre
-from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
-from pipeline_alex.tasks.parts import Judge
 from pipeline_alex.training.loader import PixelFeed, Transfer
 from pipeline_alex.training.sampler import Sample
 from pipeline_alex.training.snapshots import HISTORY
@@ -22,10 +22,10 @@ from pipeline_alex.workspace import Project
 _SAMPLES = 11
 
 
-def report_page(
-    project: Project, data: Packed, model: Checkpoint, judge: Judge, metrics: Metrics
-) -> str:
+def report_page(data: Packed, evidence: Evidence) -> str:
     """The task's report.html, which fills the blocks of the frame beside this file."""
+    project, model = evidence.project, evidence.model
+    judge, metrics = evidence.judge, evidence.metrics
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipeline_alex", ""),
         autoescape=True,
@@ -34,7 +34,7 @@ def report_page(
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "thousands": "{:,}".format}
-    views = [view.model_dump() for view in model.choice.views] if model.choice else None
+    views = [stored_settings(view) for view in model.choice.views] if model.choice else None
     history = project.results("train") / HISTORY
     return environment.get_template(f"tasks/{project.task.name}/report.html").render(
         metrics=metrics,
@@ -46,7 +46,8 @@ def report_page(
         baseline_names=BASELINES,
         curves=learning_curves(history, judge.val_score_title, model.epoch or 0),
         pinned_views=yaml.safe_dump(views, default_flow_style=True, sort_keys=False),
-        audit=Audit.read(data.folder),
+        evidence=evidence,
+        audit=evidence.audit,
         samples=_samples(project, data, model),
         settings=yaml.safe_dump(model.provenance and model.provenance.settings, sort_keys=False),
     )

@@ -1,4 +1,4 @@
-"""Running the trained model over a split."""
+"""Running the trained model over the splits."""
 
 from collections.abc import Iterator
 
@@ -12,20 +12,38 @@ from pipeline_alex.packing.packed import Split
 from pipeline_alex.scoring.outputs import Outputs
 
 
-@torch.no_grad()
 def run_model(
     network: Network, split: Split, cache: FeatureCache, sample_size: int | None = None
 ) -> Outputs:
+    parts = _parts(network, split, cache, sample_size)
+    return Outputs.of(split, collected(parts, split.count(sample_size)))
+
+
+def every_output(
+    network: Network, cache: FeatureCache, known: dict[str, Outputs]
+) -> Iterator[Outputs]:
+    """For all the images, in parts. A split that is `known` whole is not run again."""
+    for outputs in known.values():
+        split, start = outputs.split, 0
+        if len(outputs.rows) == split.scored.sum():
+            yield outputs
+            continue
+        for part in _parts(network, split, cache, None):
+            yield Outputs.of(split, part, start)
+            start += len(part)
+
+
+@torch.no_grad()
+def _parts(
+    network: Network, split: Split, cache: FeatureCache, sample_size: int | None
+) -> Iterator[Tensor]:
     device = cache.hardware.device
     if network.spec.projection:  # an encoder that stayed frozen has its features on disk
-        features = cache.projected(network, split, sample_size)
-        return Outputs.of(split, network.head(features.to(device)).cpu())
-    count = split.count(sample_size)
-
-    def parts() -> Iterator[Tensor]:
-        with Progress(f"scoring {split.name}", count) as progress:
-            for rows in chunks(range(count), chunk_size(split.size, device)):
-                yield forward(network, split, rows, device)
-                progress.advance(len(rows))
-
-    return Outputs.of(split, collected(parts(), count))
+        for views in cache.views(network, split, sample_size):
+            yield network.head(network.projection(torch.cat(views, dim=1).to(device))).cpu()
+        return
+    with Progress(f"scoring {split.name}", split.count(sample_size)) as progress:
+        for _, span in split.spans(sample_size):
+            passes = chunks(span, chunk_size(split.size, device))
+            yield collected((forward(network, split, rows, device) for rows in passes), len(span))
+            progress.advance(len(span))

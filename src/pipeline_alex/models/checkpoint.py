@@ -33,6 +33,8 @@ class Choice(Record):
     tried: list[Trial]
     views: list[View]
     method: str
+    second_half_gain: float | None = None  # on val, from the second half of the training images
+    unaffordable: list[str] = []  # what a larger budget would have tried
 
 
 class Provenance(Record):

@@ -18,6 +18,7 @@ from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import home_expanded, write_text
 from pipeline_alex.project.config_text import config_text
+from pipeline_alex.project.readme import readme_text
 from pipeline_alex.project.suggest import USUAL_MINUTES, check_before_sizing, look_at, suggest
 from pipeline_alex.project.templates import workflow_files
 from pipeline_alex.tasks import task_named
@@ -25,7 +26,7 @@ from pipeline_alex.text import counted
 from pipeline_alex.versioning import dvc, git, track_images
 
 _HERE = Path(__file__).parent
-_CORRECTIONS = "config/corrections.csv"
+_CORRECTIONS, _README = "config/corrections.csv", "README.md"
 _IGNORED = ("/results/", "/logs/", "/.snakemake/", "/.pipeline-alex/", "__pycache__/", "/.venv/")
 _FEW_IMAGES = 2000  # only so few can be too few to split, and they are quick to hash
 
@@ -53,6 +54,11 @@ def create_project(
         raise PipelineError("give --task match (which photos show one product) or --task classify.")
     changes = parse_assignments(assignments)
     images, root = home_expanded(images).resolve(), folder.resolve()
+    if set("{}") & set(str(root)):
+        raise PipelineError(
+            f"DVC cannot work in {root}, because it reads braces in a path as a template. Name a "
+            "project folder without { or }. The images can stay where they are."
+        )
     written = images.relative_to(root) if root in images.parents else images
     asked |= {"images": str(written), "task": task}
     origin = "--set" if assignments else "init"
@@ -79,6 +85,10 @@ def create_project(
     )
     machine = "a GPU" if facts.has_gpu else counted(facts.cores, "core")
     _write_project(folder, config_text(config, chosen, f"Written for {seen}, on {machine}."))
+    if not (folder / _README).exists():
+        write_text(
+            folder / _README, readme_text(root.name, config, seen, survey.reading.description)
+        )
     track_images(folder, root / config.images)
     _commit(folder, written)
     log.info(f"Found {seen}, as {survey.reading.description}.")
@@ -117,7 +127,7 @@ def _write_project(folder: Path, config: str) -> None:
 
 def _commit(folder: Path, images: Path) -> None:
     """DVC's experiments need a commit to start from."""
-    ours = [*_own_files(), ".gitignore", ".dvc", ".dvcignore"]
+    ours = [*_own_files(), _README, ".gitignore", ".dvc", ".dvcignore"]
     if not images.is_absolute():
         tracked = images.parent if (folder / images).is_file() else images
         ours += [f"{tracked}.dvc", str(tracked.parent / ".gitignore")]

@@ -17,10 +17,10 @@ class Outputs:
     values: Tensor
 
     @classmethod
-    def of(cls, split: Split, values: Tensor) -> "Outputs":
-        """`values` has a row for each of the split's first images."""
-        rows = np.flatnonzero(split.scored[: len(values)])
-        return cls(split, rows, values if len(rows) == len(values) else values[rows])
+    def of(cls, split: Split, values: Tensor, start: int = 0) -> "Outputs":
+        """`values` has a row for each of the split's images from `start` on."""
+        rows = np.flatnonzero(split.scored[start : start + len(values)])
+        return cls(split, start + rows, values if len(rows) == len(values) else values[rows])
 
     @property
     def labels(self) -> NDArray[np.int64]:

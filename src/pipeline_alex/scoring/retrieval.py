@@ -70,7 +70,7 @@ def retrieve(
     answers = np.bincount(labels[gallery], minlength=labels.max() + 1)[labels] - own
     queries = np.flatnonzero((answers > 0) & (everyone if asks is None else asks))
     answers, candidates = answers[queries], len(gallery) - own[queries]
-    shown = min(RANKS[-1], len(gallery))
+    shown = max(1, min(RANKS[-1], len(gallery)))
     result = Retrieval(
         queries,
         answers,

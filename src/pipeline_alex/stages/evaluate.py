@@ -1,13 +1,19 @@
+from functools import partial
+
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import SPLITS
+from pipeline_alex.evaluation.advice import Evidence
 from pipeline_alex.evaluation.baselines import baseline_scores
+from pipeline_alex.evaluation.breakdown import breakdown, write_breakdown
 from pipeline_alex.evaluation.metrics import measure
 from pipeline_alex.evaluation.report import report_page
-from pipeline_alex.evaluation.running import run_model
+from pipeline_alex.evaluation.running import every_output, run_model
 from pipeline_alex.files import digest, write_json, write_text
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.device import explained_memory_errors
+from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.tasks.parts import Results
 from pipeline_alex.training.snapshots import MODEL
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Job
@@ -21,13 +27,18 @@ def evaluate(job: Job) -> str:
     with explained_memory_errors():
         sample_sizes = {"train": config.evaluate.train_images}
         outputs = {s: run_model(network, data[s], cache, sample_sizes.get(s)) for s in SPLITS}
-        judge = project.task.judge(outputs, data.names, model.calibration or {}, config)
+        everything = partial(every_output, network, cache, outputs)
+        results = Results(outputs, everything, data.names, model.calibration or {}, config)
+        judge = project.task.judge(results)
         metrics = measure(judge, baseline_scores(project, data, model, network, cache, judge))
-    page = report_page(project, data, model, judge, metrics)
+    audit, slices = Audit.read(data.folder), breakdown(judge.cases(), data.columns("test"))
+    evidence = Evidence(project, model, judge, metrics, audit, slices, judge.suspects())
+    page = report_page(data, evidence)
     folder = job.start_writing()
     for old in folder.glob("*.csv"):  # another task's tables
         old.unlink()
     judge.write_tables(folder)
+    write_breakdown(folder, slices)
     write_json(folder / "metrics.json", metrics.stored(), indent=1)
     write_text(folder / "report.html", page)
     for warning in metrics.warnings(judge):

@@ -1,6 +1,6 @@
 """The parts of a task that need torch: how it is learnt, how it answers, and how it is judged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pipeline_alex.config.schema import Config
 from pipeline_alex.images.pictures import Gallery
 from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Split
-from pipeline_alex.records import Record
+from pipeline_alex.records import Record, Stored
 from pipeline_alex.scoring.grouping import GroupingRule
+from pipeline_alex.scoring.outputs import Outputs
 
 Indices = NDArray[np.int64]
 Scores = dict[str, float]
@@ -31,6 +33,26 @@ class Solution:
     projection: Tensor
     weight: Tensor
     bias: Tensor
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a judge is given."""
+
+    outputs: dict[str, Outputs]  # for val, test and a sample of train
+    everything: Callable[[], Iterator[Outputs]]  # for all the images, in parts
+    names: list[str]  # of the labels
+    calibration: Stored
+    config: Config
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The test images that the lead score is the mean of."""
+
+    rows: Indices  # in the split
+    values: NDArray[np.float64]
+    units: Indices  # cases of one unit succeed or fail together
 
 
 class Objective(Protocol):
@@ -82,13 +104,16 @@ class Answers(Protocol):
 class Judge(Protocol):
     """What the report asks. The task's report.html fills the frame's blocks from its judge."""
 
-    headline: str
+    lead: str  # the score of the model as it will be used
+    headline: str  # its kin within one split, which baselines and trials have too
     columns: tuple[tuple[str, str], ...]  # the first table's scores, each with its title
     val_score_title: str
 
     def scores(self, split: str) -> Scores: ...
 
     def intervals(self) -> dict[str, tuple[float, float]]: ...
+
+    def cases(self) -> Cases: ...
 
     def chance(self) -> Scores: ...
 

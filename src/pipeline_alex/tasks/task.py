@@ -9,8 +9,7 @@ if TYPE_CHECKING:
     from pipeline_alex.dataset.layouts.reading import LabelKind
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
-    from pipeline_alex.scoring.outputs import Outputs
-    from pipeline_alex.tasks.parts import Answers, Judge, Objective
+    from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
 
 from pipeline_alex.dataset.splits import Splitting
 from pipeline_alex.packing.audit import Auditing
@@ -20,6 +19,8 @@ from pipeline_alex.packing.batching import Batching
 class Task(Splitting, Batching, Auditing, Protocol):
     name: str
     label_kind: LabelKind
+    purpose: str  # what its model does, and
+    commands: tuple[str, ...]  # how it is used, for a project's README
     losses: tuple[str, ...]  # what train.loss may name
     head_rate: float  # that `init` writes for a head alone
     encoder_rate: float  # and for an encoder under a fitted head
@@ -33,6 +34,4 @@ class Task(Splitting, Batching, Auditing, Protocol):
 
     def answers(self, calibration: Stored | None) -> Answers: ...
 
-    def judge(
-        self, outputs: dict[str, Outputs], names: list[str], calibration: Stored, config: Config
-    ) -> Judge: ...
+    def judge(self, results: Results) -> Judge: ...

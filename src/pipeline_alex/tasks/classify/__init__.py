@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from pipeline_alex.config.schema import Config, TrainSettings
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
-    from pipeline_alex.scoring.outputs import Outputs
-    from pipeline_alex.tasks.parts import Answers, Judge, Objective
+    from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
 
 
 class Classify(ClassifyData):
     name = "classify"
+    purpose = "names the class of a photo"
+    commands: tuple[str, ...] = ("predict NEW_PHOTOS --out classes.csv",)
     losses: tuple[str, ...] = ("nll", "squared_error")
     head_rate, encoder_rate = 1e-3, 1e-5
     ignores_colour = ignores_direction = False  # some classes differ in nothing else
@@ -34,12 +35,10 @@ class Classify(ClassifyData):
 
         return ClassifyAnswers(calibration)
 
-    def judge(
-        self, outputs: dict[str, Outputs], names: list[str], calibration: Stored, config: Config
-    ) -> Judge:
+    def judge(self, results: Results) -> Judge:
         from pipeline_alex.tasks.classify.judge import ClassifyJudge
 
-        return ClassifyJudge(outputs, names, calibration, config)
+        return ClassifyJudge(results)
 
 
 TASK: Task = Classify()

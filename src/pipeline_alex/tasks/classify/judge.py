@@ -8,16 +8,14 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from pipeline_alex.config.schema import Config
 from pipeline_alex.files import write_csv
 from pipeline_alex.images.pictures import Gallery, Tile
-from pipeline_alex.records import Stored
 from pipeline_alex.scoring.algebra import label_means
 from pipeline_alex.scoring.classification import class_scores, per_image
 from pipeline_alex.scoring.intervals import score_interval
 from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.tasks.classify.answers import ClassifyAnswers
-from pipeline_alex.tasks.parts import Features, Scores
+from pipeline_alex.tasks.parts import Cases, Features, Results, Scores
 
 _MATRIX_CLASSES = 20  # past this, the matrix shows the classes that are confused most
 _CLASS_ROWS = 1000
@@ -44,19 +42,14 @@ class Matrix:
 
 
 class ClassifyJudge:
-    headline, val_score_title = "top1", "top-1"
+    lead, headline, val_score_title = "top1", "top1", "top-1"
     columns: tuple[tuple[str, str], ...] = (("top1", "Top-1"), ("top5", "Top-5"))
 
-    def __init__(
-        self,
-        outputs: dict[str, Outputs],
-        names: list[str],
-        calibration: Stored,
-        config: Config,
-    ) -> None:
-        self.outputs, self.names, self.settings = outputs, names, config.evaluate
-        self.temperature = ClassifyAnswers(calibration).temperature
-        self.guesses = {split: o.values.argmax(dim=1).numpy() for split, o in outputs.items()}
+    def __init__(self, results: Results) -> None:
+        self.outputs, self.names = results.outputs, results.names
+        self.settings = results.config.evaluate
+        self.temperature = ClassifyAnswers(results.calibration).temperature
+        self.guesses = {split: o.values.argmax(dim=1).numpy() for split, o in self.outputs.items()}
 
     def scores(self, split: str) -> Scores:
         outputs = self.outputs[split]
@@ -70,6 +63,10 @@ class ClassifyJudge:
             k: score_interval(values[k], test.rows, self.settings.resamples)
             for k, _ in self.columns
         }
+
+    def cases(self) -> Cases:
+        test = self.outputs["test"]
+        return Cases(test.rows, (self.guesses["test"] == test.labels) * 1.0, test.rows)
 
     def chance(self) -> Scores:
         """Always naming the commonest training class."""

@@ -11,12 +11,17 @@ if TYPE_CHECKING:
     from pipeline_alex.config.schema import Config, TrainSettings
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
-    from pipeline_alex.scoring.outputs import Outputs
-    from pipeline_alex.tasks.parts import Answers, Judge, Objective
+    from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
 
 
 class Match(MatchData):
     name = "match"
+    purpose = "finds which photos show the same product"
+    commands: tuple[str, ...] = (
+        "assign NEW_PHOTOS --out filed.csv",
+        "search PHOTO.jpg",
+        "group UNSORTED_PHOTOS --out groups.csv",
+    )
     losses: tuple[str, ...] = ("contrastive", "rolled")
     head_rate, encoder_rate = 1e-4, 4e-5
     ignores_colour = ignores_direction = True
@@ -39,12 +44,10 @@ class Match(MatchData):
 
         return MatchAnswers(calibration)
 
-    def judge(
-        self, outputs: dict[str, Outputs], names: list[str], calibration: Stored, config: Config
-    ) -> Judge:
+    def judge(self, results: Results) -> Judge:
         from pipeline_alex.tasks.match.judge import MatchJudge
 
-        return MatchJudge(outputs, names, calibration, config)
+        return MatchJudge(results)
 
 
 TASK: Task = Match()

@@ -1,11 +1,13 @@
 """The matching head, in closed form."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from pipeline_alex.scoring.algebra import WIDEST, main_directions, within_label_spread
 from pipeline_alex.scoring.outputs import Outputs
-from pipeline_alex.scoring.retrieval import retrieve
+from pipeline_alex.tasks.match.search import search_split
 from pipeline_alex.tasks.parts import Solution
 
 # Added to the within-item variances, in units of their mean. The first leaves features as they are.
@@ -30,7 +32,7 @@ def solve(
         main = main_directions(covariance * scale * scale[:, None], max(widths))
         for width in widths:
             projection = (directions * scale) @ main[:, :width]
-            scores = retrieve(val.values @ projection, val.labels, val.variants).scores()
+            scores = search_split(replace(val, values=val.values @ projection)).scores()
             kept = projection.shape[1]
             how = "not whitened" if shrinkage == _SHRINKAGES[0] else f"shrinkage {shrinkage:g}"
             method = f"{how}, {kept} numbers"

@@ -1,87 +1,108 @@
 """Scores and pictures for a matching model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from pipeline_alex.config.schema import Config
 from pipeline_alex.files import write_csv
 from pipeline_alex.images.pictures import Gallery, Tile
-from pipeline_alex.records import Stored
 from pipeline_alex.scoring.algebra import label_means
 from pipeline_alex.scoring.grouping import find_groups, pairwise_scores
 from pipeline_alex.scoring.intervals import score_interval
 from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.scoring.retrieval import Retrieval, nearest_others, one_of_n, retrieve
 from pipeline_alex.tasks.match.answers import MatchCalibration
-from pipeline_alex.tasks.parts import Features, Scores
+from pipeline_alex.tasks.match.search import search_catalogue, search_split, without_excess
+from pipeline_alex.tasks.parts import Cases, Features, Results, Scores
 
 _NEAREST_SHOWN = 5
 
 
-class MatchJudge:
-    headline, val_score_title = "recall_at_1", "MAP@R"
-    columns: tuple[tuple[str, str], ...] = (
-        ("recall_at_1", "Recall@1"),
-        ("recall_at_5", "Recall@5"),
-        ("map_at_r", "MAP@R"),
-    )
+def _prefixed(searches: dict[str, Retrieval]) -> Scores:
+    return {p + name: v for p, found in searches.items() for name, v in found.scores().items()}
 
-    def __init__(
-        self,
-        outputs: dict[str, Outputs],
-        names: list[str],
-        calibration: Stored,
-        config: Config,
-    ) -> None:
-        self.outputs, self.names, self.config = outputs, names, config
-        self.calibration = MatchCalibration.from_stored(calibration, "the model")
-        self.found = {
-            split: retrieve(o.values, o.labels, o.variants) for split, o in outputs.items()
-        }
+
+class MatchJudge:
+    lead, val_score_title = "catalogue_recall_at_1", "MAP@R"
+
+    def __init__(self, results: Results) -> None:
+        self.outputs = {split: without_excess(o) for split, o in results.outputs.items()}
+        self.names, self.config = results.names, results.config
+        self.calibration = MatchCalibration.from_stored(results.calibration, "the model")
+        self.found = {split: search_split(outputs) for split, outputs in self.outputs.items()}
+        held_out = {split: self.outputs[split] for split in ("val", "test")}
+        self.catalogue = search_catalogue(held_out, results.everything())
+        self.directed = self.outputs["test"].split.directed
+        self._prefix = "query_to_gallery_" if self.directed else ""
+        self.headline = f"{self._prefix}recall_at_1"
+        self.columns: tuple[tuple[str, str], ...] = (
+            (self.lead, "Recall@1, whole catalogue"),
+            (self.headline, "Recall@1, own split"),
+            (f"{self._prefix}recall_at_5", "Recall@5"),
+            (f"{self._prefix}map_at_r", "MAP@R"),
+        )
+
+    def _searches(self, outputs: Outputs, found: Retrieval) -> dict[str, Retrieval]:
+        """By the prefix of their scores. The plain names are for each photo against all."""
+        labelled = outputs.values, outputs.labels, outputs.variants
+        if outputs.split.directed:
+            return {"": retrieve(*labelled), "query_to_gallery_": found}
+        roles = outputs.split.roles[outputs.rows]
+        if {"A", "B"} <= set(roles):
+            return {"": found, "a_to_b_": retrieve(*labelled, roles == "A", roles == "B")}
+        return {"": found, self._prefix: found}
 
     def scores(self, split: str) -> Scores:
-        outputs, found, train = self.outputs[split], self.found[split], self.config.train
+        outputs, train = self.outputs[split], self.config.train
+        searches = self._searches(outputs, self.found[split])
         labelled = outputs.values, outputs.labels, outputs.variants
         groups = find_groups(outputs.values, self.calibration.grouping)
-        scores = found.scores() | {
+        scores = _prefixed(searches) | {
             "images": len(outputs.rows),
-            "queries": len(found.queries),
+            "queries": len(searches[""].queries),
             "one_of_n_error": one_of_n(*labelled, train.negatives, train.temperature)[0],
         }
         scores |= {f"group_{k}": v for k, v in pairwise_scores(groups, outputs.labels).items()}
-        roles = outputs.split.roles[outputs.rows]
-        if {"A", "B"} <= set(roles):
-            across = retrieve(*labelled, roles == "A", roles == "B")
-            scores |= {f"a_to_b_{name}": value for name, value in across.scores().items()}
-        return scores
+        return scores | (self.catalogue[split].scores() if split in self.catalogue else {})
 
     def intervals(self) -> dict[str, tuple[float, float]]:
-        found, resamples = self.found["test"], self.config.evaluate.resamples
-        items = self.outputs["test"].labels[found.queries]
-        return {k: score_interval(v, items, resamples) for k, v in found.per_query().items()}
+        test, resamples = self.outputs["test"], self.config.evaluate.resamples
+        searches = self._searches(test, self.found["test"])
+        return {
+            prefix + name: score_interval(values, test.labels[found.queries], resamples)
+            for prefix, found in (*searches.items(), ("", self.catalogue["test"]))
+            for name, values in found.per_query().items()
+        }
+
+    def cases(self) -> Cases:
+        test, hits = self.outputs["test"], self.catalogue["test"]
+        values = hits.per_query()[self.lead]
+        return Cases(test.rows[hits.queries], values, test.labels[hits.queries])
 
     def chance(self) -> Scores:
-        found = self.found["test"]
         return {
-            "recall_at_1": float(np.mean(found.answers / found.candidates))
+            f"{prefix}recall_at_1": float(np.mean(found.answers / found.candidates))
             if len(found.queries)
             else 0.0
+            for prefix, found in self._searches(self.outputs["test"], self.found["test"]).items()
         }
 
     def baseline(self, features: Features, sample_size: int) -> Scores:
         """By cosine, about the mean."""
         split = self.outputs["test"].split
-        test = Outputs.of(split, features(split, sample_size))
-        centred = test.values - test.values.mean(dim=0)
-        return retrieve(centred, test.labels, test.variants).scores() | {"images": len(test.rows)}
+        test = without_excess(Outputs.of(split, features(split, sample_size)))
+        test = replace(test, values=test.values - test.values.mean(dim=0))
+        return _prefixed(self._searches(test, search_split(test))) | {"images": len(test.rows)}
 
     def sentence(self, score: str) -> str:
-        queries = len(self.found["test"].queries)
+        hits = self.catalogue["test"]
+        asking, searched = ("queries", "gallery") if self.directed else ("photos", "catalogue")
         return (
-            f"For {score} of {queries:,} test photos, the nearest other photo shows the same item"
+            f"For {score} of {len(hits.queries):,} test {asking}, the nearest of the {searched}'s "
+            f"{hits.images:,} photos shows the same item"
         )
 
     def collapse(self) -> str | None:

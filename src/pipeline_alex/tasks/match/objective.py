@@ -12,9 +12,10 @@ from pipeline_alex.config.schema import TrainSettings
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.scoring.grouping import choose_rule
 from pipeline_alex.scoring.outputs import Outputs
-from pipeline_alex.scoring.retrieval import Retrieval, one_of_n, retrieve
+from pipeline_alex.scoring.retrieval import one_of_n
 from pipeline_alex.tasks.match import fit
 from pipeline_alex.tasks.match.answers import MatchCalibration
+from pipeline_alex.tasks.match.search import search_split, without_excess
 from pipeline_alex.tasks.parts import Indices, Scores, Solution
 
 _SCRATCH_WIDTH = 128
@@ -27,9 +28,18 @@ class MatchObjective:
     def __init__(self, data: Packed, settings: TrainSettings) -> None:
         self.train, self.val, self.settings = data["train"], data["val"], settings
         self.classes: list[str] = []
-        firsts = np.unique(self.train.variants, return_index=True)[1]
-        # An item with one variant can only be paired with itself, differently augmented.
-        self._alone = np.bincount(self.train.labels[firsts])[self.train.labels] == 1
+        labels, roles = self.train.labels, self.train.roles
+        # Photos of one kind are no positives for each other: one variant, or one side of a search.
+        self._kinds = self.train.variants
+        self._faced = np.zeros(len(labels), bool)  # whether its item has queries and a gallery
+        if self.train.directed:
+            share = np.bincount(labels, roles == "A") / np.bincount(labels).clip(min=1)
+            self._faced = (share[labels] > 0) & (share[labels] < 1)
+            sides = len(labels) + 2 * labels + (roles == "A")
+            self._kinds = np.where(self._faced, sides, self._kinds)
+        firsts = np.unique(self._kinds, return_index=True)[1]
+        # An item of one kind can only be paired with itself, differently augmented.
+        self._alone = np.bincount(labels[firsts])[labels] == 1
 
     def head_width(self) -> int:
         return _SCRATCH_WIDTH if self.settings.embedding is None else self.settings.embedding
@@ -38,12 +48,19 @@ class MatchObjective:
         """Pairs, query first. Pairing an item's halves sets roles and variants face to face."""
         train, count = self.train, len(self.train)
         draw = random.permutation(count) if random else np.arange(count)
-        photos = np.lexsort((draw, draw[train.variants], train.roles, train.labels))
+        sides = train.roles != "A" if train.directed else train.roles
+        photos = np.lexsort((draw, draw[train.variants], sides, train.labels))
         labels = train.labels[photos]
         start, stop = (np.searchsorted(labels, labels, side) for side in ("left", "right"))
         half = (stop - start + 1) // 2
+        if train.directed:
+            asking = np.bincount(train.labels, train.roles == "A").astype(int)[labels]
+            half = np.where(self._faced[photos], asking, half)
         first = np.flatnonzero(np.arange(count) - start < half)
         second = np.where(first + half[first] < stop[first], first + half[first], start[first])
+        # Each query takes the next of its item's gallery photos, round and round.
+        turn = (first - start[first]) % (stop - start - half)[first].clip(min=1)
+        second = np.where(self._faced[photos[first]], (start + half)[first] + turn, second)
         # Two pairs of an item travel together, which gives each photo more positives.
         together = 1 if self.settings.loss == "rolled" else 2
         clump = first - (first - start[first]) % together
@@ -55,7 +72,7 @@ class MatchObjective:
         labels = self.train.labels[indices]
         if self.settings.loss != "rolled":
             variants = np.where(
-                self._alone[indices], -1 - np.arange(len(indices)), self.train.variants[indices]
+                self._alone[indices], -1 - np.arange(len(indices)), self._kinds[indices]
             )
             return [labels, variants]
         pairs = len(indices) // 2
@@ -69,16 +86,13 @@ class MatchObjective:
         function = rolled_loss if self.settings.loss == "rolled" else contrastive_loss
         return function(normalize(outputs), targets[0], targets[1], self.settings.temperature)
 
-    def _scored(self, outputs: Tensor) -> tuple[Tensor, Indices, Indices]:
-        val = Outputs.of(self.val, outputs)
-        return val.values, val.labels, val.variants
-
-    def _search(self, outputs: Tensor) -> Retrieval:
-        return retrieve(*self._scored(outputs))
+    def _scored(self, outputs: Tensor) -> Outputs:
+        return without_excess(Outputs.of(self.val, outputs))
 
     def validate(self, outputs: Tensor) -> Scores:
-        scores, settings = self._search(outputs).scores(), self.settings
-        error, loss = one_of_n(*self._scored(outputs), settings.negatives, settings.temperature)
+        val, settings = self._scored(outputs), self.settings
+        scores, labelled = search_split(val).scores(), (val.values, val.labels, val.variants)
+        error, loss = one_of_n(*labelled, settings.negatives, settings.temperature)
         return {
             "score": scores["map_at_r"],
             "error": error,
@@ -88,11 +102,11 @@ class MatchObjective:
 
     def solve(self, train: Tensor, val: Tensor, *, final: bool) -> Solution:
         labels, width = torch.from_numpy(self.train.labels[: len(train)]), self.settings.embedding
-        return fit.solve(train, labels, Outputs.of(self.val, val), width, final=final)
+        return fit.solve(train, labels, self._scored(val), width, final=final)
 
     def calibrate(self, outputs: Tensor) -> MatchCalibration:
-        embeddings, labels, _ = self._scored(outputs)
-        found = self._search(outputs)
+        val = self._scored(outputs)
+        embeddings, labels, found = val.values, val.labels, search_split(val)
         right = found.cosines[found.first_hit == 0, 0]
         return MatchCalibration(
             same_item_cosine=float(np.quantile(right, 0.05)) if len(right) else 1.0,
