@@ -34,7 +34,7 @@ class Choice(Record):
     views: list[View]
     method: str
     second_half_gain: float | None = None  # on val, from the second half of the training images
-    unaffordable: list[str] = []  # what a larger budget would have tried
+    unaffordable: tuple[str, ...] = ()  # what a larger budget would have tried
 
 
 class Provenance(Record):

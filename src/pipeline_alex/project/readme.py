@@ -15,7 +15,7 @@ A pipeline-alex project. Its model {purpose}.
 
 At the start: {seen}, read from {images} as {layout}.
 {whereabouts}
-`results/pack/manifest.csv` says what became of each file, and `config/corrections.csv` mends labels.
+`results/pack/manifest.csv` has a row for each file, and `config/corrections.csv` mends labels.
 
 ## Hand it over
 
