@@ -19,6 +19,8 @@ item_sizes = st.lists(st.integers(1, 6), min_size=2, max_size=12)
 
 
 class Labelled(SimpleNamespace):
+    directed = False
+
     def __len__(self):
         return len(self.labels)
 

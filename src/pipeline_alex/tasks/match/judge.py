@@ -15,7 +15,12 @@ from pipeline_alex.scoring.intervals import score_interval
 from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.scoring.retrieval import Retrieval, nearest_others, one_of_n, retrieve
 from pipeline_alex.tasks.match.answers import MatchCalibration
-from pipeline_alex.tasks.match.search import search_catalogue, search_split, without_excess
+from pipeline_alex.tasks.match.search import (
+    CatalogueHits,
+    search_catalogue,
+    search_split,
+    without_excess,
+)
 from pipeline_alex.tasks.parts import Cases, Features, Results, Scores
 
 _NEAREST_SHOWN = 5
@@ -70,10 +75,11 @@ class MatchJudge:
 
     def intervals(self) -> dict[str, tuple[float, float]]:
         test, resamples = self.outputs["test"], self.config.evaluate.resamples
-        searches = self._searches(test, self.found["test"])
+        searches: list[tuple[str, Retrieval | CatalogueHits]] = [("", self.catalogue["test"])]
+        searches += self._searches(test, self.found["test"]).items()
         return {
             prefix + name: score_interval(values, test.labels[found.queries], resamples)
-            for prefix, found in (*searches.items(), ("", self.catalogue["test"]))
+            for prefix, found in searches
             for name, values in found.per_query().items()
         }
 

@@ -48,7 +48,7 @@ class CatalogueHits:
     images: int  # that were searched
 
     def per_query(self) -> dict[str, NDArray[np.float64]]:
-        return {f"catalogue_recall_at_{k}": (self.first_hit < k) * 1.0 for k in _RANKS}
+        return {f"catalogue_recall_at_{k}": (self.first_hit < k).astype(float) for k in _RANKS}
 
     def scores(self) -> dict[str, float]:
         recalls = {name: float(v.mean()) if len(v) else 0.0 for name, v in self.per_query().items()}
@@ -67,7 +67,7 @@ class _Asking:
 
     def meet(self, part: Outputs, searched: NDArray[np.bool_]) -> None:
         labels, variants = (torch.from_numpy(a[searched]) for a in (part.labels, part.variants))
-        unit = normalize(part.values[searched].float())
+        unit = normalize(part.values[torch.from_numpy(searched)].float())
         for block, cosines in similarity_blocks(self.unit, unit, 1 << 23):
             if part.split is self.outputs.split:
                 cosines.masked_fill_(self.variants[block] == variants, -torch.inf)
