@@ -8,7 +8,16 @@ from pathlib import Path
 import xxhash
 
 from pipeline_alex.dataset.corrections import apply_corrections
-from pipeline_alex.dataset.entry import DAMAGED, LOST, MAX_IMAGES, SPLITS, UNLABELLED, Entry, load_entries, save_entries
+from pipeline_alex.dataset.entry import (
+    DAMAGED,
+    LOST,
+    MAX_IMAGES,
+    SPLITS,
+    UNLABELLED,
+    Entry,
+    load_entries,
+    save_entries,
+)
 from pipeline_alex.dataset.hashing import Kind
 from pipeline_alex.dataset.other_columns import load_columns, save_columns
 from pipeline_alex.dataset.splits import Splitting, assign_splits

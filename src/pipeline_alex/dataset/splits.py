@@ -37,7 +37,9 @@ def assign_splits(
     given = {entry.split for entry in entries}
     lacking = {split: share for split, share in shares.items() if split not in given}
     keys = _unit_names(entries, task)
-    given_split = {key: entry.split for key, entry in zip(keys, entries, strict=True) if entry.split}
+    given_split = {
+        key: entry.split for key, entry in zip(keys, entries, strict=True) if entry.split
+    }
     units: dict[str, list[Entry]] = defaultdict(list)
     for key, entry in zip(keys, entries, strict=True):
         entry.split = entry.split or given_split.get(key, "")

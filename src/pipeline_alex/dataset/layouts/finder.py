@@ -63,7 +63,9 @@ class Finder:
     def place(self, file: str) -> Place:
         return self.places.get(file.rpartition("/")[0], _NOWHERE)
 
-    def find_all(self, wanted: Iterable[Wanted], base: str, *, strict: bool = False) -> dict[Wanted, str]:
+    def find_all(
+        self, wanted: Iterable[Wanted], base: str, *, strict: bool = False
+    ) -> dict[Wanted, str]:
         """Each file's path from the root, for a table in the folder `base`.
 
         Unless `strict`, the start of a path may be another machine's. A file is taken only if it

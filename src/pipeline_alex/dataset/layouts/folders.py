@@ -20,7 +20,9 @@ def read_folders(finder: Finder, settings: IndexSettings) -> Reading | None:
     has_splits = any(place.is_marked for place in places.values())
     # Where each fold has its own train and val, the folds are copies of one another.
     folds = {place.fold for place in places.values() if place.fold and place.split}
-    copies = folds - {min(folds)} if any(p.fold and p.split == "val" for p in places.values()) else ()
+    copies = (
+        folds - {min(folds)} if any(p.fold and p.split == "val" for p in places.values()) else ()
+    )
     reading = Reading([], "a folder per label" + (", in split folders" if has_splits else ""))
     for name in finder.images:
         place = finder.place(name)

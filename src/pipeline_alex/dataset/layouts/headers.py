@@ -39,13 +39,19 @@ LABELS = frozenset(key for order in _LABEL_ORDER.values() for keys in order for 
 _SPLITS = ("split", "subset", "set", "partition")
 # A flag column's split where it is true, and where it is false.
 _FLAGS = {
-    **dict.fromkeys(("isvalid", "isval", "isvalidation", "valid", "val", "validation"), ("val", "train")),
+    **dict.fromkeys(
+        ("isvalid", "isval", "isvalidation", "valid", "val", "validation"), ("val", "train")
+    ),
     **dict.fromkeys(("istest", "test"), ("test", "train")),
-    **dict.fromkeys(("istrain", "istraining", "istrainingimg", "istrainingimage", "train"), ("train", "test")),
+    **dict.fromkeys(
+        ("istrain", "istraining", "istrainingimg", "istrainingimage", "train"), ("train", "test")
+    ),
 }
 _TRUTH = {
     **dict.fromkeys(("1", "1.0", "true", "yes", "y", "t", "x", "wahr", "vrai", "verdadero"), True),
-    **dict.fromkeys(("0", "0.0", "false", "no", "n", "f", "", "falsch", "faux", "falso", "-1"), False),
+    **dict.fromkeys(
+        ("0", "0.0", "false", "no", "n", "f", "", "falsch", "faux", "falso", "-1"), False
+    ),
 }
 
 
@@ -136,7 +142,11 @@ class Chooser:
         """Under any header: the one column whose values repeat."""
         rows = len(self.table.lines)
         found = [column for column in self.free() if 1 < len(column.distinct()) < rows]
-        if "label" in self.named or not found or not all(same_partition(found[0].values, c.values) for c in found):
+        if (
+            "label" in self.named
+            or not found
+            or not all(same_partition(found[0].values, c.values) for c in found)
+        ):
             return None
         return self.take("label", found[0])[0]
 
@@ -159,9 +169,13 @@ class Chooser:
     def _flagged_splits(self) -> list[str] | None:
         def fits(column: Column) -> bool:  # where most rows are "valid", it means something else
             share = sum(map(is_true, column.values)) / (len(column.values) or 1)
-            return is_flag(column) and share > 0 and (_FLAGS[column.key][0] != "val" or share <= 0.5)
+            return (
+                is_flag(column) and share > 0 and (_FLAGS[column.key][0] != "val" or share <= 0.5)
+            )
 
-        flags = [] if "split" in self.named else [c for c in self.free() if c.key in _FLAGS and fits(c)]
+        flags = (
+            [] if "split" in self.named else [c for c in self.free() if c.key in _FLAGS and fits(c)]
+        )
         if not self.take("split", *flags):
             return None
         rest = _FLAGS[flags[0].key][1] if len(flags) == 1 else "train"

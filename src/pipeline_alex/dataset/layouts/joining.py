@@ -79,7 +79,11 @@ def _is_union(source: Source) -> bool:
 
 
 def _merge(
-    source: Source, known: dict[str, list[Entry]], origins: dict[str, Source], root: Path, kind: LabelKind
+    source: Source,
+    known: dict[str, list[Entry]],
+    origins: dict[str, Source],
+    root: Path,
+    kind: LabelKind,
 ) -> list[Entry]:
     """Add what the source says of known files to their entries. Returns its other entries."""
     added = [entry for entry in source.entries if entry.file not in known]
@@ -88,9 +92,11 @@ def _merge(
         return added
     earlier = origins[again[0].file]
     are_splits = all(split_named(each.stem) for each in (source, earlier))
-    rivals = [] if _is_union(source) else [
-        e for e in again if e.split and known[e.file][0].split not in ("", e.split)
-    ]
+    rivals = (
+        []
+        if _is_union(source)
+        else [e for e in again if e.split and known[e.file][0].split not in ("", e.split)]
+    )
     if are_splits and source.is_list == earlier.is_list:
         return source.entries  # a file in two splits is a leak, which the audit reports
     # A table called train.csv may list all that has labels, for another to split.
@@ -128,7 +134,9 @@ def _renaming(
     source: Source, earlier: Source, both: list[tuple[Entry, Entry]], root: Path, kind: LabelKind
 ) -> dict[str, str]:
     """The earlier labels for the source's own. Empty if they are labels of another kind."""
-    both = [(old, new) for old, new in both if old.label and new.label and not (old.box and new.box)]
+    both = [
+        (old, new) for old, new in both if old.label and new.label and not (old.box and new.box)
+    ]
     if _is_other_kind(source, kind) != _is_other_kind(earlier, kind):
         return {}
     olds, news = ([label_key(pair[side].label) for pair in both] for side in (0, 1))
@@ -145,4 +153,6 @@ def _disagreement(
         f"\n  {source.name} gives {entry.file} the {fact} {getattr(entry, fact)}"
         for source, entry in ((first, old), (second, new))
     ]
-    return PipelineError(f"{root} has several tables of images, which disagree:{''.join(lines)}\n{_PICK}")
+    return PipelineError(
+        f"{root} has several tables of images, which disagree:{''.join(lines)}\n{_PICK}"
+    )

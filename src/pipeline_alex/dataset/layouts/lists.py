@@ -27,7 +27,11 @@ Form = tuple[int, tuple[re.Pattern[str], ...]]  # the cells before the path, and
 
 
 def read_list(
-    path: Path, count_found: Callable[[list[str]], tuple[int, int]], encoding: str | None, *, head: bool
+    path: Path,
+    count_found: Callable[[list[str]], tuple[int, int]],
+    encoding: str | None,
+    *,
+    head: bool,
 ) -> Table:
     text = table_text(path, encoding, head=head)
     lines = {
@@ -60,7 +64,9 @@ def _header(line: str) -> list[str] | None:
     if any(has_image_suffix(cell) or _NUMBER.fullmatch(cell) for cell in cells[:2]):
         return None
     known = {*PATHS, *PAIR[0][1:], "id"}
-    return cells if known & set(map(header_key, cells)) and not has_image_suffix(cells[-1]) else None
+    return (
+        cells if known & set(map(header_key, cells)) and not has_image_suffix(cells[-1]) else None
+    )
 
 
 def _under_header(line: str, header: list[str]) -> list[str]:
@@ -68,7 +74,9 @@ def _under_header(line: str, header: list[str]) -> list[str]:
     cells, width = line.split(), len(header)
     if len(cells) > width:
         end = next((n for n, cell in enumerate(cells) if has_image_suffix(cell)), 0)
-        start = max((n for n in range(min(end + 1, width)) if header_key(header[n]) in PATHS), default=end)
+        start = max(
+            (n for n in range(min(end + 1, width)) if header_key(header[n]) in PATHS), default=end
+        )
         cells[start : end + 1] = [" ".join(cells[start : end + 1])]
         cells[width - 1 :] = [" ".join(cells[width - 1 :])]
     return [cell.strip('"') for cell in cells] + [""] * (width - len(cells))
@@ -90,14 +98,22 @@ def _trailing(rests: list[str]) -> list[list[str]]:
     filled = [rest for rest in rests if rest]
     if not filled:
         return []
-    separator = next((s for s in "\t,;" if all(rest.lstrip(" ").startswith(s) for rest in filled)), "")
+    separator = next(
+        (s for s in "\t,;" if all(rest.lstrip(" ").startswith(s) for rest in filled)), ""
+    )
     if separator:
         rows = [
-            [clean(cell) for cell in next(csv.reader([rest.strip()], delimiter=separator), []) if cell]
+            [
+                clean(cell)
+                for cell in next(csv.reader([rest.strip()], delimiter=separator), [])
+                if cell
+            ]
             for rest in rests
         ]
     if not separator or all(_NUMBER.fullmatch(_GAP.split(row[0])[0]) for row in rows if row):
-        rows = _with_words_joined([_GAP.split(rest.strip(" \t,;")) if rest else [] for rest in rests])
+        rows = _with_words_joined(
+            [_GAP.split(rest.strip(" \t,;")) if rest else [] for rest in rests]
+        )
     width = min(8, max(map(len, rows)))
     return [[row[n] if n < len(row) else "" for row in rows] for n in range(width)]
 
@@ -124,8 +140,12 @@ def _named(path: Path, leading: list[list[str]], trailing: list[list[str]]) -> l
         return [Column("label", trailing[0])]
     columns = [Column("id", cells) for cells in leading[:1] if len(set(cells)) == len(cells)]
     leading = leading[len(columns) :]
-    columns += [Column("split", cells) for cells in leading + trailing if is_split_column(cells)][:1]
-    leading, trailing = ([c for c in side if not is_split_column(c)] for side in (leading, trailing))
+    columns += [Column("split", cells) for cells in leading + trailing if is_split_column(cells)][
+        :1
+    ]
+    leading, trailing = (
+        [c for c in side if not is_split_column(c)] for side in (leading, trailing)
+    )
     said = set(words(path.stem))
     if len(trailing) == 1 and set(trailing[0]) <= {"0", "1", "2"}:
         if "partition" in said:

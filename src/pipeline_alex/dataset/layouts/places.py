@@ -130,7 +130,9 @@ def _stepped_into(name: str, members: dict[str, Place]) -> dict[str, Place]:
     if len(marks) < len(children) or not (len(marks) > 1 or repeats):
         return members
     return {
-        folder: Place(place.parts[1:], mark.split or place.split, mark.role or place.role, place.fold)
+        folder: Place(
+            place.parts[1:], mark.split or place.split, mark.role or place.role, place.fold
+        )
         for folder, place in members.items()
         for mark in [marks[place.parts[0]]]
     }

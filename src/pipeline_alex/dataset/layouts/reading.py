@@ -21,7 +21,9 @@ class Reading:
 
     def ungrouped_products(self) -> str:
         """The column that should keep products together, where some of the splitting is ours."""
-        splits = {entry.split for entry in self.entries if entry.used} if self.product_column else ()
+        splits = (
+            {entry.split for entry in self.entries if entry.used} if self.product_column else ()
+        )
         return self.product_column if splits and splits != set(SPLITS) else ""
 
     def leak_notice(self) -> str:
@@ -34,7 +36,9 @@ class Reading:
     def explanation(self) -> list[str]:
         """For the user to check: what was read, from which columns, and a few examples."""
         used = [entry for entry in self.entries if entry.used]
-        examples = {entry.path: entry for entry in used[:1] + used[len(used) // 2 :][:1] + used[-1:]}
+        examples = {
+            entry.path: entry for entry in used[:1] + used[len(used) // 2 :][:1] + used[-1:]
+        }
         return self.details + [f"  {path}: {_about(entry)}" for path, entry in examples.items()]
 
 

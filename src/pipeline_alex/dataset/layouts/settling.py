@@ -23,7 +23,9 @@ def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
     if reading.folds:
         _split_by_folds(reading, used, kind)
     if len(splits := {entry.split for entry in used}) == 1 and splits <= {"val", "test"}:
-        reading.details.append(f"All the labelled images are in {splits.pop()}, so they are split anew.")
+        reading.details.append(
+            f"All the labelled images are in {splits.pop()}, so they are split anew."
+        )
         for entry in used:
             entry.split = ""
 
@@ -69,8 +71,12 @@ def _set_placeholder_class_aside(reading: Reading, kind: LabelKind) -> None:
         return
     label = labels.pop()
     known = {e.label for e in reading.entries if e.used and e.split in ("", "train")}
-    is_telling = label.lower() in _PLACEHOLDERS or is_container(label) or place_named(label).is_marked
-    is_placeholder = (label == "0" and len(test) > 3) if label in known else (kind == "class" or is_telling)
+    is_telling = (
+        label.lower() in _PLACEHOLDERS or is_container(label) or place_named(label).is_marked
+    )
+    is_placeholder = (
+        (label == "0" and len(test) > 3) if label in known else (kind == "class" or is_telling)
+    )
     if len(known) > 1 and is_placeholder:
         reading.notes.append(
             f"Every test image has the label {label!r}, which is taken for a placeholder. "

@@ -161,9 +161,16 @@ def _magento(table: Table, kept: Callable[[int], Cells]) -> Iterator[Offer]:
 
 def _woocommerce(table: Table, kept: Callable[[int], Cells]) -> Iterator[Offer]:
     ids, skus, parents = table.cells("id"), table.cells("sku"), table.cells("parent")
-    names, photos, categories = table.cells("name"), table.cells("images"), table.cells("categories")
+    names, photos, categories = (
+        table.cells("name"),
+        table.cells("images"),
+        table.cells("categories"),
+    )
     kinds = table.cells("type")
-    products = [sku or (f"id:{id_}" if id_ else name) for sku, id_, name in zip(skus, ids, names, strict=True)]
+    products = [
+        sku or (f"id:{id_}" if id_ else name)
+        for sku, id_, name in zip(skus, ids, names, strict=True)
+    ]
     by_id = {f"id:{id_}": product for id_, product in zip(ids, products, strict=True)}
     options = [
         (column.values, table.cells(f"attribute{found[1]}values"))

@@ -16,7 +16,15 @@ from pipeline_alex.dataset.layouts.places import place_named, split_named, words
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import shop_of
 from pipeline_alex.dataset.layouts.table import Source, TableReader
-from pipeline_alex.dataset.tables import LIST_SUFFIXES, TABLE_SUFFIXES, NoHeader, Table, check_size, header_key, read_table
+from pipeline_alex.dataset.tables import (
+    LIST_SUFFIXES,
+    TABLE_SUFFIXES,
+    NoHeader,
+    Table,
+    check_size,
+    header_key,
+    read_table,
+)
 from pipeline_alex.dataset.walk import NO_STAMP, has_image_suffix
 from pipeline_alex.errors import PipelineError
 
@@ -90,7 +98,9 @@ class Search:
 
     def _has_images_name(self, name: str) -> bool:
         stem = _stem(name)
-        return not {"labels", "data", "metadata"} & {stem.lower()} and bool(self.finder.fitting(stem))
+        return not {"labels", "data", "metadata"} & {stem.lower()} and bool(
+            self.finder.fitting(stem)
+        )
 
     @staticmethod
     def _is_usual(name: str) -> bool:
@@ -131,9 +141,10 @@ class Search:
         if paths is None or reader.table.columns[0] is not paths:
             return True
         found = self._count_found(reader.name, paths.values)[1]
-        return found > 0.5 * len(set(paths.values)) or 0 < len(paths.values) == sum(
-            map(looks_like_image, paths.values)
-        ) > 1
+        return (
+            found > 0.5 * len(set(paths.values))
+            or 0 < len(paths.values) == sum(map(looks_like_image, paths.values)) > 1
+        )
 
     def _names_classes(self, source: Source) -> bool:
         """`0 hat`, `1 shoe` is not about 0.jpg and 1.jpg."""
@@ -143,7 +154,11 @@ class Search:
         cells = (cell for column in source.table.columns for cell in column.values[:10])
         is_numbered = all(_stem(entry.file).isdigit() for entry in entries)
         labels = {entry.label for entry in entries}
-        return is_numbered and len(labels) in (len(entries), 1) and not any(map(looks_like_image, cells))
+        return (
+            is_numbered
+            and len(labels) in (len(entries), 1)
+            and not any(map(looks_like_image, cells))
+        )
 
     def _try_by_ids(self, name: str) -> bool:
         """As in `images.txt` with `image_class_labels.txt`."""
@@ -172,9 +187,13 @@ class Search:
         except NoHeader:
             if must_be_table or not name.lower().endswith((*LIST_SUFFIXES, ".csv", ".tsv")):
                 raise
-            table = read_list(path, lambda cells: self._count_found(name, cells), encoding, head=head)
+            table = read_list(
+                path, lambda cells: self._count_found(name, cells), encoding, head=head
+            )
             is_list = True
-        return TableReader(name, table, self.finder, self.settings, self.kind, self.guesses_label, is_list)
+        return TableReader(
+            name, table, self.finder, self.settings, self.kind, self.guesses_label, is_list
+        )
 
     def _count_found(self, name: str, cells: list[str]) -> tuple[int, int]:
         """How many files the cells name: as they stand, and allowing for another machine."""

@@ -8,7 +8,9 @@ from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
 
-_NO_VALUE = re.compile(r"#(n/a|nv|[a-z/0]+[!?])|nan|null|n/a|<na>|\\n|\(blank\)|[-?]+", re.IGNORECASE)
+_NO_VALUE = re.compile(
+    r"#(n/a|nv|[a-z/0]+[!?])|nan|null|n/a|<na>|\\n|\(blank\)|[-?]+", re.IGNORECASE
+)
 # These can name a class, but hardly a product.
 _NO_ITEM = frozenset({"na", "none", "unknown", "undefined", "tbd", "-1"})
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")

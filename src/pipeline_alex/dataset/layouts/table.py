@@ -70,7 +70,9 @@ class TableReader:
             label = own.get(self.kind, own["item"])
             usual = {"path": own["path"], "label": label, "variant": own.get("variant")}
             self.named = {"split": None, **usual, **self.named}
-            self.source.table = Table(export.table.path, self.source.table.columns + export.table.columns, [])
+            self.source.table = Table(
+                export.table.path, self.source.table.columns + export.table.columns, []
+            )
         self.columns = Chooser(self.table, self.named)
 
     def names_images(self) -> bool:
@@ -85,7 +87,9 @@ class TableReader:
         meanings = [
             f"{meaning} from {_listing(columns)}" for meaning, columns in self.columns.taken.items()
         ]
-        if kept := list({name: 0 for entry in self.source.entries[:HEAD_ROWS] for name in entry.columns}):
+        if kept := list(
+            {name: 0 for entry in self.source.entries[:HEAD_ROWS] for name in entry.columns}
+        ):
             meanings.append(f"also kept: {', '.join(kept)}")
         shop = f" ({self.source.shop})" if self.source.shop else ""
         images = counted(len(self.source.entries), "image")
@@ -118,7 +122,9 @@ class TableReader:
             is_written_out = any(map(looks_like_image, first))
             if column not in spelt and not is_written_out:
                 # Small numbers, such as labels or prices, may be files' names by chance.
-                is_chance = len(files) < len(first) / 2 or (spelt and any(any(found[c]) for c in spelt))
+                is_chance = len(files) < len(first) / 2 or (
+                    spelt and any(any(found[c]) for c in spelt)
+                )
                 return (0 if is_chance else len(files)), False, False
             return len(files), is_written_out, column in spelt
 
@@ -154,11 +160,17 @@ class TableReader:
     def _places(self) -> list[Place]:
         """Each row's split and role: by its cells, or else by the table's name."""
         blank = [""] * len(self.table.lines)
-        cells = list(zip(self.columns.split_cells() or blank, self.columns.role_cells() or blank, strict=True))
+        cells = list(
+            zip(
+                self.columns.split_cells() or blank, self.columns.role_cells() or blank, strict=True
+            )
+        )
         places = {}
         for split, role in dict.fromkeys(cells):
             said = place_named(split)
-            if (split and not said.is_marked) or (role and role.lower() not in ROLES and not split_named(role)):
+            if (split and not said.is_marked) or (
+                role and role.lower() not in ROLES and not split_named(role)
+            ):
                 place = self.table.place(cells.index((split, role)))
                 raise PipelineError(
                     f"{place}: {split!r} is not a split. Write train, val or test, or leave it "
@@ -175,7 +187,10 @@ class TableReader:
     def _read_rows(self, paths: list[Column]) -> None:
         source, columns, finder = self.source, self.columns, self.finder
         labels, places = self._labels(), self._places()
-        variant, group = columns.one("variant", ("variant",)), next(iter(columns.asked_for("group")), None)
+        variant, group = (
+            columns.one("variant", ("variant",)),
+            next(iter(columns.asked_for("group")), None),
+        )
         has_splits = "split" in columns.taken or "split" in self.named
         fold = None if has_splits else columns.one("fold", _FOLDS)
         wanted = [
@@ -185,7 +200,9 @@ class TableReader:
             for written in self._images_in(column.values[row])
         ]
         found = finder.find_all((each for _, each in wanted), self.base)
-        boxes = read_boxes(columns, lambda row: self._size(found.get((paths[0].values[row], places[row].split))))
+        boxes = read_boxes(
+            columns, lambda row: self._size(found.get((paths[0].values[row], places[row].split)))
+        )
         if labels is None and self.guesses_label and (column := columns.only_possible_label()):
             labels = column.values
         others = [(column.name, column.values) for column in columns.left]
@@ -203,7 +220,9 @@ class TableReader:
                 entry.set_aside("missing", f"several files fit it, such as {fits[0]} and {fits[1]}")
             if not label:
                 blank = f"{self.name}, line {self.table.lines[row]} has no label"
-                entry.set_aside("unlabelled", blank if self.is_list else "its row in the table has no label")
+                entry.set_aside(
+                    "unlabelled", blank if self.is_list else "its row in the table has no label"
+                )
             if variant:
                 entry.variant = composed(variant.values[row])
             if group and not is_no_value(group.values[row], "item"):
@@ -213,11 +232,15 @@ class TableReader:
             if boxes:
                 entry.box = boxes[row]
             if others and not (self.is_list and others[0][0] == "id" and len(others) == 1):
-                entry.columns = {name: cells[row][:_LONGEST_CELL] for name, cells in others if cells[row]}
+                entry.columns = {
+                    name: cells[row][:_LONGEST_CELL] for name, cells in others if cells[row]
+                }
             source.entries.append(entry)
         self._note_other_columns(wanted, group)
 
-    def _note_other_columns(self, wanted: list[tuple[int, tuple[str, str]]], group: Column | None) -> None:
+    def _note_other_columns(
+        self, wanted: list[tuple[int, tuple[str, str]]], group: Column | None
+    ) -> None:
         left, entries = self.columns.left, self.source.entries
         if group:
             self.columns.take("group", group)
@@ -227,7 +250,9 @@ class TableReader:
                 break
         ids = next((c for c in left if c.key in ("id", "imageid", "imgid", "photoid")), None)
         if ids and len(ids.distinct()) == len(entries):
-            self.source.ids = {ids.values[row]: e.file for (row, _), e in zip(wanted, entries, strict=True)}
+            self.source.ids = {
+                ids.values[row]: e.file for (row, _), e in zip(wanted, entries, strict=True)
+            }
 
     def _in_folder_of(self, label: str, written: str) -> str | None:
         fits = self.finder.fitting(f"{label}/{written}") if label else []
@@ -250,7 +275,10 @@ class TableReader:
                     f"{self.table.place(row)} has only half of a pair. Fill in both A and B."
                 )
             if not matches or is_true(matches.values[row]):
-                a, b = (found.get((c, "")) or (c if is_url(c) else self.finder.as_written(c)) for c in (a, b))
+                a, b = (
+                    found.get((c, "")) or (c if is_url(c) else self.finder.as_written(c))
+                    for c in (a, b)
+                )
                 pairs.append((a, b, place.split))
         self.source.is_pairs, self.source.found = True, len(found)
         self.source.entries = [

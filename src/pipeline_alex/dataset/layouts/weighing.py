@@ -16,7 +16,9 @@ class Weighing:
     def __init__(self, folders: Reading, tables: Reading, kind: LabelKind, root: Path) -> None:
         self.folders, self.tables, self.kind, self.root = folders, tables, kind, root
         self.by_file = {entry.file: entry for entry in folders.entries if entry.used}
-        self.both = [entry for entry in tables.entries if entry.label and entry.file in self.by_file]
+        self.both = [
+            entry for entry in tables.entries if entry.label and entry.file in self.by_file
+        ]
         self.theirs = [self.by_file[entry.file].label for entry in self.both]
         self.ours = [entry.label for entry in self.both]
 
@@ -35,9 +37,13 @@ class Weighing:
         if not are_same_words and all(map(is_container, names)):
             return self.with_tables_labels()
         if self.kind == "class" and label_header in PRODUCTS and pairs == len(labels):
-            return self._with_labels_as_column(label_header)  # classes' folders, a table of products
+            return self._with_labels_as_column(
+                label_header
+            )  # classes' folders, a table of products
         if self.kind == "item" and label_header in CATEGORIES and pairs == len(names):
-            return self._with_labels_as_column(label_header)  # products' folders, a table of classes
+            return self._with_labels_as_column(
+                label_header
+            )  # products' folders, a table of classes
         is_most = len({entry.file for entry in self.both}) >= len(self.by_file) / 2
         is_finer = pairs == len(labels) and not are_same_words
         if is_most and (is_finer or self._column_explains_folders() or not self._first_clash()):
@@ -69,7 +75,9 @@ class Weighing:
         for entry in self.tables.entries:
             if entry.label:
                 entry.set_aside("unlabelled", "not in a class or item folder").label = ""
-        self.tables.details = [line.replace("label from", "not as label:") for line in self.tables.details]
+        self.tables.details = [
+            line.replace("label from", "not as label:") for line in self.tables.details
+        ]
         self.tables.notes = []
         return self.with_folders_labels()
 
@@ -117,7 +125,9 @@ class Weighing:
         if own is None:
             return entry.used and (self.root / entry.file).is_file()
         is_other_split = entry.split not in ("", own.split or "train")
-        return bool(is_other_split or entry.box or entry.variant or entry.role not in ("", own.role))
+        return bool(
+            is_other_split or entry.box or entry.variant or entry.role not in ("", own.role)
+        )
 
     def with_tables_labels(self, *, are_apart: bool = False) -> Reading:
         """The folders still label a split that no table does, if their labels are the same."""
@@ -139,9 +149,15 @@ class Weighing:
             for name in {entry.label for entry in rest}
             for part in (*name.split("/"), name)
             if (label := labels.get(_key(part)))
-        } | (dict(zip(self.theirs, self.ours, strict=True)) if same_partition(self.theirs, self.ours) else {})
+        } | (
+            dict(zip(self.theirs, self.ours, strict=True))
+            if same_partition(self.theirs, self.ours)
+            else {}
+        )
         if not names and not (are_apart and self.kind == "item" and lacks_train):
-            if (lacks_train and any(entry.split for entry in rest)) or (are_apart and len(rest) > len(used)):
+            if (lacks_train and any(entry.split for entry in rest)) or (
+                are_apart and len(rest) > len(used)
+            ):
                 if not all(is_container(entry.label) for entry in rest):
                     raise self._undecided(used[0])
             return tables
@@ -157,7 +173,10 @@ class Weighing:
         own = self.by_file.get(example.file) or next(iter(self.by_file.values()))
         layout = "lists" if self.tables.description.startswith("the list") else "table"
         lines = []
-        for name, reading, entry in (("folders", self.folders, own), (layout, self.tables, example)):
+        for name, reading, entry in (
+            ("folders", self.folders, own),
+            (layout, self.tables, example),
+        ):
             sizes = Counter(each.label for each in reading.entries if each.used)
             lines.append(
                 f"\n  {name}: {reading.description} gives {counted(sizes.total(), 'image')} of "
