@@ -1,35 +1,35 @@
 """Gathering the requests that arrive together into one forward pass."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, TypeVar
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
 
 
-@dataclass(frozen=True)
-class _Waiting(Generic[Input, Output]):
-    function: Callable[[list[Input]], Output]
+@dataclass(frozen=True, eq=False)
+class _Waiting:
+    function: Callable[[list[Any]], Iterable[Any]]
     most: int
-    value: Input
-    result: "asyncio.Future[tuple[Output, int]]"
+    value: object
+    result: "asyncio.Future[Any]"
 
 
-class Batcher(Generic[Input, Output]):
+class Batcher:
     """Nothing waits for company: a batch is whatever came during the one before it."""
 
     def __init__(self) -> None:
-        self._waiting: list[_Waiting[Input, Output]] = []
+        self._waiting: list[_Waiting] = []
         self._thread = ThreadPoolExecutor(1, "batches")
         self._working: asyncio.Task[None] | None = None
 
     async def through(
-        self, function: Callable[[list[Input]], Output], value: Input, most: int
-    ) -> tuple[Output, int]:
-        """What `function` gave for a batch of up to `most` values, and this one's place in it."""
+        self, function: Callable[[list[Input]], Iterable[Output]], value: Input, most: int
+    ) -> Output:
+        """What `function` gives for this value, in a batch of up to `most`."""
         waiting = _Waiting(function, most, value, asyncio.get_running_loop().create_future())
         self._waiting.append(waiting)
         if self._working is None or self._working.done():
@@ -40,14 +40,13 @@ class Batcher(Generic[Input, Output]):
         while self._waiting:
             first = self._waiting[0]
             batch = [one for one in self._waiting if one.function == first.function][: first.most]
-            taken = set(map(id, batch))
-            self._waiting = [one for one in self._waiting if id(one) not in taken]
+            self._waiting = [one for one in self._waiting if one not in batch]
             running = self._thread.submit(first.function, [one.value for one in batch])
-            await asyncio.wait([outcome := asyncio.wrap_future(running)])
-            for place, one in enumerate(batch):
-                if one.result.cancelled():
-                    continue
-                if error := outcome.exception():
-                    one.result.set_exception(error)
-                else:
-                    one.result.set_result((outcome.result(), place))
+            try:
+                for one, output in zip(batch, await asyncio.wrap_future(running), strict=True):
+                    if not one.result.done():  # as it is once its request is cancelled
+                        one.result.set_result(output)
+            except Exception as error:
+                for one in batch:
+                    if not one.result.done():
+                        one.result.set_exception(error)
