@@ -135,7 +135,7 @@ def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("name,kind\na.jpg,x", "no header row"),
+        ("name,kind\nsmith,x", "no header row"),
         ("path,label,class\na.jpg,x,y", "both 'label' and 'class'"),
         ("path,label\na.jpg,red, large", "line 2 has more cells"),
         ("path,label,split\na.jpg,x,holdout", "line 2: 'holdout' is not a split"),

@@ -22,6 +22,7 @@ _ARRAYS = {"batches": read_old_batches, "idx": read_idx_files}
 
 def recognise(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading:
     is_open = settings.layout == "auto" and not (settings.table or settings.pattern)
+    reading: Reading | None
     for layout, read in _ARRAYS.items():
         if (is_open or settings.layout == layout) and (reading := read(listing)):
             break
@@ -81,9 +82,8 @@ def _relevant(search: Search, *, has_rival: bool) -> list[Source]:
         if source.found or is_fetched or (is_any_found and split_named(source.stem)):
             kept.append(source)
         elif source.entries:
-            search.unread.append(
-                f"{source.name} was not used: it names no file here, such as {source.entries[0].path}."
-            )
+            first = source.entries[0].path
+            search.unread.append(f"{source.name} is not used: it names absent files, as {first}.")
     return kept
 
 

@@ -131,8 +131,9 @@ class Chooser:
         self.take("label", *flags)
         several = [row for row, found in enumerate(names) if len(found) > 1]
         if len(several) > len(names) / 10:
+            shown = ", ".join(names[several[0]])
             raise PipelineError(
-                f"{self.table.place(several[0])} has several labels ({', '.join(names[several[0]])}), "
+                f"{self.table.place(several[0])} has several labels ({shown}), "
                 f"like {len(several) - 1:,} more rows. Name one column in index.columns.label."
             )
         unlabelled = ("unlabeled", "unlabelled")

@@ -70,7 +70,7 @@ def _header(line: str) -> list[str] | None:
 
 
 def _under_header(line: str, header: list[str]) -> list[str]:
-    """Spare words belong to the path, if it ends later than its column, or else to the last cell."""
+    """Spare words belong to the path, if it ends after its column, or else to the last cell."""
     cells, width = line.split(), len(header)
     if len(cells) > width:
         end = next((n for n, cell in enumerate(cells) if has_image_suffix(cell)), 0)

@@ -125,7 +125,7 @@ def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
 def _stepped_into(name: str, members: dict[str, Place]) -> dict[str, Place]:
     """Past `seg_train/seg_train`, `test/query` and `trainval/val`."""
     children = {place.parts[0] if place.parts else "" for place in members.values()}
-    marks = _marks(children)
+    marks = {name: place_named(name)} if children == {name} else _marks(children)
     repeats = [mark.split for mark in marks.values()] == [place_named(name).split]
     if len(marks) < len(children) or not (len(marks) > 1 or repeats):
         return members

@@ -28,7 +28,7 @@ class Reading:
 
     def leak_notice(self) -> str:
         return (column := self.ungrouped_products()) and (
-            f"The splits ignore the column {column!r}, so photos of one product can leak from train "
+            f"The splits ignore the column {column!r}, so a product's photos can leak from train "
             f"into val and test, and flatter the score. Set index.columns.group to {column!r} to "
             "split again by product, or to null to keep the splits."
         )

@@ -56,8 +56,8 @@ class Search:
         if self.settings.table and not self.sources:
             self._read(names[0], head=True, must_be_table=True)
             raise NoHeader(
-                f"{self.finder.root / names[0]} has no header row that names {_NEEDS}, and no column "
-                "of it names the files here. Name the columns in index.columns."
+                f"{self.finder.root / names[0]} has no header row that names {_NEEDS}, and no "
+                "column of it names the files here. Name the columns in index.columns."
             )
         self.unread += [
             f"{name} mentions the images, but is not a table or list of them, so it was not read."
@@ -125,7 +125,8 @@ class Search:
             if is_expected or (is_table and (self.guesses_label or self._mentions_images(name))):
                 raise
             return False
-        if not (reader.names_images() and (is_expected or self._is_about_these(reader))):
+        is_list_anyway = is_expected and name.lower().endswith(LIST_SUFFIXES)
+        if not (reader.names_images() and (is_list_anyway or self._is_about_these(reader))):
             return False
         source = self._read(name, head=False).read()
         if not is_expected and self._names_classes(source):

@@ -176,7 +176,7 @@ class TableReader:
                     f"{place}: {split!r} is not a split. Write train, val or test, or leave it "
                     "empty. If that column is no split, set index.columns.split to null."
                     if split and not said.is_marked
-                    else f"{place}: {role!r} is not a role. Write query or gallery, or leave it empty."
+                    else f"{place}: {role!r} is not a role. Write query, gallery or nothing."
                 )
             places[split, role] = Place(
                 split=said.split or split_named(role) or self.place.split,

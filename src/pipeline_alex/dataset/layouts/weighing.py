@@ -155,11 +155,10 @@ class Weighing:
             else {}
         )
         if not names and not (are_apart and self.kind == "item" and lacks_train):
-            if (lacks_train and any(entry.split for entry in rest)) or (
-                are_apart and len(rest) > len(used)
-            ):
-                if not all(is_container(entry.label) for entry in rest):
-                    raise self._undecided(used[0])
+            holds_train = lacks_train and any(entry.split for entry in rest)
+            is_larger = are_apart and len(rest) > len(used)
+            if (holds_train or is_larger) and not all(is_container(e.label) for e in rest):
+                raise self._undecided(used[0])
             return tables
         for entry in rest:
             entry.label = names.get(entry.label, entry.label)
