@@ -18,15 +18,37 @@ MAX_ARRAY_BYTES = 8 << 30
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 
 
+class _KeepingErrors(io.FileIO):
+    """HDF5 does not survive a full disk, and hides the cause. So it is never told."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data).cast("B")
+        size = len(left)
+        try:
+            while left:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0
+
+
 def write_hickle(path: Path, array: NDArray[np.uint8]) -> None:
     import hickle
 
-    # In memory first: HDF5 does not survive a full disk, and hides the cause.
-    buffer = io.BytesIO()
-    with h5py.File(buffer, "w") as file:
-        hickle.dump(array, file)
-    with replacing(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
+    with replacing(path) as partial, _KeepingErrors(partial, "w+") as raw:
+        with h5py.File(raw, "w") as file:
+            hickle.dump(array, file)
+        if raw.error:
+            raise raw.error
 
 
 def read_hickle(path: Path) -> NDArray[Any]:

@@ -9,6 +9,8 @@ except ImportError:  # it has no wheel for Linux on Arm
 
 Edges = tuple[float, float, float, float]  # left, top, right, bottom
 _REDUCING_GAP = 2.0
+# The resizer can work in Pillow's own memory, twice as fast, but must know how that is laid out.
+_IN_PLACE = Image.__version__.startswith(("12.", "13."))
 
 
 def resize(image: Image.Image, size: tuple[int, int], box: Edges) -> Image.Image:
@@ -22,6 +24,10 @@ def resize(image: Image.Image, size: tuple[int, int], box: Edges) -> Image.Image
         simd.ResizeAlg.convolution(simd.FilterType.bilinear),
         crop_box=simd.CropBox(box[0], box[1], width, height),
     )
+    if _IN_PLACE:
+        resized = Image.new("RGB", size, None)
+        simd.Resizer().resize_pil(image, resized, options)
+        return resized
     source = simd.ImageData(*image.size, simd.PixelType.U8x3, image.tobytes())
     result = simd.ImageData(*size, simd.PixelType.U8x3)
     simd.Resizer().resize(source, result, options)
