@@ -26,6 +26,8 @@ from pipeline_alex.records import Stored, stored_fields
 
 Pixels = NDArray[np.uint8]
 Extent = tuple[float, float]  # width, height
+# These decoders work in memory of their own, several times the picture's.
+_COPIES: dict[str | None, int] = dict.fromkeys(("WEBP", "AVIF", "HEIF", "JPEG2000"), 4)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -64,8 +66,11 @@ def decode(data: bytes, framing: Framing | None = None, box: Box | None = None) 
     """The same, from a file's bytes."""
     with decoding_errors():
         image = open_image(io.BytesIO(data))
+        whole = image.width * image.height
         edges = _decode_smaller(image, framing, box) if framing else None
-        with in_flight.pixels.holding(image.width * image.height):
+        # A progressive JPEG is held whole, at whatever size it comes out.
+        held = whole if image.info.get("progressive") else image.width * image.height
+        with in_flight.pixels.holding(held * _COPIES.get(image.format, 1)):
             try:
                 return _framed(image, eight_bit(image, data), framing, box, edges)
             finally:
@@ -90,7 +95,7 @@ def decoded_size(data: bytes, box: Box | None) -> tuple[int, int]:
     with decoding_errors():
         image = open_image(io.BytesIO(data))
         # Pillow would decode all of a PNG, to look for EXIF at its end.
-        unturned = image.format == "PNG" and "exif" not in image.info
+        unturned = image.format == "PNG" and "exif" not in image.info and box is None
         orientation = 1 if unturned else orientation_of(image)
     width, height = _extent(_stored_edges(box, image.size, orientation))
     return (int(width), int(height)) if orientation > 4 else (int(height), int(width))

@@ -1,7 +1,5 @@
 """From planned batches to a finished, audited folder. `pack` and `inspect` both come this way."""
 
-from pathlib import Path
-
 import numpy as np
 
 from pipeline_alex.dataset.entry import SPLITS, Entry
@@ -12,7 +10,8 @@ from pipeline_alex.packing.duplicates import near_duplicates
 from pipeline_alex.packing.manifest import Finished, describe_contents, packed_entries
 from pipeline_alex.packing.originals import arrays_kept_open
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.packing.packer import BatchRecord, Packer, record_path, recorded_array
+from pipeline_alex.packing.packer import Packer
+from pipeline_alex.packing.record import BatchRecord, record_path, recorded_array
 
 
 def finish_batches(
@@ -21,6 +20,8 @@ def finish_batches(
     """Pack what is not on disk yet, and set bad images aside. Also returns how many were packed."""
     found = [None if fresh else _reusable(packer, batch) for batch in batches]
     due = [batch for batch, record in zip(batches, found, strict=True) if record is None]
+    if fresh:
+        _remove_other_notes(packer, [])
     packer.pack_all(due, cores)
     finished = []
     for batch, earlier in zip(batches, found, strict=True):
@@ -38,7 +39,15 @@ def _reusable(packer: Packer, batch: Batch) -> BatchRecord | None:
     return record if record and packer.failures_stand(batch, record) else None
 
 
-def remove_other_batches(folder: Path, finished: Finished) -> None:
+def _remove_other_notes(packer: Packer, batches: list[Batch]) -> None:
+    wanted = {note.path for batch in batches if (note := packer.note(batch))}
+    for path in set(packer.notes.glob("*") if packer.notes else ()) - wanted:
+        path.unlink()
+
+
+def remove_other_batches(packer: Packer, finished: Finished) -> None:
+    _remove_other_notes(packer, [batch for batch, _ in finished])
+    folder = packer.folder
     wanted = {folder / batch.split / name for batch, record in finished for name in record.sizes}
     wanted |= {record_path(folder, batch.split, batch.name) for batch, _ in finished}
     for path in {*folder.glob("*/*.hkl"), *folder.glob("records/*.npz")} - wanted:

@@ -11,6 +11,7 @@ from PIL import Image
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.packing.detail import Detail
+from pipeline_alex.packing.sums import summed
 
 Pair = tuple[int, int]  # rows, the lower first
 Points = NDArray[np.float32]
@@ -27,7 +28,7 @@ _USUAL_GAP, _WORST_GAP, _TINT_GAP = 3.0, 16.0, 4.0
 def signatures(pixels: Pixels) -> NDArray[np.float32]:
     """`(N, 11)`: the brightness of each cell of a 3×3 grid, and the whole image's tint."""
     bands = np.array_split(pixels, _GRID, axis=1)
-    columns = np.stack([band.sum(axis=1, dtype=np.uint32) / band.shape[1] for band in bands], 1)
+    columns = np.stack([summed(band, axis=1) / band.shape[1] for band in bands], 1)
     cells = np.stack([part.mean(axis=2) for part in np.array_split(columns, _GRID, axis=2)], 2)
     cells = cells.reshape(len(pixels), -1, 3)
     brightness = cells @ (0.299, 0.587, 0.114)

@@ -9,7 +9,7 @@ from pipeline_alex.files import write_csv
 from pipeline_alex.images.decode import Framing
 from pipeline_alex.packing.batching import Batch
 from pipeline_alex.packing.packed import FORMAT, Contents, SplitContents
-from pipeline_alex.packing.packer import BatchRecord
+from pipeline_alex.packing.record import BatchRecord
 
 Finished = list[tuple[Batch, BatchRecord]]
 MANIFEST = "manifest.csv"

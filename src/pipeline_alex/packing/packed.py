@@ -1,8 +1,6 @@
 """Reading what `pack` wrote: each image once, straight from the mapped batch files."""
 
-import resource
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -12,8 +10,8 @@ from numpy.typing import NDArray
 from pipeline_alex.dataset.other_columns import Columns, load_columns
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json
-from pipeline_alex.images.arrays import read_hickle
 from pipeline_alex.images.decode import Pixels, StoredFraming
+from pipeline_alex.packing.mapping import BatchFiles
 from pipeline_alex.records import Record
 
 CONTENTS = "contents.json"
@@ -113,26 +111,15 @@ class Split:
         return self.spans(sample_size)[-1][1].stop
 
     def __getstate__(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key != "_maps"}
+        return {key: value for key, value in vars(self).items() if key != "_batches"}
 
     @cached_property
-    def _maps(self) -> list[Pixels | None]:
-        # Each map holds its file open, and the usual soft limit is 1,024 files or fewer.
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < (wanted := 4 * len(self.files) + 512):
-            with suppress(ValueError, OSError):
-                resource.setrlimit(
-                    resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
-                )
-        return [None] * len(self.files)
+    def _batches(self) -> BatchFiles:
+        return BatchFiles([self.folder / name for name in self.files])
 
     def image(self, index: int) -> Pixels:
         """A view of one image, `(H, W, 3)`."""
-        number = self.file_numbers[index]
-        if (batch := self._maps[number]) is None:
-            batch = self._maps[number] = read_hickle(self.folder / self.files[number])
-        image: Pixels = batch[self.rows[index]]
-        return image
+        return self._batches.row(self.file_numbers.item(index), self.rows.item(index))
 
     def take(self, indices: Sequence[int] | NDArray[np.integer]) -> Pixels:
         pixels = np.empty((len(indices), *self.size, 3), np.uint8)

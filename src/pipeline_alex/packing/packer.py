@@ -1,59 +1,37 @@
 """Decoding and writing batches, each with a record that makes a second time needless."""
 
-import io
-import json
 import math
 import multiprocessing
 import os
 import signal
 import sys
-import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from pipeline_alex.console import Progress
+from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import digest, replacing
+from pipeline_alex.files import digest
 from pipeline_alex.images.arrays import write_hickle
 from pipeline_alex.images.budget import InFlight, in_flight
-from pipeline_alex.images.decode import Framing
+from pipeline_alex.images.decode import Framing, Pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.machine import exit_with_parent
 from pipeline_alex.packing.batching import Batch, Batching
 from pipeline_alex.packing.duplicates import signatures
 from pipeline_alex.packing.originals import arrays_kept_open, entry_pixels
+from pipeline_alex.packing.record import BatchRecord, record_path
+from pipeline_alex.packing.reuse import Note, image_name
+from pipeline_alex.packing.sums import summed
 from pipeline_alex.records import Stored
-
-_FORMAT = 1
-
-
-@dataclass(frozen=True)
-class BatchRecord:
-    key: str  # of all that went into the batch
-    pixels: str  # a hash of what came out
-    sizes: dict[str, int]  # by file name
-    rows: list[list[int]]  # for each file, which of the batch's entries each row shows
-    failures: list[tuple[int, str, str]]  # entry, status, reason
-
-
-def record_path(folder: Path, split: str, name: str) -> Path:
-    return folder / "records" / f"{split}-{name}.npz"
-
-
-def recorded_array(folder: Path, split: str, name: str, array: str) -> NDArray[Any]:
-    """ "signatures" has a row per entry; "pixel_sum" (training batches) counts no repeat."""
-    with np.load(record_path(folder, split, name)) as record:
-        return np.asarray(record[array])
 
 
 @dataclass(frozen=True)
@@ -63,17 +41,14 @@ class Packer:
     framing: Framing
     task: Batching
     revision: int
+    notes: Path | None = None  # a folder for `Note`s
 
     def finished(self, batch: Batch) -> BatchRecord | None:
         """The batch's record, if the batch is on disk, whole, and made from the same images."""
-        try:
-            stored = recorded_array(self.folder, batch.split, batch.name, "record")
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        record = BatchRecord.read(self.folder, batch.split, batch.name)
+        if record is None or record.key != self._key(batch):
             return None
-        fields = json.loads(stored.tobytes())
-        if fields.pop("format") != _FORMAT or fields["key"] != self._key(batch):
-            return None
-        record, folder = BatchRecord(**fields), self.folder / batch.split
+        folder = self.folder / batch.split
         whole = all(stamp(folder / name)[0] == size for name, size in record.sizes.items())
         return record if whole else None
 
@@ -122,17 +97,7 @@ class Packer:
 
     def pack(self, batch: Batch, threads: int = 1) -> int:
         entries = batch.entries
-        pixels = np.zeros((len(entries), *self.framing.size, 3), np.uint8)
-        failures: dict[int, tuple[str, str]] = {}
-
-        def decode(place: int) -> None:
-            try:
-                pixels[place] = entry_pixels(self.images, entries[place], self.framing)
-            except BadImage as error:
-                failures[place] = error.status, error.reason  # not the error: it holds the file
-
-        with ThreadPoolExecutor(threads) as pool:
-            list((pool.map if threads > 1 else map)(decode, range(len(entries))))
+        pixels, failures = self._decoded(entries, self._earlier_images(batch), threads)
         rows = self._rows(batch, set(failures))
         path = record_path(self.folder, batch.split, batch.name)
         path.unlink(missing_ok=True)
@@ -146,18 +111,42 @@ class Packer:
         record = BatchRecord(
             self._key(batch), xxhash.xxh3_64_hexdigest(pixels.data), sizes, rows, failed
         )
-        text = json.dumps({"format": _FORMAT, **asdict(record)})
-        arrays: Stored = {
-            "record": np.frombuffer(text.encode(), np.uint8),
-            "signatures": signatures(pixels),
-        }
+        arrays: Stored = {"signatures": signatures(pixels)}
         if batch.split == "train":
-            arrays["pixel_sum"] = pixels.sum(axis=0, dtype=np.uint32)  # failed rows are zeros
-        buffer = io.BytesIO()
-        np.savez(buffer, **arrays)
-        with replacing(path) as partial:
-            partial.write_bytes(buffer.getbuffer())
+            arrays["pixel_sum"] = summed(pixels, axis=0)  # failed rows are zeros
+        if note := self.note(batch):
+            note.write(record, entries)
+        record.write(path, arrays)
         return len(entries)
+
+    def note(self, batch: Batch) -> Note | None:
+        method = digest([self.revision, self.framing.stored()])
+        return self.notes and Note(self.notes / f"{batch.split}-{batch.name}.json", method)
+
+    def _earlier_images(self, batch: Batch) -> dict[str, Pixels]:
+        note, record = self.note(batch), BatchRecord.read(self.folder, batch.split, batch.name)
+        if note is None or record is None:
+            return {}
+        return note.images(record, self.folder / batch.split, self.framing.size)
+
+    def _decoded(
+        self, entries: list[Entry], earlier: dict[str, Pixels], threads: int
+    ) -> tuple[Pixels, dict[int, tuple[str, str]]]:
+        """Also each bad image's status and reason, by its place."""
+        pixels = np.zeros((len(entries), *self.framing.size, 3), np.uint8)
+        failures: dict[int, tuple[str, str]] = {}
+
+        def decode(place: int) -> None:
+            try:
+                if (image := earlier.get(image_name(entries[place]))) is None:
+                    image = entry_pixels(self.images, entries[place], self.framing)
+                pixels[place] = image
+            except BadImage as error:
+                failures[place] = error.status, error.reason  # not the error: it holds the file
+
+        with ThreadPoolExecutor(threads) as pool:
+            list((pool.map if threads > 1 else map)(decode, range(len(entries))))
+        return pixels, failures
 
     def _rows(self, batch: Batch, failed: set[int]) -> list[list[int]]:
         rows: list[list[int]] = [[] for _ in self.task.sides]

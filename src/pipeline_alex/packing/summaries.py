@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from pipeline_alex.packing.batching import Batching
 from pipeline_alex.packing.packed import Packed, Split
-from pipeline_alex.packing.packer import recorded_array
+from pipeline_alex.packing.record import recorded_array
 
 MEAN = "img_mean.npy"
 

@@ -39,7 +39,7 @@ def pack(job: Job) -> str:
         finished, packed = finish_batches(packer, batches, job.cores, fresh=job.fresh)
         _check(job, index.entries, folder / MANIFEST)
         near = find_near_duplicates(packer, finished) if config.pack.near_duplicates else []
-    remove_other_batches(folder, finished)
+    remove_other_batches(packer, finished)
     mark_leaks(near)
     write_manifest(folder / MANIFEST, index.entries)
     check_scored(index.entries)
@@ -82,7 +82,8 @@ def _prepare(job: Job) -> tuple[Index, list[Batch], Packer]:
     # What the index already knows is refused before the work, and good batches keep their manifest.
     _check(job, index.entries, (project.logs if job.has_result else folder) / MANIFEST)
     framing = Framing(settings.size, settings.resize, settings.background)
-    packer = Packer(images_root(project.images), folder, framing, project.task, job.revision)
+    images, notes = images_root(project.images), project.scratch / "batches"
+    packer = Packer(images, folder, framing, project.task, job.revision, notes)
     return index, plan_batches(index.entries, project.task, settings.batch_size), packer
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pipeline_alex.config.schema import Augment
+from pipeline_alex.images.decode import Pixels
 from pipeline_alex.models.features import chunks
 from pipeline_alex.models.windows import cut
 from pipeline_alex.packing.packed import Split
@@ -22,6 +23,7 @@ from pipeline_alex.training.sampler import Sample
 Item = TypeVar("Item")
 Arrays = dict[str, NDArray[Any]]
 _AHEAD = 2
+_LARGE_CROP = 128 * 128
 
 
 class PixelFeed:
@@ -54,25 +56,37 @@ class PixelFeed:
             return arrays | {"indices": indices}
         if self.augment.pad or not self._crops_on_host:
             return arrays | {"whole": self.split.take(indices), "indices": np.arange(len(indices))}
+        return arrays | {"crops": self._crops(indices, windows[mine])}
+
+    def _crops(self, indices: NDArray[np.int64], windows: NDArray[np.int64]) -> Pixels:
         height, width = self.crop
         crops = np.empty((len(indices), height, width, 3), np.uint8)
-        for row, (index, (top, left, _)) in enumerate(
-            zip(indices.tolist(), windows[mine].tolist(), strict=True)
+        # A large crop is mirrored while it is in the processor's cache, and small ones together.
+        singly = height * width >= _LARGE_CROP
+        for crop, index, (top, left, mirrored) in zip(
+            crops, indices.tolist(), windows.tolist(), strict=True
         ):
-            crops[row] = self.split.image(index)[top : top + height, left : left + width]
-        return arrays | {"crops": crops, "mirrored": np.flatnonzero(windows[mine, 2])}
+            view = self.split.image(index)[top : top + height, left : left + width]
+            crop[...] = _mirrored(view) if mirrored and singly else view
+        if not singly:
+            rows = np.flatnonzero(windows[:, 2])
+            crops[rows] = _mirrored(crops[rows])
+        return crops
 
     def inputs(self, tensors: dict[str, Tensor]) -> tuple[Tensor, ...]:
         """The device's half."""
         windows = tensors["windows"]
         if "crops" in tensors:
-            pixels, rows = tensors["crops"], tensors["mirrored"]
-            # torch mirrors five times as fast as numpy, and numpy puts rows back faster.
-            pixels.numpy()[rows.numpy()] = pixels.index_select(0, rows).flip(2).numpy()
+            pixels = tensors["crops"]
         else:
             images = tensors["whole"] if self.resident is None else self.resident
             pixels = cut(images, tensors["indices"], windows, self.crop)
         return recolour(pixels, tensors["colours"]) if "colours" in tensors else pixels, windows
+
+
+def _mirrored(pixels: Pixels) -> Pixels:
+    """torch does this five times as fast as numpy."""
+    return torch.from_numpy(pixels).flip(-2).numpy()
 
 
 @dataclass
