@@ -8,11 +8,12 @@ import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 from support import photo, pixels
 
 from pipeline_alex.dataset.hashing import hash_file
-from pipeline_alex.images.decode import Framing, load_pixels, to_pixels
+from pipeline_alex.images.box import Box
+from pipeline_alex.images.decode import Framing, load_pixels, to_pixels, upright_size
 from pipeline_alex.images.opening import BadImage
 
 SCENE = pixels(1, size=(48, 80))
@@ -34,6 +35,14 @@ def gap(first, second):
     return np.abs(first.astype(int) - second).mean()
 
 
+def turned(path, orientation, kind, mode="RGB", scale=1, **options):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = STORED[orientation].repeat(scale, 0).repeat(scale, 1)
+    Image.fromarray(stored).convert(mode).save(path, kind, exif=exif, **options)
+    return path
+
+
 def png(path, width, height, depth, colour, rows, key=None):
     def chunk(kind, body):
         return (
@@ -50,10 +59,7 @@ def png(path, width, height, depth, colour, rows, key=None):
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
 @pytest.mark.parametrize("orientation", STORED)
 def test_sideways_phone_photos_come_out_upright(tmp_path, orientation, kind):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    Image.fromarray(STORED[orientation]).save(tmp_path / "a", kind, exif=exif)
-    assert gap(load_pixels(tmp_path / "a"), SCENE) < 5
+    assert gap(load_pixels(turned(tmp_path / "a", orientation, kind)), SCENE) < 5
     for resize in ("pad", "crop", "stretch"):
         framing = Framing((20, 24), resize)
         assert (
@@ -62,8 +68,87 @@ def test_sideways_phone_photos_come_out_upright(tmp_path, orientation, kind):
         )
 
 
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+@pytest.mark.parametrize("mode", ["L", "P", "RGB", "RGBA", "CMYK"])
+def test_a_sideways_tiff_comes_out_upright_in_every_mode(tmp_path, mode, compression):
+    for orientation in STORED:
+        path = turned(tmp_path / "a.tif", orientation, "TIFF", mode, compression=compression)
+        expected = np.asarray(Image.fromarray(SCENE).convert(mode).convert("RGB"))
+        assert gap(load_pixels(path), expected) < (25 if mode == "P" else 0.01)  # P is dithered
+        assert upright_size(path) == SCENE.shape[:2]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_a_box_is_in_the_pixels_of_the_upright_photo(tmp_path, orientation, kind):
+    path, box = turned(tmp_path / "a", orientation, kind), Box(7, 20, 50, 23)
+    assert (load_pixels(path, None, box) == load_pixels(path)[20:43, 7:57]).all()
+    assert upright_size(path, box) == (23, 50)
+
+
+@pytest.mark.parametrize("resize", ["pad", "crop", "stretch"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_a_box_in_a_large_jpeg_keeps_its_place_and_its_detail(tmp_path, orientation, resize):
+    noise = np.random.default_rng(0).integers(256, size=(30, 40, 3), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    image = Image.fromarray(noise).convert("L").resize((643, 485), Image.Resampling.BICUBIC)
+    image.save(path := tmp_path / "a.jpg", exif=exif, quality=95)
+    whole, framing = Image.fromarray(load_pixels(path)), Framing((40, 48), resize)
+    for x, y, width, height in ((35, 61, 403, 377), (301, 203, 115, 99), (13, 411, 48, 40)):
+        expected = to_pixels(whole.crop((x, y, x + width, y + height)), framing)
+        assert gap(load_pixels(path, framing, Box(x, y, width, height)), expected) < 2.5
+
+
+def test_a_box_is_clipped_to_its_image_and_refused_if_nothing_is_left(tmp_path):
+    path = turned(tmp_path / "a", 1, "PNG")
+    assert (load_pixels(path, None, Box(-5, 40, 25, 99)) == SCENE[40:, :20]).all()
+    for box in (Box(80, 0, 9, 9), Box(0, -9, 9, 9)):
+        with pytest.raises(BadImage, match=r"outside the image \(80×48\)"):
+            load_pixels(path, None, box)
+    for box in (Box(3, 3, 0, 9), Box(0.1, 0.1, 0.3, 0.3), Box(float("nan"), 0, 9, 9)):
+        with pytest.raises(BadImage, match="is empty"):
+            load_pixels(path, None, box)
+
+
+def test_a_png_with_an_editors_long_history_is_read(tmp_path):
+    info = PngImagePlugin.PngInfo()
+    info.add_itxt("XML:com.adobe.xmp", "<rdf:li>a step</rdf:li>" * 400_000, zip=True)
+    Image.fromarray(SCENE).save(tmp_path / "a.png", pnginfo=info)
+    assert (load_pixels(tmp_path / "a.png") == SCENE).all()
+
+
 @pytest.mark.parametrize(
-    "kind", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "MPO"]
+    "text",
+    ["P1 12 30\nP2 7 tops\n", "BMW,3\nAudi,4\n", "%!PS-Adobe-3.0 EPSF-3.0\n"],
+)
+def test_text_that_starts_like_an_image_is_none(tmp_path, text):
+    (tmp_path / "a.jpg").write_text(text * 50)
+    assert not hash_file(str(tmp_path / "a.jpg")).is_image
+    with pytest.raises(BadImage, match="not an image"):
+        load_pixels(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (b"P2\n# by hand\n2 1\n15\n5 15\n", [85, 255]),
+        (b"P5 2 1 1023\n" + struct.pack(">2H", 341, 1023), [85, 255]),
+        (b"P5 2 1 65535\n" + struct.pack(">2H", 0, 255), [0, 1]),
+        (b"P4 2 1\n\x80", [0, 255]),
+    ],
+)
+def test_netpbm_is_scaled_by_its_own_white(tmp_path, content, expected):
+    (tmp_path / "a").write_bytes(content)
+    assert load_pixels(tmp_path / "a").tolist() == [[[level] * 3 for level in expected]]
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "MPO"),
+        *("PPM", "JPEG2000", "TGA", "PCX", "QOI", "SGI", "DDS", "DIB"),
+    ],
 )
 def test_a_format_is_known_by_its_content(tmp_path, kind):
     pillow_heif.register_heif_opener()
@@ -127,7 +212,10 @@ def test_a_huge_image_is_refused_by_its_header(tmp_path):
             load_pixels(png(tmp_path / "a.png", side, side, 8, 0, b"no pixels follow"))
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF"])
+@pytest.mark.parametrize(
+    "kind",
+    ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "TGA", "QOI", "DDS"],
+)
 def test_a_truncated_file_is_an_error_and_never_half_an_image(tmp_path, kind):
     buffer = io.BytesIO()
     Image.open(photo(tmp_path / "whole.png", size=(96, 96))).save(buffer, kind)

@@ -5,7 +5,7 @@ import re
 HEAD = 4096  # bytes that settle it
 
 # By Pillow's names. It has more, but EPS runs Ghostscript, IPTC can wrap EPS, and the others are
-# films, scientific data, or without a signature. Many of its own tests would also pass text.
+# films, scientific data, deprecated or without a signature. Its own tests would also pass text.
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG",
@@ -29,7 +29,6 @@ _SIGNATURES = {
     "DIB": rb"[\x28\x34\x38\x6c\x7c]\0{3}..\0\0.{4}\x01\0[\x01\x04\x08\x10\x18\x20]\0",
     "TGA": rb".(?:\0[\x02\x03\x0a\x0b]\0{4}.|\x01[\x01\x09].{4}[\x10\x18\x20]).{4}"
     rb"(?!\0\0)..(?!\0\0)..[\x01\x08\x10\x18\x20][\0-\x3f]",
-    "IM": rb"Image type: [^\r\n]{1,20} image\r\n",
     "XPM": rb"/\* XPM \*/",
     "XBM": rb"#define \w*_width \d+\s+#define \w*_height \d+\s[^{]*_bits\[\]",
 }
