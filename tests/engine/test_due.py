@@ -82,7 +82,7 @@ def test_one_photo_repacks_two_batches_at_most(project, monkeypatch, change):
     }
     assert 1 <= len(written) <= 2
     assert all(splits.get(p, row)["split"] == row["split"] for p, row in manifest(project).items())
-    monkeypatch.setattr("pipeline_alex.packing.packed.read_hickle", None)  # the mean reads no batch
+    monkeypatch.setattr("pipeline_alex.packing.mapping.read_hickle", None)  # the mean reads none
     assert build(project, "mean") == ["mean"]
     monkeypatch.undo()
     updated = batch_bytes(project)

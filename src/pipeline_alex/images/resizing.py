@@ -1,5 +1,6 @@
 """Antialiased bilinear resizing, with the processor's vector instructions where it can be had."""
 
+import PIL
 from PIL import Image
 
 try:
@@ -10,7 +11,7 @@ except ImportError:  # it has no wheel for Linux on Arm
 Edges = tuple[float, float, float, float]  # left, top, right, bottom
 _REDUCING_GAP = 2.0
 # The resizer can work in Pillow's own memory, twice as fast, but must know how that is laid out.
-_IN_PLACE = Image.__version__.startswith(("12.", "13."))
+_IN_PLACE = PIL.__version__.startswith(("12.", "13."))
 
 
 def resize(image: Image.Image, size: tuple[int, int], box: Edges) -> Image.Image:

@@ -120,8 +120,10 @@ class Packer:
         return len(entries)
 
     def note(self, batch: Batch) -> Note | None:
+        if self.notes is None:
+            return None
         method = digest([self.revision, self.framing.stored()])
-        return self.notes and Note(self.notes / f"{batch.split}-{batch.name}.json", method)
+        return Note(self.notes / f"{batch.split}-{batch.name}.json", method)
 
     def _earlier_images(self, batch: Batch) -> dict[str, Pixels]:
         note, record = self.note(batch), BatchRecord.read(self.folder, batch.split, batch.name)
