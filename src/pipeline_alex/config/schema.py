@@ -57,7 +57,9 @@ class IndexSettings(Section):
     columns: dict[Meaning, Headers | None] = setting(
         {}, "Headers for path, label, split, variant, group, role, box, corners, a or b; null: none"
     )
-    separator: Name | None = setting(None, "Between the tags in a cell, if it is unclear; or none")
+    separator: Name | None = setting(
+        None, "Between a cell's tags, if unclear: a mark, space or none"
+    )
     download: bool = setting(False, "Fetch the images that a table gives only as URLs")
     encoding: Name | None = setting(None, "Of a table or list, if not UTF-8, UTF-16 or cp1252")
     pattern: Name | None = setting(

@@ -97,6 +97,11 @@ def _top_up(units: list[list[Entry]], splits: list[str], fewest: int) -> None:
 
 
 def check_splits(entries: list[Entry], task: Splitting) -> None:
+    if not any(entry.label for entry in entries):
+        raise PipelineError(
+            "images: no image has a label. Put them in a folder per item or class, add a table "
+            "with path and label columns, or set index.pattern if the label is in the file names."
+        )
     for split in SPLITS:
         _check_not_all_copies([entry for entry in entries if entry.split == split], entries)
         by_label = defaultdict(list)

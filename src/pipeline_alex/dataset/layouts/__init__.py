@@ -3,7 +3,8 @@
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import LOST, Entry
 from pipeline_alex.dataset.layouts.finder import Finder
-from pipeline_alex.dataset.layouts.folders import read_folders
+from pipeline_alex.dataset.layouts.folders import read_folders, read_unlabelled
+from pipeline_alex.dataset.layouts.headers import USE_TAG
 from pipeline_alex.dataset.layouts.idx import read_idx_files
 from pipeline_alex.dataset.layouts.joining import check_named_columns, join
 from pipeline_alex.dataset.layouts.names import read_names
@@ -22,17 +23,19 @@ _ARRAYS = {"batches": read_old_batches, "idx": read_idx_files}
 
 def recognise(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading:
     is_open = settings.layout == "auto" and not (settings.table or settings.pattern)
-    reading: Reading | None
     for layout, read in _ARRAYS.items():
         if (is_open or settings.layout == layout) and (reading := read(listing)):
-            break
-    else:
-        layout, reading = _read_files(listing, settings, kind)
-        if reading is None:
-            raise _nothing_found(listing, settings)
-        settle(reading, settings, kind)
-        if "group" in settings.columns:
-            reading.product_column = ""
+            return _described(reading, layout)
+    layout, reading = _read_files(listing, settings, kind)
+    if reading is None:
+        raise _nothing_found(listing, settings)
+    settle(reading, settings, kind)
+    if "group" in settings.columns:
+        reading.product_column = ""
+    return _described(reading, layout)
+
+
+def _described(reading: Reading, layout: str) -> Reading:
     reading.description += f" (layout {layout}; index.layout chooses another)"
     return reading
 
@@ -63,6 +66,9 @@ def _read_files(
         reading = _with_tables(own, layout, sources, listing, settings, kind)
         if reading is not own:
             layout = "lists" if all(source.is_list for source in sources) else "table"
+    if reading is None and asked == "auto" and finder.images and not finder.lost_folders:
+        search.check_all_read()
+        reading = read_unlabelled(finder)
     if reading:
         reading.notes += search.unread
         # A file that turns up later in a folder that was not listed would go unnoticed.
@@ -98,11 +104,11 @@ def _with_tables(
     tables = join(sources, listing.root, kind)
     labelled = [s for s in sources if s.is_pairs or any(entry.label for entry in s.entries)]
     if own is None:
-        if not labelled:
-            headers = ", ".join(column.name for column in sources[0].table.columns)
+        if not labelled and (unsure := next((s for s in sources if s.possible_labels), None)):
             raise PipelineError(
-                f"{listing.root / sources[0].name} names the images, but no column of it is "
-                f"plainly their label. Name one in index.columns.label: it has {headers}."
+                f"{listing.root / unsure.name} names the images, but no column of it is plainly "
+                f"their label. Set index.columns.label to one of "
+                f"{', '.join(unsure.possible_labels)}, or to null if they have none. {USE_TAG}"
             )
         return tables
     weighing = Weighing(own, tables, kind, listing.root)
@@ -111,7 +117,7 @@ def _with_tables(
     is_chosen = settings.table or settings.layout != "auto" or settings.columns.get("label")
     # Caffe's lists and a shop's export leave no doubt of what they are.
     is_plain = any(s.shop or (s.is_list and split_named(s.name[:-4])) for s in labelled)
-    if labelled and (is_chosen or is_plain):
+    if labelled and (is_chosen or is_plain or kind == "tag"):
         return weighing.with_tables_labels()
     return weighing.choose(labelled[0].label_key if labelled else "")
 
@@ -128,7 +134,5 @@ def _nothing_found(listing: Listing, settings: IndexSettings) -> PipelineError:
             "Set it to auto" + (", or give index.pattern." if layout == "names" else ".")
         )
     return PipelineError(
-        f"images: found no images of two or more labels in {listing.root}. Put them in a folder "
-        "per item or class, add a table with path and label columns, or set index.pattern "
-        "if the label is in the file names."
+        f"images: found no images in {listing.root}. Give the path of your images."
     )

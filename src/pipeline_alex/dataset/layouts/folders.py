@@ -1,22 +1,34 @@
 """A folder per class or item, at any depth, with or without split folders."""
 
 from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.entry import UNLABELLED, Entry
 from pipeline_alex.dataset.layouts.finder import Finder
 from pipeline_alex.dataset.layouts.reading import Reading
 from pipeline_alex.dataset.walk import Listing
+
+_NO_FOLDER = "not in a class or item folder"
 
 
 def image_files(listing: Listing) -> list[str]:
     return Finder(listing).images
 
 
+def read_unlabelled(finder: Finder) -> Reading:
+    entries = [
+        Entry(name, split=place.split, role=place.role).set_aside(UNLABELLED, _NO_FOLDER)
+        for name in finder.images
+        for place in [finder.place(name)]
+    ]
+    hint = "If their labels are in the files' names, set index.pattern."
+    return Reading(entries, "images with no labels", details=[hint])
+
+
 def read_folders(finder: Finder, settings: IndexSettings) -> Reading | None:
     places = finder.places
     labels = {folder: "/".join(p.parts[: settings.label_depth]) for folder, p in places.items()}
     names = set(labels.values()) - {""}
-    if len(names) < 2 and settings.layout != "folders":
-        return None
+    if len(names) < 2:
+        return read_unlabelled(finder) if settings.layout == "folders" else None
     has_splits = any(place.is_marked for place in places.values())
     # Where each fold has its own train and val, the folds are copies of one another.
     folds = {place.fold for place in places.values() if place.fold and place.split}
@@ -28,11 +40,11 @@ def read_folders(finder: Finder, settings: IndexSettings) -> Reading | None:
         place = finder.place(name)
         entry = Entry(name, labels.get(name.rpartition("/")[0], ""), place.split, role=place.role)
         if has_splits and not place.is_marked:
-            entry.set_aside("unlabelled", "outside the train, val and test folders")
+            entry.set_aside(UNLABELLED, "outside the train, val and test folders")
         elif place.fold in copies:
             entry.set_aside("ignored", f"only {min(folds)} is used")
         elif not entry.label:
-            entry.set_aside("unlabelled", "not in a class or item folder")
+            entry.set_aside(UNLABELLED, _NO_FOLDER)
         elif place.fold:
             reading.folds[name] = place.fold
         reading.entries.append(entry)

@@ -1,15 +1,16 @@
 """Which column of a table means what."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from pipeline_alex.dataset.layouts.places import ROLES, place_named, split_named
 from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.spellings import is_no_value
 from pipeline_alex.dataset.tables import Column, Table, header_key
 from pipeline_alex.errors import PipelineError
 
 Keys = tuple[str, ...]
+USE_TAG = "For several labels on an image, use --task tag."
 PATHS = (
     *("path", "file", "filename", "filepath", "photo", "picture"),
     *("image", "img", "imagepath", "imgpath", "imagefile", "imagename", "imageid"),
@@ -50,7 +51,7 @@ _FLAGS = {
 _TRUTH = {
     **dict.fromkeys(("1", "1.0", "true", "yes", "y", "t", "x", "wahr", "vrai", "verdadero"), True),
     **dict.fromkeys(
-        ("0", "0.0", "false", "no", "n", "f", "", "falsch", "faux", "falso", "-1"), False
+        ("0", "0.0", "-1.0", "false", "no", "n", "f", "", "falsch", "faux", "falso", "-1"), False
     ),
 }
 
@@ -60,7 +61,7 @@ def is_true(cell: str) -> bool:
 
 
 def is_flag(column: Column) -> bool:
-    return all(cell.lower() in _TRUTH for cell in column.distinct())
+    return all(cell.lower() in _TRUTH or is_no_value(cell, "tag") for cell in column.distinct())
 
 
 def is_split_column(cells: list[str]) -> bool:
@@ -117,13 +118,26 @@ class Chooser:
             distinct = len(column.distinct())
             return distinct > 0 and (column.key != "sku" or distinct < len(column.values))
 
-        return self.one("label", *_LABEL_ORDER[kind], fits=fits)
+        if len(found := self.asked_for("label")) > 1:
+            if all(map(is_flag, found)):
+                return None
+            raise PipelineError(f"index.columns.label names {len(found)} columns. {USE_TAG}")
+        # One that is yet to be filled in is still the label.
+        return self.one("label", *_LABEL_ORDER[kind], fits=fits) or self.one("label", _LABELS)
+
+    def one_hot_columns(self) -> list[Column]:
+        """A lone `train` among them is a class, but with `test` it is a split."""
+        if "label" in self.named:
+            return self.asked_for("label")
+        flags = [c for c in self.free() if is_flag(c) and any(c.values)]
+        marks = [c for c in flags if c.key in (*_FLAGS, "isquery", "isgallery", "iscrowd")]
+        if [column.key for column in marks] != ["train"]:
+            flags = [column for column in flags if column not in marks]
+        return flags if len(flags) > 1 else []
 
     def one_hot(self) -> list[str] | None:
         """The label of each row, from columns of which one is true."""
-        flags = [c for c in self.free() if is_flag(c) and not re.match("is[ _]", c.name.lower())]
-        if "label" in self.named or len(flags) < 2:
-            return None
+        flags = self.one_hot_columns()
         truths = zip(*(map(is_true, column.values) for column in flags), strict=True)
         names = [[c.name for c, true in zip(flags, row, strict=True) if true] for row in truths]
         if not any(names):
@@ -131,25 +145,24 @@ class Chooser:
         self.take("label", *flags)
         several = [row for row, found in enumerate(names) if len(found) > 1]
         if len(several) > len(names) / 10:
-            shown = ", ".join(names[several[0]])
             raise PipelineError(
-                f"{self.table.place(several[0])} has several labels ({shown}), "
-                f"like {len(several) - 1:,} more rows. Name one column in index.columns.label."
+                f"{self.table.place(several[0])} has several labels "
+                f"({', '.join(names[several[0]])}), like {len(several) - 1:,} more rows. "
+                f"{USE_TAG} Or name one column in index.columns.label."
             )
         unlabelled = ("unlabeled", "unlabelled")
         return [n[0] if len(n) == 1 and n[0].lower() not in unlabelled else "" for n in names]
 
+    def possible_labels(self) -> list[Column]:
+        """Under any header: the columns whose values repeat."""
+        free = [] if "label" in self.named else self.free()
+        return [c for c in free if 1 < len(c.distinct()) < sum(map(bool, c.values))]
+
     def only_possible_label(self) -> Column | None:
-        """Under any header: the one column whose values repeat."""
-        rows = len(self.table.lines)
-        found = [column for column in self.free() if 1 < len(column.distinct()) < rows]
-        if (
-            "label" in self.named
-            or not found
-            or not all(same_partition(found[0].values, c.values) for c in found)
-        ):
-            return None
-        return self.take("label", found[0])[0]
+        found = self.possible_labels()
+        if found and all(same_partition(found[0].values, column.values) for column in found):
+            return self.take("label", found[0])[0]
+        return None
 
     def split_cells(self) -> list[str] | None:
         """Each row's split or role, as a word."""

@@ -11,6 +11,7 @@ from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.dataset.layouts.spellings import label_key, mend_labels
 from pipeline_alex.dataset.layouts.table import Source, items_of_pairs
 from pipeline_alex.dataset.tables import header_key
+from pipeline_alex.dataset.tags import united
 from pipeline_alex.errors import PipelineError
 
 _PICK = "Name the right one in index.table; a * there names several."
@@ -119,9 +120,11 @@ def _merge(
             each.split = (overrules and entry.split) or each.split or entry.split
             each.role, each.box = each.role or entry.role, each.box or entry.box
             each.variant, each.group = each.variant or entry.variant, each.group or entry.group
-            if entry.label and not each.label and not _is_other_kind(source, kind):
+            if entry.label and kind == "tag":
+                each.label_as(united(each.label, entry.label))
+            elif entry.label and not each.label and not _is_other_kind(source, kind):
                 each.label_as(renamed.get(entry.label, entry.label))
-            other = {source.label_key: entry.label} if entry.label and not renamed else {}
+            other = {source.label_key: entry.label} if source.label_key and not renamed else {}
             each.columns = {**other, **entry.columns, **each.columns}
     return added
 
@@ -137,7 +140,7 @@ def _renaming(
     both = [
         (old, new) for old, new in both if old.label and new.label and not (old.box and new.box)
     ]
-    if _is_other_kind(source, kind) != _is_other_kind(earlier, kind):
+    if kind == "tag" or _is_other_kind(source, kind) != _is_other_kind(earlier, kind):
         return {}
     olds, news = ([label_key(pair[side].label) for pair in both] for side in (0, 1))
     if olds != news and (set(olds) == set(news) or not same_partition(olds, news)):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeline_alex.dataset.layouts.headers import PAIR, PATHS, is_split_column
+from pipeline_alex.dataset.layouts.headers import PAIR, PATHS, is_flag, is_split_column
 from pipeline_alex.dataset.layouts.places import split_named, words
 from pipeline_alex.dataset.table_formats import clean
 from pipeline_alex.dataset.tables import HEAD_ROWS, Column, Table, header_key, table_text
@@ -32,6 +32,7 @@ def read_list(
     encoding: str | None,
     *,
     head: bool,
+    as_tags: bool = False,
 ) -> Table:
     text = table_text(path, encoding, head=head)
     lines = {
@@ -46,7 +47,7 @@ def read_list(
     numbers, rows = list(lines), list(lines.values())
     if head:
         numbers, rows = numbers[:HEAD_ROWS], rows[:HEAD_ROWS]
-    if rows and (header := _header(rows[0])):
+    if rows and (header := _header(rows[0], rows[-1])):
         cells = [_under_header(row, header) for row in rows[1:]]
         columns = [Column(name, [row[n] for row in cells]) for n, name in enumerate(header)]
         return Table(path, columns, numbers[1:])
@@ -55,14 +56,33 @@ def read_list(
     parts = [_parts(row, form) for row in rows]
     leading = [[before[n] for before, _, _ in parts] for n in range(form[0])]
     paths = Column("path", [written for _, written, _ in parts])
-    others = _named(path, leading, _trailing([rest for _, _, rest in parts]))
+    rests = [rest for _, _, rest in parts]
+    others = _named(path, leading, _trailing(rests))
+    if as_tags and any(rests) and [column.name for column in others] == ["label"]:
+        others = _tag_columns([rest.strip(" \t,;").replace("\t", "|") for rest in rests])
     return Table(path, [paths, *others], numbers)
 
 
-def _header(line: str) -> list[str] | None:
+def _tag_columns(rests: list[str]) -> list[Column]:
+    """Noughts and ones are a column for each tag. Anything else is a cell of tags."""
+    rows = [re.findall(r"[^\s,;|]+", rest) for rest in rests]
+    if len(set(map(len, rows))) == 1 and len(rows[0]) > 1:
+        columns = [Column(str(n), list(cells)) for n, cells in enumerate(zip(*rows, strict=True))]
+        if all(map(is_flag, columns)):
+            return columns
+    return [Column("tags", rests)]
+
+
+def _header(line: str, last: str) -> list[str] | None:
     cells = line.split()
     if any(has_image_suffix(cell) or _NUMBER.fullmatch(cell) for cell in cells[:2]):
         return None
+    if (
+        len(cells) > 1
+        and len(flags := last.split()[1:]) == len(cells)
+        and is_flag(Column("", flags))
+    ):
+        return ["path", *cells]  # the names of one-hot columns, as CelebA has them
     known = {*PATHS, *PAIR[0][1:], "id"}
     return (
         cells if known & set(map(header_key, cells)) and not has_image_suffix(cells[-1]) else None

@@ -23,6 +23,11 @@ _CONTAINERS = frozenset(
     products catalog catalogue assets static content wp v""".split()  # noqa: SIM905
 )
 _FOLD = re.compile(r"(?:k|cv)?[ _-]?fold[ _-]?\d+", re.IGNORECASE)
+_UNSORTED = re.compile(
+    r"(^|/)[\W_]*(un(labell?ed|sorted|filed)|to[ _-]?(sort|label)|no[ _-]?labels?)"
+    r"([ _-](images|photos|data))?(/|$)",
+    re.IGNORECASE,
+)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 
 
@@ -67,7 +72,9 @@ def is_container(label: str) -> bool:
 
 
 def folder_places(folders: Iterable[str]) -> dict[str, Place]:
-    places = {folder: Place(tuple(composed(folder).split("/"))) for folder in folders if folder}
+    """Without the folders that say nothing: the root, and those such as `unsorted`."""
+    named = (folder for folder in folders if folder and not _UNSORTED.search(folder))
+    places = {folder: Place(tuple(composed(folder).split("/"))) for folder in named}
     # Step into a folder that only wraps the rest, as an unpacked archive does.
     while len(tops := {place.parts[0] for place in places.values()}) == 1:
         if _marks(tops) or any(len(place.parts) == 1 for place in places.values()):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pipeline_alex.dataset.entry import SPLITS, Entry
 
-LabelKind = Literal["item", "class"]  # what a label names, where the data offers both
+LabelKind = Literal["item", "class", "tag"]  # what a task wants of a label
 
 
 @dataclass

@@ -12,6 +12,7 @@ from pipeline_alex.dataset.tables import Column, Table, header_key
 
 _COLOUR = re.compile(r"colou?r|farbe|couleur|colore|kleur|färg|farve|kolor|^cor$|^色$|цвет", re.I)
 _SHOPIFY_PHOTO = ("imagesrc", "productimageurl")
+_METAFIELD = " (product.metafields."
 _MAGENTO_PHOTOS = ("baseimage", "image", "additionalimages", "smallimage", "thumbnailimage")
 _SIZE = re.compile(r"size|größe|taille|talla|maat", re.IGNORECASE)
 # Of an export's dozens of columns, those that describe a product.
@@ -57,25 +58,41 @@ def read_export(table: Table, wanted: Collection[str]) -> Export | None:
     if not (shop := shop_of([column.key for column in table.columns])):
         return None
     keys = _KEPT | set(map(header_key, wanted))
-    kept = [column for column in table.columns if column.key in keys]
-    read, item_keys = _SHOPS[shop]
+    kept = [_as_kept(c) for c in table.columns if c.key in keys or _METAFIELD in c.name]
+    read, item_keys, colour = _SHOPS[shop]
+    colour = next(filter(_COLOUR.fullmatch, wanted), colour)
     offers = list(read(table, lambda row: {c.name: c.values[row] for c in kept if c.values[row]}))
     item = (table.named(*item_keys) or Column("product", [])).name
-    rows = _row_for_each_photo(offers, item)
+    rows = _row_for_each_photo(offers, item, colour)
     names = list({name: None for _, cells in rows for name in cells})
     columns = [Column(name, [cells.get(name, "") for _, cells in rows]) for name in names]
     photos = Table(table.path, columns, [line for line, _ in rows])
     export = Export(shop, photos, {"path": "photo", "item": item})
     if kind := photos.named("category", "type", "productcategory", "attributesetcode"):
         export.columns["class"] = kind.name
-    colours = {(cells[item], cells["colour"]) for _, cells in rows if cells.get("colour")}
+    colours = {(cells[item], cells[colour]) for _, cells in rows if cells[colour]}
     # Where no product has two colours, its photos can only be matched with one another.
     if len(colours) > len({product for product, _ in colours}):
-        export.columns["variant"] = "colour"
+        export.columns["variant"] = colour
     return export
 
 
-def _row_for_each_photo(offers: list[Offer], item: str) -> list[tuple[int, Cells]]:
+def _as_kept(column: Column) -> Column:
+    """Whatever a shop separates a list with, a bar does so here."""
+    if _METAFIELD in column.name:
+        return Column(
+            column.name.partition(_METAFIELD)[0], [_barred(c, ";") for c in column.values]
+        )
+    return (
+        Column(column.name, list(map(_barred, column.values))) if column.key == "tags" else column
+    )
+
+
+def _barred(cell: str, separator: str = ",") -> str:
+    return re.sub(rf"\s*(?<!\\){separator}\s*", "|", cell).replace("\\,", ",")
+
+
+def _row_for_each_photo(offers: list[Offer], item: str, colour: str) -> list[tuple[int, Cells]]:
     parents: dict[str, Cells] = defaultdict(dict)
     showing: dict[tuple[str, str], list[Offer]] = defaultdict(list)
     for offer in offers:
@@ -88,8 +105,7 @@ def _row_for_each_photo(offers: list[Offer], item: str) -> list[tuple[int, Cells
         colours = {offer.colour for offer in found} - {""}  # sizes share a photo
         cells = found[0].cells | parents[product]
         cells = {name: cell for name, cell in cells.items() if not _is_option(name)}
-        colour = colours.pop() if len(colours) == 1 else ""
-        own = {"photo": photo, item: product, "colour": colour}
+        own = {"photo": photo, item: product, colour: colours.pop() if len(colours) == 1 else ""}
         rows.append((found[0].line, own | cells | own))
     return rows
 
@@ -180,17 +196,17 @@ def _woocommerce(table: Table, kept: Callable[[int], Cells]) -> Iterator[Offer]:
     for row, line in enumerate(table.lines):
         if "grouped" in kinds[row]:  # it shows other products
             continue
-        attributes = {name[row]: values[row] for name, values in options if name[row]}
+        attributes = {name[row]: _barred(values[row]) for name, values in options if name[row]}
         cells = kept(row) | _category(categories[row], ">") | attributes
         cells.pop("Type", None)  # simple, variable or variation
         product = by_id.get(parents[row], parents[row]) or products[row]
-        colour = _colour(attributes) if parents[row] else ""
+        colour = "" if "|" in (colour := _colour(attributes)) else colour
         yield Offer(line, product, _listed(photos[row]), cells, colour, not parents[row])
 
 
-# How to read each, and the header of the column that names its products.
+# How to read each, the header of the column that names its products, and its word for colour.
 _SHOPS = {
-    "Shopify": (_shopify, ("handle", "urlhandle")),
-    "Magento": (_magento, ("sku",)),
-    "WooCommerce": (_woocommerce, ("sku",)),
+    "Shopify": (_shopify, ("handle", "urlhandle"), "Color"),
+    "Magento": (_magento, ("sku",), "color"),
+    "WooCommerce": (_woocommerce, ("sku",), "Color"),
 }

@@ -29,6 +29,7 @@ from pipeline_alex.dataset.walk import NO_STAMP, has_image_suffix
 from pipeline_alex.errors import PipelineError
 
 _UNREAD_SUFFIXES = (".xml", ".yaml", ".yml", ".xls", ".ods", ".mat")
+_ONLY_TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
 _NEEDS = "a path column with a label or item column, or the columns A and B"
 _MOST_AT_ONE_DEPTH = 100  # more are notes on single images or products
 _SURE = 3
@@ -64,6 +65,20 @@ class Search:
             for name in rest
             if self._mentions_images(name)
         ][:5]
+
+    def check_all_read(self) -> None:
+        """Images pass for unlabelled only where no table may have been meant to label them."""
+        tables = [n for n in self._candidates() if n.lower().endswith(_ONLY_TABLES)]
+        if self.unread or tables:
+            cause = (
+                self.unread[0]
+                if self.unread
+                else f"{tables[0]} has no header row that names {_NEEDS}."
+            )
+            raise NoHeader(
+                f"images: nothing labels the images in {self.finder.root}. {cause} Name its "
+                "columns in index.columns, or set index.layout to folders if they have no labels."
+            )
 
     def _candidates(self) -> list[str]:
         root, files = self.finder.root, self.finder.files
@@ -121,7 +136,7 @@ class Search:
         try:
             reader = self._read(name, head=True)
         except (PipelineError, OSError):
-            is_table = name.lower().endswith((".csv", ".tsv", ".xlsx", ".parquet", ".jsonl"))
+            is_table = name.lower().endswith(_ONLY_TABLES)
             if is_expected or (is_table and (self.guesses_label or self._mentions_images(name))):
                 raise
             return False
@@ -189,7 +204,11 @@ class Search:
             if must_be_table or not name.lower().endswith((*LIST_SUFFIXES, ".csv", ".tsv")):
                 raise
             table = read_list(
-                path, lambda cells: self._count_found(name, cells), encoding, head=head
+                path,
+                lambda cells: self._count_found(name, cells),
+                encoding,
+                head=head,
+                as_tags=self.kind == "tag",
             )
             is_list = True
         return TableReader(

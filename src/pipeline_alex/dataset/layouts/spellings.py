@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.tags import label_of, tags_of, unknown_tags_of
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
 
@@ -30,32 +31,38 @@ def label_key(label: str) -> str:
 
 def mend_labels(entries: list[Entry], kind: LabelKind, origin: str) -> list[str]:
     """Give each label its commonest spelling, and set placeholders aside. Returns notes."""
-    counts = Counter(entry.label for entry in entries if entry.label)
+    whole = Counter(entry.label for entry in entries if entry.label)
+    counts = Counter(t for label in whole for t in tags_of(label)) if kind == "tag" else whole
     if rounded := next(filter(_ROUNDED.fullmatch, counts), None):
         raise PipelineError(
             f"{origin}: the label {rounded} is a code that a spreadsheet has rounded, so different "
             "codes would be taken for one. Export the column again, as text."
         )
-    blanks = {label for label in counts if is_no_value(label, kind)}
+    blanks = {label for label in whole if is_no_value(label, kind)}
     spellings = defaultdict(list)
-    for label in counts:
-        if label not in blanks:
-            spellings[label_key(label)].append(label)
-    mended = {
+    for label in counts.keys() - blanks:
+        column, _, value = label.rpartition("=")
+        spellings[column.casefold(), label_key(value)].append(label)
+    mended = new = {
         label: best
-        for key, labels in spellings.items()
+        for (_, key), labels in spellings.items()
         if len(labels) > 1 and not _case_matters(key, labels, kind)
         for best in [min(labels, key=lambda label: (len(label), -counts[label], label))]
         for label in labels
         if label != best
     }
+    if kind == "tag" and mended:
+        new = {
+            label: label_of((mended.get(t, t) for t in tags_of(label)), unknown_tags_of(label))
+            for label in whole
+        }
     for entry in entries if blanks or mended else ():
         if entry.label in blanks:
             entry.set_aside("unlabelled", f"its label is the placeholder {entry.label}").label = ""
-        entry.label = mended.get(entry.label, entry.label)
+        entry.label = new.get(entry.label, entry.label)
     notes = []
     if blanks:
-        rows = counted(sum(counts[label] for label in blanks), "row")
+        rows = counted(sum(whole[label] for label in blanks), "row")
         notes.append(f"{origin}: {', '.join(sorted(blanks)[:5])} means no label, in {rows}.")
     if mended:
         examples = ", ".join(f"{old!r} as {new!r}" for old, new in sorted(mended.items())[:3])

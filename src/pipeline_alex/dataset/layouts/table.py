@@ -14,6 +14,12 @@ from pipeline_alex.dataset.layouts.places import ROLES, Place, place_named, spli
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import read_export
 from pipeline_alex.dataset.layouts.spellings import is_no_value
+from pipeline_alex.dataset.layouts.tagging import (
+    TagReader,
+    check_one_label,
+    check_one_row,
+    one_for_each_image,
+)
 from pipeline_alex.dataset.tables import HEAD_ROWS, Column, Table
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, counted
@@ -33,6 +39,7 @@ class Source:
     entries: list[Entry] = field(default_factory=list)
     found: int = 0  # how many of them are files here
     label_key: str = ""  # the label column's header
+    possible_labels: list[str] = field(default_factory=list)  # if none is plainly the one
     is_list: bool = False
     is_pairs: bool = False
     shop: str = ""
@@ -63,17 +70,25 @@ class TableReader:
         if not self.place.is_marked:
             self.place = self.finder.places.get(self.base) or _place_above(self.base)
         self.named: dict[str, str | list[str] | None] = {str(k): v for k, v in named.items()}
-        wanted = [name for name in named.values() if isinstance(name, str)]
+        wanted = [
+            n
+            for names in named.values()
+            for n in ([names] if isinstance(names, str) else names or ())
+        ]
+        separator = self.settings.separator
         if "path" not in named and (export := read_export(self.table, wanted)):
-            self.table, self.source.shop = export.table, export.shop
-            own = export.columns
-            label = own.get(self.kind, own["item"])
-            usual = {"path": own["path"], "label": label, "variant": own.get("variant")}
-            self.named = {"split": None, **usual, **self.named}
+            self.table, self.source.shop, own = export.table, export.shop, export.columns
+            usual = {"path": own["path"], "split": None}
+            if self.kind != "item":
+                usual["group"] = own["item"]
+            if self.kind != "tag":
+                usual |= {"label": own.get(self.kind, own["item"]), "variant": own.get("variant")}
+            self.named, separator = usual | self.named, separator or "|"
             self.source.table = Table(
                 export.table.path, self.source.table.columns + export.table.columns, []
             )
         self.columns = Chooser(self.table, self.named)
+        self.tags = TagReader(self.columns, separator)
 
     def names_images(self) -> bool:
         """From the first rows."""
@@ -87,6 +102,7 @@ class TableReader:
         meanings = [
             f"{meaning} from {_listing(columns)}" for meaning, columns in self.columns.taken.items()
         ]
+        meanings += self.tags.notes
         if kept := list(
             {name: 0 for entry in self.source.entries[:HEAD_ROWS] for name in entry.columns}
         ):
@@ -153,9 +169,38 @@ class TableReader:
         return [] if not cell or is_no_value(cell, "class") else [cell]
 
     def _labels(self) -> list[str] | None:
-        column = self.columns.label(self.kind)
-        self.source.label_key = column.key if column else ""
-        return column.values if column else self.columns.one_hot()
+        """From the columns that the settings or the headers point at."""
+        if self.kind == "tag":
+            return None if self.source.shop and "label" not in self.named else self.tags.named()
+        if not (column := self.columns.label(self.kind)):
+            return self.columns.one_hot()
+        self.source.label_key = column.key
+        if self.kind == "class":
+            check_one_label(self.columns, column, self.settings.separator)
+        return column.values
+
+    def _guessed_labels(self, units: Column) -> list[str] | None:
+        """From the columns that are left, by their values."""
+        if self.kind == "tag":
+            return self.tags.attributes(units.values)
+        if self.guesses_label and (column := self.columns.only_possible_label()):
+            if self.kind == "class":
+                check_one_label(self.columns, column, self.settings.separator)
+            return column.values
+        self.source.possible_labels = [column.name for column in self.columns.possible_labels()]
+        return None
+
+    def _group(self) -> Column | None:
+        """Projects that classify were once split without regard to products, so they must ask."""
+        if "group" in self.named or self.kind == "item":
+            return next(iter(self.columns.asked_for("group")), None)
+        for column in (c for key in PRODUCTS for c in self.columns.left if c.key == key):
+            if 1 < len(column.distinct()) < sum(map(bool, column.values)):
+                if self.kind == "tag":
+                    return column
+                self.source.product_column = column.name
+                break
+        return None
 
     def _places(self) -> list[Place]:
         """Each row's split and role: by its cells, or else by the table's name."""
@@ -187,10 +232,7 @@ class TableReader:
     def _read_rows(self, paths: list[Column]) -> None:
         source, columns, finder = self.source, self.columns, self.finder
         labels, places = self._labels(), self._places()
-        variant, group = (
-            columns.one("variant", ("variant",)),
-            next(iter(columns.asked_for("group")), None),
-        )
+        variant, group = columns.one("variant", ("variant",)), self._group()
         has_splits = "split" in columns.taken or "split" in self.named
         fold = None if has_splits else columns.one("fold", _FOLDS)
         wanted = [
@@ -203,8 +245,7 @@ class TableReader:
         boxes = read_boxes(
             columns, lambda row: self._size(found.get((paths[0].values[row], places[row].split)))
         )
-        if labels is None and self.guesses_label and (column := columns.only_possible_label()):
-            labels = column.values
+        labels = labels or self._guessed_labels(group or paths[0])
         others = [(column.name, column.values) for column in columns.left]
         for row, each in wanted:
             label, place = composed(labels[row]) if labels else "", places[row]
@@ -236,18 +277,17 @@ class TableReader:
                     name: cells[row][:_LONGEST_CELL] for name, cells in others if cells[row]
                 }
             source.entries.append(entry)
-        self._note_other_columns(wanted, group)
-
-    def _note_other_columns(
-        self, wanted: list[tuple[int, tuple[str, str]]], group: Column | None
-    ) -> None:
-        left, entries = self.columns.left, self.source.entries
         if group:
-            self.columns.take("group", group)
-        for column in (c for key in PRODUCTS for c in left if c.key == key):
-            if self.kind == "class" and 1 < len(column.distinct()) < sum(map(bool, column.values)):
-                self.source.product_column = column.name
-                break
+            columns.take("group", group)
+        self._note_ids(wanted)
+        if self.kind == "tag":
+            source.entries = one_for_each_image(source.entries)
+            source.found = min(source.found, len(source.entries))
+        elif self.kind == "class" and not source.shop and source.label_key not in PRODUCTS:
+            check_one_row(source.entries, str(self.table.path))
+
+    def _note_ids(self, wanted: list[tuple[int, tuple[str, str]]]) -> None:
+        left, entries = self.columns.left, self.source.entries
         ids = next((c for c in left if c.key in ("id", "imageid", "imgid", "photoid")), None)
         if ids and len(ids.distinct()) == len(entries):
             self.source.ids = {
