@@ -63,7 +63,7 @@ def test_a_refused_init_leaves_nothing_and_overwrites_nothing(tmp_path, finished
         ((images, "match", None, ["train=1"]), "should be a section"),
         ((images, "match", "alexnet", ["pack=1"]), "should be a section"),
         ((images, "match", "resnet", []), "Choose from alexnet"),
-        ((images / "label0", "match", None, []), "two or more labels"),
+        ((images / "label0", "match", None, []), "no label"),
         ((finished["classify"] / "photos", "match", None, []), "too few items"),
     ):
         with pytest.raises(PipelineError, match=message):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_alex.dataset.entry import MAX_IMAGES
+from pipeline_alex.dataset.walk import has_image_suffix
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import read_text
 
@@ -159,6 +160,11 @@ def _records(path: Path, head: bool) -> list[dict[str, Any]]:
                     raise ValueError(f"line {number}: {error.msg}") from None
         if isinstance(records, dict) and "images" in records:
             records = _coco(records)
+        elif isinstance(records, dict) and any(map(has_image_suffix, records)):
+            records = [
+                {"path": name} | (about if isinstance(about, dict) else {"label": about})
+                for name, about in records.items()
+            ]
         if not all(isinstance(record, dict) for record in records):
             raise ValueError("it is not a list of records")
         return [row for record in records for row in _row_for_each_object(record)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from pipeline_alex.dataset.layouts.places import ROLES, place_named, split_named
+from pipeline_alex.dataset.layouts.places import place_named
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.spellings import is_no_value
 from pipeline_alex.dataset.tables import Column, Table, header_key
@@ -66,7 +66,7 @@ def is_flag(column: Column) -> bool:
 
 def is_split_column(cells: list[str]) -> bool:
     found = set(cells) - {""}
-    return 0 < len(found) < 10 and all(split_named(c) or c.lower() in ROLES for c in found)
+    return 0 < len(found) < 10 and all(place_named(cell).is_marked for cell in found)
 
 
 def same_partition(a: Sequence[str], b: Sequence[str]) -> bool:
@@ -113,10 +113,11 @@ class Chooser:
         named = [c for meaning in self.named if meaning != "group" for c in self.asked_for(meaning)]
         return [column for column in self.left if column not in named]
 
-    def label(self, kind: LabelKind) -> Column | None:
+    def label(self, kind: LabelKind, *, row_is_photo: bool) -> Column | None:
         def fits(column: Column) -> bool:  # a code of each photo's own labels nothing
             distinct = len(column.distinct())
-            return distinct > 0 and (column.key != "sku" or distinct < len(column.values))
+            is_code = row_is_photo and column.key == "sku" and distinct == len(column.values)
+            return distinct > 0 and not is_code
 
         if len(found := self.asked_for("label")) > 1:
             if all(map(is_flag, found)):

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from pipeline_alex.dataset.entry import GALLERY, QUERY
 from pipeline_alex.text import composed
@@ -22,7 +23,8 @@ _CONTAINERS = frozenset(
     folder dir all full resized small large thumbs thumbnails shoot session day export product
     products catalog catalogue assets static content wp v""".split()  # noqa: SIM905
 )
-_FOLD = re.compile(r"(?:k|cv)?[ _-]?fold[ _-]?\d+", re.IGNORECASE)
+_FOLD = re.compile(r"((k|cv)?[ _-]?fold|split|cv)[ _-]?\d+", re.IGNORECASE)
+_SHARD = re.compile(r"(batch|shard|chunk|subset)[ _-]?\d+", re.IGNORECASE)
 _UNSORTED = re.compile(
     r"(^|/)[\W_]*(un(labell?ed|sorted|filed)|to[ _-]?(sort|label)|no[ _-]?labels?)"
     r"([ _-](images|photos|data))?(/|$)",
@@ -126,7 +128,25 @@ def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
             found[folder] = Place()
     for name, members in inside.items():
         found |= _stepped_into(name, members)
-    return found
+    return _with_labels_alike(found)
+
+
+def _with_labels_alike(places: dict[str, Place]) -> dict[str, Place]:
+    """`train/Final/hat` beside `test/hat`: without its wrappers, each split has the same labels."""
+    paths = defaultdict(list)
+    for place in places.values():
+        if place.parts:
+            paths[place.split].append(place.parts)
+    depths = {split: _shared_depth([parts[:-1] for parts in own]) for split, own in paths.items()}
+    before = [set(own) for own in paths.values()]
+    after = [{parts[depths[split] :] for parts in own} for split, own in paths.items()]
+    if len(paths) < 2 or set.intersection(*before) or len(set.intersection(*after)) < 2:
+        return places
+    return {f: replace(p, parts=p.parts[depths.get(p.split, 0) :]) for f, p in places.items()}
+
+
+def _shared_depth(paths: list[tuple[str, ...]]) -> int:
+    return len(list(takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))))
 
 
 def _stepped_into(name: str, members: dict[str, Place]) -> dict[str, Place]:
@@ -175,6 +195,8 @@ def _marked_within(places: dict[str, Place]) -> dict[str, Place] | None:
 
 
 def _without_folds(places: dict[str, Place]) -> dict[str, Place]:
+    if places and all(len(p.parts) > 1 and _SHARD.fullmatch(p.parts[0]) for p in places.values()):
+        return {folder: replace(place, parts=place.parts[1:]) for folder, place in places.items()}
     folded = {f: p for f, p in places.items() if p.parts and _FOLD.fullmatch(p.parts[0])}
     if len({place.parts[0] for place in folded.values()}) < 2:
         return places

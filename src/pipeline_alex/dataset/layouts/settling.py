@@ -17,7 +17,8 @@ _TURN_ON = "Set index.download to true to fetch them, or put the files beside th
 def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
     _fetch(reading, settings)
     _tell_boxes_apart(reading.entries, kind)
-    _set_placeholder_class_aside(reading, kind)
+    for split in ("val", "test"):
+        _set_placeholder_class_aside(reading, split, kind)
     used = [entry for entry in reading.entries if entry.used]
     _settle_roles(used)
     if reading.folds:
@@ -64,9 +65,9 @@ def _tell_boxes_apart(entries: list[Entry], kind: LabelKind) -> None:
                 entry.group = entry.group or entry.url or entry.file
 
 
-def _set_placeholder_class_aside(reading: Reading, kind: LabelKind) -> None:
+def _set_placeholder_class_aside(reading: Reading, split: str, kind: LabelKind) -> None:
     """Loaders that want a label for every image have people put all of test in one class."""
-    test = [entry for entry in reading.entries if entry.used and entry.split == "test"]
+    test = [entry for entry in reading.entries if entry.used and entry.split == split]
     if len(labels := {entry.label for entry in test}) != 1 or test[0].row is not None:
         return
     label = labels.pop()
@@ -74,16 +75,17 @@ def _set_placeholder_class_aside(reading: Reading, kind: LabelKind) -> None:
     is_telling = (
         label.lower() in _PLACEHOLDERS or is_container(label) or place_named(label).is_marked
     )
-    is_placeholder = (
-        (label == "0" and len(test) > 3) if label in known else (kind == "class" or is_telling)
-    )
+    if label in known or (split == "val" and label.isdigit()):
+        is_placeholder = label == "0" and len(test) > 3
+    else:
+        is_placeholder = is_telling or (split == "test" and kind == "class")
     if len(known) > 1 and is_placeholder:
         reading.notes.append(
-            f"Every test image has the label {label!r}, which is taken for a placeholder. "
+            f"Every {split} image has the label {label!r}, which is taken for a placeholder. "
             "They are left unlabelled, and the scores come from images carved out of train."
         )
         for entry in test:
-            entry.set_aside("unlabelled", f"the test label {label} is a placeholder").label = ""
+            entry.set_aside("unlabelled", f"the {split} label {label} is a placeholder").label = ""
 
 
 def _settle_roles(used: list[Entry]) -> None:

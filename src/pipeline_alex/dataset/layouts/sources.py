@@ -238,7 +238,7 @@ class Search:
         if (has_path and has_label) or is_pairs or shop_of(keys):
             return _SURE
         if len(keys) < 2:
-            return 0
+            return int(bool(has_path) and len(following) == 1 and has_image_suffix(following[0]))
         if has_path or "id" in keys:
             return 2
         is_data = any(cell.replace(".", "").isdigit() or self._is_image(cell) for cell in cells)

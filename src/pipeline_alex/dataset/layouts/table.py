@@ -10,7 +10,7 @@ from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.boxes import read_boxes
 from pipeline_alex.dataset.layouts.finder import Finder, is_url, looks_like_image
 from pipeline_alex.dataset.layouts.headers import PAIR, PATHS, PRODUCTS, Chooser, is_flag, is_true
-from pipeline_alex.dataset.layouts.places import ROLES, Place, place_named, split_named
+from pipeline_alex.dataset.layouts.places import Place, place_named, split_named
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import read_export
 from pipeline_alex.dataset.layouts.spellings import is_no_value
@@ -168,11 +168,13 @@ class TableReader:
                 return parts
         return [] if not cell or is_no_value(cell, "class") else [cell]
 
-    def _labels(self) -> list[str] | None:
+    def _labels(self, paths: list[Column]) -> list[str] | None:
         """From the columns that the settings or the headers point at."""
         if self.kind == "tag":
             return None if self.source.shop and "label" not in self.named else self.tags.named()
-        if not (column := self.columns.label(self.kind)):
+        photos = (len(self._images_in(cell)) for cell in paths[0].values[:HEAD_ROWS])
+        row_is_photo = len(paths) == 1 and max(photos, default=1) < 2
+        if not (column := self.columns.label(self.kind, row_is_photo=row_is_photo)):
             return self.columns.one_hot()
         self.source.label_key = column.key
         if self.kind == "class":
@@ -210,12 +212,15 @@ class TableReader:
                 self.columns.split_cells() or blank, self.columns.role_cells() or blank, strict=True
             )
         )
-        places = {}
-        for split, role in dict.fromkeys(cells):
-            said = place_named(split)
-            if (split and not said.is_marked) or (
-                role and role.lower() not in ROLES and not split_named(role)
-            ):
+        distinct, places = dict.fromkeys(cells), {}
+        if (
+            any(split_named(split) == "train" for split, _ in distinct)
+            and self.place.split != "train"
+        ):
+            self.place = Place(role=self.place.role)  # as in `list_eval_partition.txt`
+        for split, role in distinct:
+            said, cast = place_named(split), place_named(role)
+            if (split and not said.is_marked) or (role and not cast.is_marked):
                 place = self.table.place(cells.index((split, role)))
                 raise PipelineError(
                     f"{place}: {split!r} is not a split. Write train, val or test, or leave it "
@@ -224,14 +229,14 @@ class TableReader:
                     else f"{place}: {role!r} is not a role. Write query, gallery or nothing."
                 )
             places[split, role] = Place(
-                split=said.split or split_named(role) or self.place.split,
-                role=ROLES.get(role.lower()) or said.role or self.place.role,
+                split=said.split or cast.split or self.place.split,
+                role=cast.role or said.role or self.place.role,
             )
         return [places[pair] for pair in cells]
 
     def _read_rows(self, paths: list[Column]) -> None:
         source, columns, finder = self.source, self.columns, self.finder
-        labels, places = self._labels(), self._places()
+        labels, places = self._labels(paths), self._places()
         variant, group = columns.one("variant", ("variant",)), self._group()
         has_splits = "split" in columns.taken or "split" in self.named
         fold = None if has_splits else columns.one("fold", _FOLDS)

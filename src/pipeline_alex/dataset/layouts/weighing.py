@@ -34,16 +34,16 @@ class Weighing:
         are_same_words = len(shared) > len(labels) / 2
         if pairs == len(names) == len(labels) and not (are_same_words and self._first_clash()):
             return self.with_folders_labels(dict(zip(self.ours, self.theirs, strict=True)))
-        if not are_same_words and all(map(is_container, names)):
+        are_products = self.kind == "class" and label_header in PRODUCTS and pairs == len(labels)
+        is_coarser = self.kind == "item" and pairs == len(names) and label_header not in PRODUCTS
+        if is_coarser and label_header in CATEGORIES:
+            return self._with_labels_as_column(label_header)
+        # Folders of numbers may be shards, but also classes or products.
+        are_codes = all(name.isdigit() for name in names) and (are_products or is_coarser)
+        if all(map(is_container, names)) and not (are_same_words or are_codes):
             return self.with_tables_labels()
-        if self.kind == "class" and label_header in PRODUCTS and pairs == len(labels):
-            return self._with_labels_as_column(
-                label_header
-            )  # classes' folders, a table of products
-        if self.kind == "item" and label_header in CATEGORIES and pairs == len(names):
-            return self._with_labels_as_column(
-                label_header
-            )  # products' folders, a table of classes
+        if are_products:
+            return self._with_labels_as_column(label_header)
         is_most = len({entry.file for entry in self.both}) >= len(self.by_file) / 2
         is_finer = pairs == len(labels) and not are_same_words
         if is_most and (is_finer or self._column_explains_folders() or not self._first_clash()):

@@ -1,0 +1,84 @@
+"""Exports in the columns that each shop's own documentation gives."""
+
+import pytest
+
+from pipeline_alex import PipelineError
+
+CDN = "https://cdn.shop.example/files"
+SHOPIFY = f"""Handle,Title,Body (HTML),Vendor,Type,Tags,Option1 Name,Option1 Value,Option2 Name,\
+Option2 Value,Variant SKU,Image Src,Image Position,Variant Image,\
+Fabric (product.metafields.shopify.fabric)
+tee,Tee,"<p>Soft,
+thin</p>",Acme,Tops,"sale, summer",Size,S,Color,Red,T-SR,{CDN}/tee-blue.jpg?v=1,1,\
+{CDN}/tee-red.jpg?v=1,cotton; silk
+tee,,,,,,,M,,Red,T-MR,{CDN}/tee-red.jpg?v=1,2,{CDN}/tee-red.jpg?v=1,
+tee,,,,,,,S,,Blue,T-SB,,,{CDN}/tee-blue.jpg?v=1,
+tee,,,,,,,,,,,{CDN}/tee%20back.jpg,3,,
+card,Gift card,,Acme,Cards,,Title,Default Title,,,,,,,
+cap,Cap,,Acme,Hats,summer,Colour,Red,,,C-R,{CDN}/cap.jpg,1,{CDN}/cap.jpg,cotton
+"""
+MAGENTO = """sku,store_view_code,attribute_set_code,product_type,categories,name,base_image,\
+small_image,additional_attributes,configurable_variations,additional_images
+T-SR,,Top,simple,Default/Tops,Tee-S-Red,/t/e/tee-red.jpg,no_selection,"size=S,color=Red",,
+T-MR,,Top,simple,Default/Tops,Tee-M-Red,/t/e/tee-red.jpg,,"size=M,color=Red",,
+T-SB,,Top,simple,Default/Tops,Tee-S-Blue,/t/e/tee-blue.jpg,,"size=S,color=Blue",,
+tee,,Top,configurable,"Default,Default/Tops",Tee,/t/e/tee-blue.jpg,,"fabric=cotton|silk",\
+"sku=T-SR,size=S,color=Red|sku=T-MR,size=M,color=Red|sku=T-SB,size=S,color=Blue",\
+"/t/e/tee-blue.jpg,/t/e/tee back.jpg"
+tee,fr,Top,configurable,,Maillot,,,,,
+cap,,Hat,simple,Default/Hats,Cap,/c/a/cap.jpg,/c/a/cap.jpg,"color=Red,fabric=cotton",,
+"""
+WOOCOMMERCE = f"""ID,Type,SKU,Name,Categories,Images,Parent,Attribute 1 name,Attribute 1 value(s),\
+Attribute 2 name,Attribute 2 value(s)
+4,variable,tee,Tee,"Clothing > Tops, Sale","{CDN}/tee-blue.jpg, {CDN}/tee%20back.jpg",,\
+Color,"Blue, Red",Fabric,"cotton, silk"
+5,variation,T-SR,Tee - Red,,{CDN}/tee-red.jpg,tee,Color,Red,Size,S
+6,variation,,Tee - Red,,{CDN}/tee-red.jpg,id:4,Color,Red,Size,M
+7,variation,T-SB,Tee - Blue,,{CDN}/tee-blue.jpg,id:4,Color,Blue,Size,
+8,simple,cap,Cap,Clothing > Hats,{CDN}/cap.jpg,,Color,Red,Fabric,cotton
+9,grouped,both,Both,Clothing,"{CDN}/cap.jpg, {CDN}/tee-red.jpg",,,,,
+"""
+RED, BLUE, BACK = (f"media/t/e/tee{name}.jpg" for name in ("-red", "-blue", " back"))
+CAP = "media/c/a/cap.jpg"
+
+
+@pytest.fixture(params=[SHOPIFY, MAGENTO, WOOCOMMERCE], ids=["Shopify", "Magento", "WooCommerce"])
+def shop(folder, request):
+    return folder.photos(RED, BLUE, BACK, CAP).write("export.csv", request.param)
+
+
+def test_the_parent_is_the_item_and_the_colour_is_the_variant(shop):
+    expected = {RED: "tee Red", BLUE: "tee Blue", BACK: "tee", CAP: "cap Red"}
+    assert shop.facts("label", "variant", kind="item") == expected
+    entries = shop.reading("item").entries
+    assert len(entries) == 4
+    assert all({"Tee", "Cap"} & set(entry.columns.values()) for entry in entries)
+
+
+def test_the_category_is_the_class_and_a_product_is_a_group(shop):
+    expected = dict.fromkeys([RED, BLUE, BACK], "Tops tee") | {CAP: "Hats cap"}
+    assert shop.facts("label", "group") == expected
+
+
+def test_attributes_are_tags(shop):
+    found = shop.facts("label", kind="tag", columns={"label": ["colour", "fabric"]})
+    assert found[RED] == "colour=Red|fabric=cotton|fabric=silk"
+    assert found[BACK] == "fabric=cotton|fabric=silk"
+    assert found[CAP] == "colour=Red|fabric=cotton"
+    assert "color=red" in shop.facts("label", kind="tag")[CAP].lower().split("|")
+
+
+def test_a_colour_can_be_the_class(shop):
+    assert shop.facts("label", columns={"label": "color"}) == {RED: "Red", BLUE: "Blue", CAP: "Red"}
+
+
+@pytest.mark.parametrize("export", [SHOPIFY, WOOCOMMERCE])
+def test_an_export_without_its_photos_says_how_to_fetch_them(folder, export):
+    with pytest.raises(PipelineError, match=r"Set index\.download to true"):
+        folder.write("export.csv", export).reading("item")
+
+
+def test_a_blank_product_cell_continues_the_row_above(folder):
+    rows = ["Handle,Title,Image Src", "tee,Tee,a.jpg", ",,b.jpg", "cap,Cap,c.jpg"]
+    folder.photos("a.jpg", "b.jpg", "c.jpg").write("export.csv", "\n".join(rows))
+    assert folder.facts("label", kind="item") == {"a.jpg": "tee", "b.jpg": "tee", "c.jpg": "cap"}
