@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from measuring import fastest
 
-from pipeline_alex.inference.gallery import nearest
+from pipeline_alex.inference.search import nearest
 from pipeline_alex.scoring.grouping import choose_rule, find_groups, pairwise_scores
 from pipeline_alex.scoring.retrieval import retrieve
 

@@ -2,12 +2,14 @@ import logging
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 import torch
 from hypothesis import settings
 from support import STARTED, build, new_project
 
+from pipeline_alex.cli import main
 from pipeline_alex.console import log
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -39,6 +41,22 @@ def said():
     log.setLevel(logging.INFO)
     yield messages
     log.removeHandler(handler)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Run a command in an empty folder. Returns what it printed on stdout and on stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["pipeline-alex", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        printed = capsys.readouterr()
+        assert exit_.value.code == code, printed
+        return printed
+
+    return run
 
 
 @pytest.fixture(scope="session")

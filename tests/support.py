@@ -97,6 +97,10 @@ def metrics(root):
     return json.loads((root / "results/evaluate/metrics.json").read_text())
 
 
+def model_of(root):
+    return root / "results/train/model.pt"
+
+
 def history(root):
     return table(root / "results/train/history.csv")
 

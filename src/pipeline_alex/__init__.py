@@ -13,13 +13,25 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.installed import WORKFLOW_SOURCE
 
 if TYPE_CHECKING:
+    from pipeline_alex.inference.catalogue import Assignment, Catalogue, Match
     from pipeline_alex.inference.dataset import PackedImages
     from pipeline_alex.inference.model import Model, Prediction
 
-__all__ = ["RULES", "Model", "PackedImages", "PipelineError", "Prediction", "load"]
+__all__ = [
+    "RULES",
+    "Assignment",
+    "Catalogue",
+    "Match",
+    "Model",
+    "PackedImages",
+    "PipelineError",
+    "Prediction",
+    "load",
+]
 RULES = str(WORKFLOW_SOURCE / "workflow" / "rules" / "pipeline.smk")  # for a Snakefile to include
 # Imported on first use, since torch takes seconds.
 _LAZY = {"Model": "model", "Prediction": "model", "PackedImages": "dataset"}
+_LAZY |= dict.fromkeys(("Catalogue", "Match", "Assignment"), "catalogue")
 
 
 def load(

@@ -1,40 +1,18 @@
 import json
 import pickle
 import shutil
-import sys
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from support import build, manifest, metrics, new_project, photo, pixels, table
+from support import build, manifest, metrics, model_of, new_project, photo, pixels, table
 
 import pipeline_alex
 from pipeline_alex import PipelineError
-from pipeline_alex.cli import main
 from pipeline_alex.inference.model import Model
 from pipeline_alex.packing.packed import Packed
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Run a command in an empty folder. Returns what it printed on stdout and on stderr."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["pipeline-alex", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        printed = capsys.readouterr()
-        assert exit_.value.code == code, printed
-        return printed
-
-    return run
-
-
-def model_of(root):
-    return root / "results/train/model.pt"
 
 
 def test_embed_reproduces_the_reported_recall_and_skips_a_bad_image(cli, finished, tmp_path):
@@ -239,7 +217,9 @@ def test_mistakes_get_one_line_on_stderr_and_lose_nothing(cli, finished, tmp_pat
         "train",
         "embed",
         "predict",
+        "assign",
         "search",
+        "serve",
         "group",
         "compare",
         "export onnx",

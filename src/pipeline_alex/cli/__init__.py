@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline_alex.cli import model_commands, project_commands
+from pipeline_alex.cli import catalogue_commands, model_commands, project_commands
 from pipeline_alex.console import front_door
 
 _PLAIN = {"no_args_is_help": True, "rich_markup_mode": None, "add_completion": False}
@@ -40,6 +40,7 @@ def _pipeline_alex(
 
 
 project_commands.add_to(app, export)
+catalogue_commands.add_to(app)
 model_commands.add_to(app, export)
 app.add_typer(export, name="export")
 

@@ -1,16 +1,12 @@
 """Commands that use a trained model."""
 
-import os
 from enum import StrEnum
-from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
-from typer.core import TyperCommand
 
-from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 
 if TYPE_CHECKING:
@@ -35,7 +31,7 @@ Trust = Annotated[
 ]
 
 
-def _open(path: Path | None, device: str, trust: list[str] | None) -> "Model":
+def open_model(path: Path | None, device: str, trust: list[str] | None) -> "Model":
     from pipeline_alex import load
     from pipeline_alex.config.loading import CONFIG_FILE
     from pipeline_alex.workspace import Project
@@ -51,7 +47,7 @@ def embed(
     """Write `paths` and `embeddings` to an .npz file."""
     from pipeline_alex.inference.batch import find_images, write_embeddings
 
-    write_embeddings(_open(model, device, trust), find_images(images, out), out)
+    write_embeddings(open_model(model, device, trust), find_images(images, out), out)
 
 
 def predict(
@@ -65,47 +61,7 @@ def predict(
     """Write each image's class and confidence to a CSV file."""
     from pipeline_alex.inference.batch import find_images, write_predictions
 
-    write_predictions(_open(model, device, trust), find_images(images, out), out, top)
-
-
-class _SearchCommand(TyperCommand):
-    """A shell expands `--gallery *.jpg` to many words. No other spare word joins the gallery."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        after_gallery: list[str] = []
-        for place, word in enumerate(args):
-            if word.partition("=")[0] == "--gallery":
-                following = args[place + (1 if "=" in word else 2) :]
-                after_gallery += takewhile(lambda other: not other.startswith("-"), following)
-        rest = super().parse_args(ctx, args)
-        spare = list(ctx.params["more"] or ())
-        if spare and list(map(Path, spare)) != list(map(Path, after_gallery)):
-            ctx.fail(
-                f"search takes one query, so it cannot tell what {spare[0]} is for. Search for one "
-                "image at a time, or write: search QUERY --gallery A B"
-            )
-        return rest
-
-
-def search(
-    query: Annotated[Path, Argument(metavar="QUERY", help="An image.")],
-    gallery: Annotated[list[Path], Option(help="Files or folders to search in.")],
-    more: Annotated[list[Path] | None, Argument(hidden=True, metavar="")] = None,
-    top: Annotated[int, Option(min=1, help="How many to print.")] = 10,
-    draw: Annotated[Path | None, Option(help="Also draw them, to a .png or .jpg file.")] = None,
-    model: ModelFile = None,
-    device: Device = "auto",
-    trust: Trust = None,
-) -> None:
-    """Print the gallery's nearest images, best first, with their cosines."""
-    from pipeline_alex.inference import search as searching
-
-    places = gallery + (more or [])
-    found = searching.search(_open(model, device, trust), query, places, top, draw)
-    for path, cosine in found.nearest:
-        typer.echo(os.fsencode(f"{cosine:.4f}\t{path}"))
-    if found.remark:
-        log.info(found.remark)
+    write_predictions(open_model(model, device, trust), find_images(images, out), out, top)
 
 
 def group(
@@ -121,7 +77,7 @@ def group(
     """Write which images show the same item to a CSV file."""
     from pipeline_alex.inference.groups import write_groups
 
-    write_groups(_open(model, device, trust), images, out, prefer.value)
+    write_groups(open_model(model, device, trust), images, out, prefer.value)
 
 
 def compare(
@@ -140,7 +96,7 @@ def compare(
     from pipeline_alex.tasks import task_named
     from pipeline_alex.workspace import Project
 
-    a, b = (_open(path, device, trust) for path in (first, second))
+    a, b = (open_model(path, device, trust) for path in (first, second))
     if images:
         test = comparing.TestSet.of_folder(images, task_named(a.task))
     elif Path("results/pack").is_dir():
@@ -160,15 +116,13 @@ def onnx(out: Out, model: ModelFile = None, trust: Trust = None) -> None:
     """Write the model, with its preprocessing, as ONNX."""
     from pipeline_alex.inference.onnx import export_onnx
 
-    export_onnx(_open(model, "cpu", trust), out)
+    export_onnx(open_model(model, "cpu", trust), out)
 
 
 def add_to(app: typer.Typer, export: typer.Typer) -> None:
     example = "Example: pipeline-alex "
     app.command(epilog=example + "embed photos --out embeddings.npz")(embed)
     app.command(epilog=example + "predict photos --out predictions.csv")(predict)
-    searching = example + "search red.jpg --gallery photos --draw found.png"
-    app.command(cls=_SearchCommand, epilog=searching)(search)
     app.command(epilog=example + "group photos --out groups.csv")(group)
     app.command(epilog=example + "compare old.pt results/train/model.pt")(compare)
     export.command(epilog=example + "export onnx --out model.onnx")(onnx)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.images.box import Box
 from pipeline_alex.images.budget import in_flight
 from pipeline_alex.images.colour import strips
 from pipeline_alex.images.decode import Framing, Pixels, decode, load_pixels, to_pixels
@@ -36,12 +37,12 @@ def is_one_image(value: object) -> bool:
     return isinstance(value, forms) or hasattr(value, "read")
 
 
-def pixels_of(image: ImageLike, framing: Framing) -> Pixels:
+def pixels_of(image: ImageLike, framing: Framing, box: Box | None = None) -> Pixels:
     """Raises `BadImage`."""
     if isinstance(image, str | os.PathLike):
-        return load_pixels(image, framing)
+        return load_pixels(image, framing, box)
     if isinstance(image, bytes | bytearray):
-        return decode(bytes(image), framing)
+        return decode(bytes(image), framing, box)
     if isinstance(image, np.ndarray):
         if image.dtype != np.uint8 or image.shape[2:] not in ((), (1,), (3,), (4,)):
             raise PipelineError(
@@ -55,13 +56,13 @@ def pixels_of(image: ImageLike, framing: Framing) -> Pixels:
         )
     with decoding_errors():
         if not isinstance(image, Image.Image):
-            return decode(_all_of(image), framing)
+            return decode(_all_of(image), framing, box)
         if isinstance(image, ImageFile.ImageFile) and (data := _file_shown_by(image)):
-            return decode(data, framing)
+            return decode(data, framing, box)
         with in_flight.pixels.holding(image.width * image.height):
             with _one_at_a_time:
                 image.load()
-            return to_pixels(image, framing)
+            return to_pixels(image, framing, box)
 
 
 def _all_of(file: IO[bytes]) -> bytes:

@@ -11,6 +11,7 @@ from pipeline_alex.dataset.layouts.folders import image_files
 from pipeline_alex.dataset.walk import walk
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import replacing, write_csv
+from pipeline_alex.images.box import Box
 from pipeline_alex.inference.model import Floats, Model
 from pipeline_alex.text import counted
 
@@ -35,20 +36,22 @@ def find_images(places: Iterable[Path], out: Path | None = None) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def _embed_files(model: Model, paths: list[str]) -> tuple[list[str], Floats]:
+def embed_files(model: Model, paths: list[str], box: Box | None = None) -> tuple[list[str], Floats]:
+    """Those that can be read, and a row for each."""
     read: list[str] = []
-    embeddings = np.empty((len(paths), model.embed([]).shape[1]), np.float32)
-    for chunk in model.stream(paths, model.embedder()):
+    for chunk in model.stream(paths, model.embedder(), lambda path: model.read_file(path, box)):
+        if not read:
+            embeddings = np.empty((len(paths), chunk.values.shape[1]), np.float32)
         embeddings[len(read) : len(read) + len(chunk.paths)] = chunk.values
         read += chunk.paths
+    if not read:
+        raise PipelineError(NOTHING_READ)
     return read, embeddings[: len(read)]
 
 
 def write_embeddings(model: Model, paths: list[str], out: Path) -> None:
     with replacing(out) as partial, partial.open("wb") as file:
-        read, embeddings = _embed_files(model, paths)
-        if not read:
-            raise PipelineError(NOTHING_READ)
+        read, embeddings = embed_files(model, paths)
         np.savez(file, paths=np.array(read), embeddings=embeddings)
     log.info(f"wrote {counted(len(read), 'embedding')} to {out}")
 

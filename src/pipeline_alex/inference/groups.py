@@ -3,23 +3,20 @@
 from collections import Counter
 from pathlib import Path
 
-import torch
-
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import write_csv
 from pipeline_alex.inference.batch import find_images
-from pipeline_alex.inference.gallery import gallery_embeddings
 from pipeline_alex.inference.model import Model
-from pipeline_alex.scoring.grouping import find_groups
+from pipeline_alex.inference.store import gallery_embeddings
 from pipeline_alex.text import counted
 
 MAX_GROUPED = 1_000_000
 
 
 def write_groups(model: Model, places: list[Path], out: Path, prefer: str) -> None:
-    paths, rule = find_images(places, out), model.answers.grouping
-    if rule is None:
+    paths, matching = find_images(places, out), model.answers.matching
+    if matching is None:
         raise PipelineError(
             f"{model.path} has no grouping threshold. Use the model.pt of a match project."
         )
@@ -28,7 +25,7 @@ def write_groups(model: Model, places: list[Path], out: Path, prefer: str) -> No
             f"group takes up to {MAX_GROUPED:,} images. Group one category at a time."
         )
     paths, embeddings = gallery_embeddings(model, paths)
-    groups = find_groups(torch.from_numpy(embeddings), rule, prefer).tolist()
+    groups = matching.groups(embeddings, prefer).tolist()
     write_csv(out, ("path", "group"), sorted(zip(paths, groups, strict=True), key=lambda r: r[1]))
     sizes = Counter(groups).values()
     log.info(

@@ -1,8 +1,10 @@
 """A trained model, ready for files, uploads, PIL images and arrays."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -17,6 +19,8 @@ from pipeline_alex.console import Progress, log
 from pipeline_alex.dataset.hashing import hash_bytes
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import digest_file
+from pipeline_alex.images.box import Box
 from pipeline_alex.images.decode import Pixels, decode
 from pipeline_alex.images.opening import BadImage, file_bytes
 from pipeline_alex.images.sources import ImageLike, is_one_image, pixels_of
@@ -29,6 +33,8 @@ from pipeline_alex.tasks import task_named
 
 Images: TypeAlias = ImageLike | Iterable[ImageLike]
 Floats: TypeAlias = NDArray[np.float32]
+Forward: TypeAlias = Callable[[Tensor], Tensor]  # of uint8 `(N, H, W, 3)`
+Reader: TypeAlias = Callable[[str], tuple[str, Pixels]]  # like `Model.read_file`
 _Source = TypeVar("_Source")
 _Loaded = TypeVar("_Loaded")
 
@@ -69,11 +75,21 @@ class Model:
         self.task: str = stored.spec.task
         self.classes: list[str] = stored.spec.classes
         self.answers = task_named(self.task).answers(stored.calibration)  # a snapshot has none
-        self.size: tuple[int, int] = self.network.framing.size
+        self.framing = stored.spec.framing
+        self.size: tuple[int, int] = self.framing.size
+        self.batch_size = chunk_size(self.size, self.hardware.device)
 
-    def embed(self, images: Images) -> Floats:
-        """A row of length 1 for each image. An array is uint8 RGB, of any size."""
-        return self._all(images, self.embedder())
+    @cached_property
+    def digest(self) -> str | None:
+        """Of the file that was read. None if another had taken its place by the first asking."""
+        with suppress(OSError):
+            found = digest_file(self.path)
+            return found if stamp(self.path) == self.stamp else None
+        return None
+
+    def embed(self, images: Images, box: Sequence[float] | None = None) -> Floats:
+        """A row of length 1 for each image, or for its part at `box`: x, y, width and height."""
+        return self._all(images, self.embedder(), None if box is None else Box.of(box))
 
     def predict(self, images: Images, top: int = 5) -> list[Prediction]:
         return self.ranked(self._all(images, self.classifier()), top)
@@ -103,13 +119,19 @@ class Model:
             predictions.append(Prediction(*first, tuple(others)))
         return predictions
 
-    def stream(self, paths: list[str], answerer: Answerer) -> Iterator[Answered]:
+    def read_file(self, path: str, box: Box | None = None) -> tuple[str, Pixels]:
+        """The hash of the bytes that were decoded, and their pixels."""
+        with file_bytes(path) as data:
+            return hash_bytes(data).stored(), decode(data, self.framing, box)
+
+    def stream(
+        self, paths: list[str], answerer: Forward, read: Reader | None = None
+    ) -> Iterator[Answered]:
         """A few files at a time. A bad one is reported and left out."""
 
         def load(path: str) -> tuple[str, Pixels] | str:
             try:
-                with file_bytes(path) as data:
-                    return hash_bytes(data).stored(), decode(data, self.network.framing)
+                return (read or self.read_file)(path)
             except BadImage as error:
                 return error.reason
 
@@ -123,28 +145,28 @@ class Model:
                         good.append((path, *loaded))
                 progress.advance(len(chunk))
                 if good:
-                    read, contents, pixels = zip(*good, strict=True)
-                    yield Answered(list(read), list(contents), self._run(answerer, list(pixels)))
+                    names, contents, pixels = map(list, zip(*good, strict=True))
+                    yield Answered(names, contents, self.run(answerer, pixels))
 
-    def _all(self, images: Any, answerer: Answerer) -> Floats:
+    def _all(self, images: Any, answerer: Forward, box: Box | None = None) -> Floats:
         def load(numbered: tuple[int, ImageLike]) -> Pixels:
             number, image = numbered
             try:
-                return pixels_of(image, self.network.framing)
+                return pixels_of(image, self.framing, box)
             except BadImage as error:
                 name = image if isinstance(image, str | PathLike) else f"image {number}"
                 raise PipelineError(f"{name}: {error.reason}") from error
 
         chunks = self._loaded(enumerate([images] if is_one_image(images) else images), load)
-        parts = [self._run(answerer, [pixels for _, pixels in chunk]) for chunk in chunks]
+        parts = [self.run(answerer, [pixels for _, pixels in chunk]) for chunk in chunks]
         blank = np.zeros((*self.size, 3), np.uint8)
-        return np.concatenate(parts) if parts else self._run(answerer, [blank])[:0]
+        return np.concatenate(parts) if parts else self.run(answerer, [blank])[:0]
 
     def _loaded(
         self, images: Iterable[_Source], load: Callable[[_Source], _Loaded]
     ) -> Iterator[list[tuple[_Source, _Loaded]]]:
         """The next chunk is decoded while the model works on this one."""
-        size, remaining = chunk_size(self.size, self.hardware.device), iter(images)
+        size, remaining = self.batch_size, iter(images)
         with ThreadPoolExecutor(usable_cores()) as pool:
             chunk = list(islice(remaining, size))
             loading = pool.map(load, chunk)
@@ -155,6 +177,6 @@ class Model:
                 yield ready
 
     @torch.no_grad()
-    def _run(self, answerer: Answerer, images: list[Pixels]) -> Floats:
+    def run(self, answerer: Forward, images: list[Pixels]) -> Floats:
         outputs: Tensor = answerer(torch.from_numpy(np.stack(images)).to(self.hardware.device))
         return outputs.cpu().numpy()

@@ -1,4 +1,4 @@
-"""Searching a gallery for the images nearest to one."""
+"""The command `search`: a gallery's nearest images, or a catalogue's likeliest items."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,19 +10,27 @@ from PIL import Image, ImageDraw
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import replacing
+from pipeline_alex.images.box import Box
 from pipeline_alex.images.decode import Framing, load_pixels
 from pipeline_alex.images.opening import BadImage
-from pipeline_alex.inference.batch import find_images
-from pipeline_alex.inference.gallery import gallery_embeddings
+from pipeline_alex.inference.batch import embed_files, find_images
+from pipeline_alex.inference.catalogue import Catalogue
+from pipeline_alex.inference.filing import filters, search_lines, write_searches
 from pipeline_alex.inference.model import Floats, Model
+from pipeline_alex.inference.store import gallery_embeddings
+from pipeline_alex.scoring.assigning import NEW
 
 _TILE, _CAPTION, _COLUMNS = 200, 36, 6
+_REMARKS = {
+    NEW: "It is probably not in the catalogue.",
+    None: "These are cosines: the catalogue has too few photos to fit probabilities on.",
+}
 
 
 @dataclass(frozen=True)
 class Found:
-    nearest: list[tuple[str, float]]  # paths and cosines, best first
-    remark: str | None
+    lines: list[str]  # to print, best first
+    remark: str | None = None
 
 
 def search(
@@ -34,12 +42,47 @@ def search(
     rows, cosines = nearest(embeddings, wanted, top + 1)  # one more, in case the query is there
     found = [(paths[row], cosine) for row, cosine in zip(rows, cosines.tolist(), strict=True)]
     best = next((cosine for path, cosine in found if not query.samefile(path)), -1.0)
-    least, remark = model.answers.same_item_cosine, None
-    if least is not None and best < least:
+    matching, remark = model.answers.matching, None
+    if matching and best < (least := matching.same_item_cosine):
         remark = f"No other image is close enough to be the same product, which takes {least:.2f}."
     if draw:
-        draw_results(query, found[:top], draw)
-    return Found(found[:top], remark)
+        draw_results(query, [(path, f"{cosine:.3f}") for path, cosine in found[:top]], draw)
+    return Found([f"{cosine:.4f}\t{path}" for path, cosine in found[:top]], remark)
+
+
+def search_items(
+    model: Model,
+    queries: list[Path],
+    place: Path | None,
+    top: int,
+    where: list[str] | None,
+    box: str | None,
+    out: Path | None,
+    draw: Path | None,
+) -> Found:
+    paths, wanted, part = (
+        find_images(queries, out or draw),
+        filters(where or []),
+        box and Box.of(box),
+    )
+    if out and out.suffix.lower() not in (".csv", ".json"):
+        raise PipelineError(f"--out {out}: name a .csv or .json file.")
+    if draw and len(paths) > 1:
+        raise PipelineError("--draw takes one query. Search for one at a time, or use --out.")
+    find_images(queries, draw)
+    stock = Catalogue(model, place).stock
+    stock.refuse_to_overwrite(out, draw)
+    paths, embeddings = embed_files(model, paths, part or None)
+    answers = stock.answers(embeddings, top, wanted)
+    searches = {path: matches for path, (matches, _) in zip(paths, answers, strict=True)}
+    if draw:
+        draw_results(Path(paths[0]), [(m.path, f"{m.score:.3f}") for m in answers[0][0]], draw)
+    if out:
+        write_searches(searches, out)
+        return Found([])
+    return Found(
+        list(search_lines(searches)), _REMARKS.get(answers[0][1]) if len(paths) == 1 else None
+    )
 
 
 def nearest(embeddings: Floats, query: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
@@ -50,11 +93,12 @@ def nearest(embeddings: Floats, query: Floats, count: int) -> tuple[NDArray[np.i
     return rows, cosines[rows]
 
 
-def draw_results(query: Path, found: list[tuple[str, float]], out: Path) -> None:
+def draw_results(query: Path, found: list[tuple[str, str]], out: Path) -> None:
+    """`found` holds each picture's path and title."""
     kind = Image.registered_extensions().get(out.suffix.lower())
     if kind not in ("PNG", "JPEG"):
         raise PipelineError(f"--draw {out}: name a .png or .jpg file.")
-    tiles = [(str(query), "query"), *((path, f"{cosine:.3f}") for path, cosine in found)]
+    tiles = [(str(query), "query"), *found]
     rows, height = -(-len(tiles) // _COLUMNS), _TILE + _CAPTION
     sheet = Image.new("RGB", (_TILE * min(len(tiles), _COLUMNS), height * rows), "white")
     for number, (path, title) in enumerate(tiles):

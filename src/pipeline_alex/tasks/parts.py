@@ -14,7 +14,7 @@ from pipeline_alex.images.pictures import Gallery
 from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Split
 from pipeline_alex.records import Record, Stored
-from pipeline_alex.scoring.grouping import GroupingRule
+from pipeline_alex.scoring.matching import Matching
 from pipeline_alex.scoring.outputs import Outputs
 
 Indices = NDArray[np.int64]
@@ -86,8 +86,7 @@ class Objective(Protocol):
 class Answers(Protocol):
     """What inference asks. Pixels are uint8 `(N, H, W, 3)`."""
 
-    same_item_cosine: float | None  # below it, `search` says that nothing is close
-    grouping: GroupingRule | None
+    matching: Matching | None  # how to tell items apart by their embeddings, if it has learnt that
 
     def embeddings(self, network: Network, pixels: Tensor) -> Tensor:
         """Of length 1."""

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from pipeline_alex.models.network import Network
 from pipeline_alex.records import Record, Stored
-from pipeline_alex.scoring.grouping import GroupingRule
+from pipeline_alex.scoring.matching import Matching
 from pipeline_alex.tasks.parts import Indices
 
 
@@ -17,8 +17,7 @@ class ClassifyCalibration(Record):
 
 
 class ClassifyAnswers:
-    same_item_cosine: float | None = None
-    grouping: GroupingRule | None = None
+    matching: Matching | None = None
 
     def __init__(self, calibration: Stored | None) -> None:
         stored = calibration or {"temperature": 1.0}

@@ -7,22 +7,15 @@ from torch.nn.functional import normalize
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.network import Network
-from pipeline_alex.records import Record, Stored
-from pipeline_alex.scoring.grouping import GroupingRule
+from pipeline_alex.records import Stored
+from pipeline_alex.scoring.matching import Matching
 from pipeline_alex.scoring.retrieval import retrieve
 from pipeline_alex.tasks.parts import Indices
 
 
-class MatchCalibration(Record):
-    same_item_cosine: float  # that 95% of the right answers on val reach
-    grouping: GroupingRule
-
-
 class MatchAnswers:
     def __init__(self, calibration: Stored | None) -> None:
-        found = MatchCalibration.from_stored(calibration, "the model") if calibration else None
-        self.same_item_cosine = found.same_item_cosine if found else None
-        self.grouping = found.grouping if found else None
+        self.matching = Matching.from_stored(calibration, "the model") if calibration else None
 
     def embeddings(self, network: Network, pixels: Tensor) -> Tensor:
         return normalize(network(pixels))

@@ -12,9 +12,9 @@ from pipeline_alex.images.pictures import Gallery, Tile
 from pipeline_alex.scoring.algebra import label_means
 from pipeline_alex.scoring.grouping import find_groups, pairwise_scores
 from pipeline_alex.scoring.intervals import score_interval
+from pipeline_alex.scoring.matching import Matching
 from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.scoring.retrieval import Retrieval, nearest_others, one_of_n, retrieve
-from pipeline_alex.tasks.match.answers import MatchCalibration
 from pipeline_alex.tasks.match.search import (
     CatalogueHits,
     search_catalogue,
@@ -36,7 +36,7 @@ class MatchJudge:
     def __init__(self, results: Results) -> None:
         self.outputs = {split: without_excess(o) for split, o in results.outputs.items()}
         self.names, self.config = results.names, results.config
-        self.calibration = MatchCalibration.from_stored(results.calibration, "the model")
+        self.calibration = Matching.from_stored(results.calibration, "the model")
         self.found = {split: search_split(outputs) for split, outputs in self.outputs.items()}
         held_out = {split: self.outputs[split] for split in ("val", "test")}
         self.catalogue = search_catalogue(held_out, results.everything())

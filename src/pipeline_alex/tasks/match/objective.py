@@ -10,12 +10,11 @@ from torch.nn.functional import normalize, softplus
 
 from pipeline_alex.config.schema import TrainSettings
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.scoring.grouping import choose_rule
+from pipeline_alex.scoring.matching import Matching, fit_matching
 from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.scoring.retrieval import one_of_n
 from pipeline_alex.tasks.match import fit
-from pipeline_alex.tasks.match.answers import MatchCalibration
-from pipeline_alex.tasks.match.search import search_split, without_excess
+from pipeline_alex.tasks.match.search import photos_of, search_split, without_excess
 from pipeline_alex.tasks.parts import Indices, Scores, Solution
 
 _SCRATCH_WIDTH = 128
@@ -104,14 +103,8 @@ class MatchObjective:
         labels, width = torch.from_numpy(self.train.labels[: len(train)]), self.settings.embedding
         return fit.solve(train, labels, self._scored(val), width, final=final)
 
-    def calibrate(self, outputs: Tensor) -> MatchCalibration:
-        val = self._scored(outputs)
-        embeddings, labels, found = val.values, val.labels, search_split(val)
-        right = found.cosines[found.first_hit == 0, 0]
-        return MatchCalibration(
-            same_item_cosine=float(np.quantile(right, 0.05)) if len(right) else 1.0,
-            grouping=choose_rule(embeddings, labels),
-        )
+    def calibrate(self, outputs: Tensor) -> Matching:
+        return fit_matching(photos_of(self._scored(outputs)))
 
 
 def contrastive_loss(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch.nn.functional import normalize
 
 from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.scoring.photos import Photos
 from pipeline_alex.scoring.retrieval import Integers, Retrieval, retrieve, similarity_blocks
 
 MOST_OF_AN_ITEM = 1000  # photos that are scored: the cost grows with their square
@@ -34,6 +35,11 @@ def sides(outputs: Outputs) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         return (everyone := np.ones(len(outputs.rows), bool)), everyone
     asks = outputs.split.roles[outputs.rows] == "A"
     return asks, ~asks
+
+
+def photos_of(outputs: Outputs) -> Photos:
+    unit = normalize(outputs.values.float()).numpy()
+    return Photos(unit, outputs.labels, outputs.variants, *sides(outputs))
 
 
 def search_split(outputs: Outputs) -> Retrieval:

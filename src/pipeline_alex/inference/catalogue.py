@@ -1,0 +1,81 @@
+"""A model with labelled images, which says what product a photo shows."""
+
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_alex.errors import explained_os_errors
+from pipeline_alex.inference.labelled import LabelledImages
+from pipeline_alex.inference.model import Floats, Images, Model
+from pipeline_alex.inference.stock import Assignment, Match, Stock, Where
+from pipeline_alex.scoring.assigning import NEW, PRECISION
+from pipeline_alex.tasks import task_named
+
+__all__ = ["Assignment", "Catalogue", "Match"]
+
+
+class Catalogue:
+    """`images` is a project's folder, by default this one, or anything that the setting may be.
+
+    Any number of threads may ask while one updates: each answer comes from one whole `stock`.
+    """
+
+    def __init__(
+        self, model: Model | str | os.PathLike[str], images: str | os.PathLike[str] | None = None
+    ) -> None:
+        self.model = model if isinstance(model, Model) else Model(Path(model))
+        self._place = None if images is None else Path(images)
+        self._updating = threading.Lock()
+        with explained_os_errors():
+            self.stock = Stock.of(self.model, self._look())
+
+    def __len__(self) -> int:
+        return len(self.stock.entries)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.stock.labels)
+
+    def update(self) -> bool:
+        """Take in what has changed, and say whether anything has. A failure changes nothing."""
+        with self._updating, explained_os_errors():
+            images = self._look()
+            if changed := images.state() != self.stock.state:
+                self.stock = Stock.of(self.model, images)
+            return changed
+
+    def search(
+        self,
+        images: Images,
+        top: int = 10,
+        where: Where | None = None,
+        box: Sequence[float] | None = None,
+    ) -> list[list[Match]]:
+        """For each image, its likeliest items. `where` maps a column to a value, or to several."""
+        return self.stock.search(self.model.embed(images, box), top, where)
+
+    def assign(
+        self, images: Images, precision: float = PRECISION, top: int = 3
+    ) -> list[Assignment]:
+        """`precision` is how often the decision `known` is to be right."""
+        return self.assign_embedded(self.model.embed(images), precision, top)
+
+    def assign_embedded(self, embeddings: Floats, precision: float, top: int) -> list[Assignment]:
+        stock = self.stock
+        found = stock.assign(embeddings, precision, top)
+        new = np.flatnonzero([one.decision == NEW for one in found])
+        taken = set(stock.labels)
+        unused = (name for number in count(1) if (name := f"new-{number}") not in taken)
+        names: dict[int, str] = {}
+        for row, group in zip(new, stock.groups_among(embeddings[new]), strict=True):
+            names[group] = names.get(group) or next(unused)
+            found[row] = replace(found[row], new_name=names[group])
+        return found
+
+    def _look(self) -> LabelledImages:
+        return LabelledImages(self._place, task_named(self.model.task))

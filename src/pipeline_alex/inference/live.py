@@ -1,0 +1,100 @@
+"""A model and its catalogue, kept up to date with their files while they answer."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pipeline_alex.config.loading import CONFIG_FILE
+from pipeline_alex.console import log
+from pipeline_alex.dataset.walk import stamp
+from pipeline_alex.errors import PipelineError, explained_os_errors
+from pipeline_alex.images.decode import Pixels
+from pipeline_alex.inference.catalogue import Catalogue
+from pipeline_alex.inference.model import Floats, Model
+
+LOOK_SECONDS = 2.0
+_REST = 20  # times as long as a look took, so that looking at a large catalogue costs little
+
+
+@dataclass(frozen=True)
+class Serving:
+    """One request uses one of these throughout, so that models are never mixed."""
+
+    model: Model
+    catalogue: Catalogue | None
+
+    @cached_property
+    def embed(self) -> Callable[[list[Pixels]], Floats]:
+        return lambda pixels: self.model.run(self.model.embedder(), pixels)
+
+    @cached_property
+    def classify(self) -> Callable[[list[Pixels]], Floats]:
+        classifier = self.model.classifier()
+        return lambda pixels: self.model.run(classifier, pixels)
+
+
+class Live:
+    def __init__(self, open_model: Callable[[], Model], images: Path | None) -> None:
+        self._open_model, self._images = open_model, images
+        self.now = self._with_catalogue(open_model())
+        self._tried = self.now.model.stamp
+        self._waiting: Model | None = None  # read, while its catalogue cannot be
+        self.problems: dict[str, str] = {}
+
+    def look(self) -> None:
+        """Take in a new model or a changed catalogue. What cannot be used leaves the old."""
+        if (found := stamp(self.now.model.path)) != self._tried:
+            self._tried, self._waiting = found, None
+            with self._keeping_the_old("model"):
+                self._waiting = self._open_model()
+        with self._keeping_the_old("catalogue"):
+            if self._waiting:
+                self.now, self._waiting = self._with_catalogue(self._waiting), None
+                log.info(f"now serving the new {self.now.model.path}")
+            elif (catalogue := self.now.catalogue) and catalogue.update():
+                log.info(f"the catalogue now has {len(catalogue):,} images")
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def watch() -> None:
+            took = 0.0
+            while not stop.wait(min(max(LOOK_SECONDS, _REST * took), 30 * LOOK_SECONDS)):
+                before, started = self._versions(), time.thread_time()
+                self.look()
+                took = (time.thread_time() - started) * (self._versions() == before)
+
+        # A daemon, since embedding a catalogue for a new model must not hold up a stop.
+        threading.Thread(target=watch, name="watch", daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def _versions(self) -> tuple[object, object]:
+        return self.now, self.now.catalogue and self.now.catalogue.stock
+
+    def _with_catalogue(self, model: Model) -> Serving:
+        """A model with classes needs none. Nor does one that is only to embed."""
+        model.digest  # noqa: B018  # now, while the file is still the one that was read
+        wanted = self._images or (not model.classes and CONFIG_FILE.is_file())
+        return Serving(model, Catalogue(model, self._images) if wanted else None)
+
+    @contextmanager
+    def _keeping_the_old(self, part: str) -> Iterator[None]:
+        others = {name: problem for name, problem in self.problems.items() if name != part}
+        try:
+            with explained_os_errors():
+                yield
+        except Exception as error:  # whatever it is, the server must go on
+            cause = str(error) if isinstance(error, PipelineError) else repr(error)
+            problem = f"the old {part} is still served, since {cause}"
+            if problem != self.problems.get(part):
+                log.warning(problem)
+            others[part] = problem
+        self.problems = others

@@ -1,0 +1,219 @@
+"""A catalogue at one moment: its images, their embeddings, and the answers that they give."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline_alex.console import log
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.other_columns import column_names
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.images.decode import Pixels
+from pipeline_alex.images.opening import BadImage
+from pipeline_alex.inference.labelled import LabelledImages, searched_among
+from pipeline_alex.inference.model import Floats, Model
+from pipeline_alex.inference.store import with_store
+from pipeline_alex.packing.originals import FileChanged, arrays_kept_open, entry_pixels
+from pipeline_alex.scoring.assigning import PRECISION
+from pipeline_alex.scoring.items import ItemPhotos
+from pipeline_alex.scoring.matching import MOST_FITTED, Matching, fit_matching
+from pipeline_alex.scoring.photos import Photos
+from pipeline_alex.text import composed
+
+Where: TypeAlias = Mapping[str, str | Collection[str]]
+
+
+@dataclass(frozen=True)
+class Match:
+    label: str
+    path: str  # of the item's photo that is most like the query
+    score: float  # what matches are sorted by: the probability, or without one the cosine
+    probability: float | None  # that the query shows this item
+    cosine: float
+    columns: Mapping[str, str]  # the table's other cells for that photo
+
+
+@dataclass(frozen=True)
+class Assignment:
+    label: str  # the likeliest item
+    confidence: float  # the probability that it is right
+    decision: str  # known, new or unsure
+    runners_up: tuple[tuple[str, float], ...]
+    new_name: str | None = None  # shared by the new photos that seem to show one product
+
+
+class Stock:
+    """It never changes, so any number of threads may ask."""
+
+    def __init__(
+        self, model: Model, images: LabelledImages, state: str, known: list[Entry], unit: Floats
+    ) -> None:
+        self.root, self.state, self._model_path = images.root, state, model.path
+        searched = np.array(searched_among(known))
+        self.entries = list(compress(known, searched))
+        self._files = {entry.file for entry in known} | set(images.survey.reading.read)
+        self.labels = list(dict.fromkeys(entry.label for entry in self.entries))
+        self.columns = column_names(self.entries)
+        self._by_path = {self.path_of(entry): entry for entry in self.entries}
+        self._by_content = {entry.content: entry for entry in self.entries}
+        items = _numbered([entry.label for entry in self.entries])
+        self._photos = ItemPhotos(unit if searched.all() else unit[searched], items)
+        self._matching = model.answers.matching
+        if not (self._matching and self._matching.assigner):
+            self._matching = _fitted_on(known, unit, searched, images.project is not None)
+
+    @classmethod
+    def of(cls, model: Model, images: LabelledImages) -> "Stock":
+        state = images.state()  # first, so that a change from here on is seen next time
+        entries = sorted(images.entries(), key=lambda entry: entry.label)
+        named = {os.path.join(images.root, entry.path): entry for entry in entries}
+
+        def read(name: str) -> tuple[str, Pixels]:
+            entry = named[name]
+            try:
+                return entry.content, entry_pixels(images.root, entry, model.framing)
+            except FileChanged as error:
+                images.survey.forget(entry.file)
+                raise BadImage("unreadable", "it changed while it was being read") from error
+
+        contents = {name: entry.content for name, entry in named.items()}
+        with arrays_kept_open():
+            names, unit = with_store(model, lambda s: s.embeddings(contents, "catalogue", read))
+        return cls(model, images, state, [named[name] for name in names], unit)
+
+    def path_of(self, entry: Entry) -> str:
+        return entry.path if entry.url else os.path.join(self.root, entry.path)
+
+    def entry_of(self, match: Match) -> Entry:
+        return self._by_path[match.path]
+
+    def entry_with(self, content: str) -> Entry | None:
+        return self._by_content.get(content)
+
+    def refuse_to_overwrite(self, *outputs: Path | None) -> None:
+        for out in outputs:
+            if out and out.exists() and (name := os.path.basename(out.resolve())):
+                namesakes = (file for file in self._files if os.path.basename(file) == name)
+                if any((self.root / file).resolve() == out.resolve() for file in namesakes):
+                    raise PipelineError(f"{out} is part of the catalogue. Name another file.")
+
+    def search(self, queries: Floats, top: int, where: Where | None = None) -> list[list[Match]]:
+        return [matches for matches, _ in self.answers(queries, top, where)]
+
+    def assign(self, queries: Floats, precision: float, top: int) -> list[Assignment]:
+        if not self._matching:
+            raise PipelineError(
+                f"{self._model_path} holds no probabilities of items, and the catalogue has too "
+                "few items with two photos to fit them on. Use a newly trained match model."
+            )
+        return [
+            Assignment(best.label, best.score, said or "", tuple((m.label, m.score) for m in rest))
+            for (best, *rest), said in self.answers(queries, top, None, precision)
+        ]
+
+    def answers(
+        self, queries: Floats, top: int, where: Where | None = None, precision: float = PRECISION
+    ) -> list[tuple[list[Match], str | None]]:
+        """Each query's matches, and its decision if there are probabilities."""
+        if not 0.5 <= precision < 1:
+            raise PipelineError(f"precision is {precision}. Give 0.5 or more, and under 1.")
+        if top < 1:
+            raise PipelineError(f"top is {top}. Ask for 1 or more.")
+        allowed = self._allowed(where or {})
+        if not (self._matching and (assigner := self._matching.assigner)):
+            plain = self._photos.shortlist(queries, top, allowed)
+            return [
+                ([self._match(*one, None) for one in zip(rows, cosines, strict=True)], None)
+                for rows, cosines in zip(plain.photos, plain.cosines, strict=True)
+            ]
+        ranked = assigner.rank(self._photos, queries, top, allowed)
+        decisions = assigner.decisions(ranked.probabilities, precision)
+        parts = (part[:, :top] for part in (ranked.photos, ranked.cosines, ranked.probabilities))
+        return [
+            ([self._match(*one) for one in zip(*row, strict=True)], decision)
+            for *row, decision in zip(*parts, decisions, strict=True)
+        ]
+
+    def groups_among(self, photos: Floats) -> list[int]:
+        """Look-alikes in the catalogue take part, since a few photos cannot show a crowd."""
+        if not (self._matching and len(photos)):
+            return []
+        together = np.concatenate([photos, self._photos.around(photos)])
+        return self._matching.groups(together, "balanced")[: len(photos)].tolist()
+
+    def _match(self, row: int, cosine: float, probability: float | None) -> Match:
+        entry, cosine = self.entries[row], min(float(cosine), 1.0)
+        chance = None if probability is None else float(probability)
+        score = cosine if chance is None else chance
+        return Match(entry.label, self.path_of(entry), score, chance, cosine, dict(entry.columns))
+
+    def _allowed(self, where: Where) -> NDArray[np.bool_] | None:
+        allowed = None
+        for column, wanted in where.items():
+            if (name := _plain(column)) not in self._cells:
+                raise PipelineError(
+                    f"the catalogue has no column {column!r:.80} to filter by. "
+                    f"It has: {', '.join(['label', *self.columns])}."
+                )
+            values = [wanted] if isinstance(wanted, str | int | float) else list(wanted)
+            numbers, cells = self._cells[name]
+            fits = np.isin(cells, [numbers.get(_plain(str(value)), -1) for value in values])
+            if not (allowed := fits if allowed is None else allowed & fits).any():
+                some = ", ".join(list(filter(None, numbers))[:8])
+                raise PipelineError(
+                    f"no image of the catalogue is left by {column}={', '.join(map(str, values))}. "
+                    + ("Drop a filter." if fits.any() else f"Its values include: {some:.300}.")
+                )
+        return allowed
+
+    @cached_property
+    def _cells(self) -> dict[str, tuple[dict[str, int], NDArray[np.int64]]]:
+        """For each column: a number for each of its values, and each image's number."""
+        columns = {"label": [entry.label for entry in self.entries]}
+        columns |= {n: [entry.columns.get(n, "") for entry in self.entries] for n in self.columns}
+        found = {}
+        for name, cells in columns.items():
+            numbers: dict[str, int] = {}
+            rows = [numbers.setdefault(_plain(cell), len(numbers)) for cell in cells]
+            found[_plain(name)] = numbers, np.array(rows)
+        return found
+
+
+def _plain(text: str) -> str:
+    return composed(text).strip().casefold()
+
+
+def _numbered(values: list[object] | list[str]) -> NDArray[np.int64]:
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
+
+
+def _fitted_on(
+    entries: list[Entry], unit: Floats, searched: NDArray[np.bool_], in_project: bool
+) -> Matching | None:
+    """For a model that holds no probabilities: on a project's val, or else on the catalogue."""
+    rows = np.flatnonzero([entry.split == "val" or not in_project for entry in entries])
+    chosen = [entries[row] for row in rows]
+    photos = Photos(
+        unit[rows],
+        _numbered([entry.label for entry in chosen]),
+        _numbered([(entry.label, entry.variant or entry.content) for entry in chosen]),
+        ~searched[rows] | searched.all(),
+        searched[rows],
+    )
+    matching = fit_matching(photos.sample(MOST_FITTED)) if len(rows) else None
+    if not (matching and matching.assigner):
+        return None
+    if not in_project:
+        log.warning(
+            "the model holds no probabilities of items, so they were fitted on the catalogue. "
+            "They are too sure of themselves if the model was trained on it."
+        )
+    return matching

@@ -1,0 +1,36 @@
+"""All that a model has learnt on val about telling items apart by their embeddings."""
+
+import numpy as np
+import torch
+
+from pipeline_alex.records import Record
+from pipeline_alex.scoring.assigning import Assigner, fit_assigner
+from pipeline_alex.scoring.grouping import GroupingRule, choose_rule, find_groups
+from pipeline_alex.scoring.photos import Floats, Photos
+from pipeline_alex.scoring.reranking import fit_reranker
+from pipeline_alex.scoring.retrieval import Integers, retrieve
+
+MOST_FITTED = 4000  # photos
+_FEWEST_ITEMS = 3  # that have a photo to find, so that a trial can leave one out
+
+
+class Matching(Record):
+    same_item_cosine: float  # that 95% of the right answers reach
+    grouping: GroupingRule
+    assigner: Assigner | None = None  # with the re-ranker
+
+    def groups(self, unit: Floats, prefer: str = "balanced") -> Integers:
+        return find_groups(torch.from_numpy(unit), self.grouping, prefer)
+
+
+def fit_matching(photos: Photos) -> Matching:
+    unit = torch.from_numpy(photos.unit)
+    found = retrieve(unit, photos.labels, photos.variants, photos.asks, photos.searched)
+    right, some, assigner = found.cosines[found.first_hit == 0, 0], photos.sample(MOST_FITTED), None
+    if len(np.unique(some.labels[some.answerable()])) >= _FEWEST_ITEMS:
+        assigner = fit_assigner(some, fit_reranker(some))
+    return Matching(
+        same_item_cosine=float(np.quantile(right, 0.05)) if len(right) else 1.0,
+        grouping=choose_rule(unit, photos.labels),
+        assigner=assigner,
+    )

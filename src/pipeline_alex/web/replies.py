@@ -1,0 +1,78 @@
+"""The shapes of `serve`'s answers."""
+
+from dataclasses import dataclass
+
+from pipeline_alex.inference.live import Live
+from pipeline_alex.inference.model import Prediction
+from pipeline_alex.inference.stock import Assignment, Match
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    path: str
+    id: str | None  # a hash of the file
+    task: str
+    classes: int
+
+
+@dataclass(frozen=True)
+class CatalogueFacts:
+    images: int
+    items: int
+    columns: list[str]
+
+
+@dataclass(frozen=True)
+class Health:
+    status: str  # "ok", or "stale" while a new file cannot be used
+    model: ModelFacts
+    catalogue: CatalogueFacts | None
+    problems: list[str]
+
+    @classmethod
+    def of(cls, live: Live) -> "Health":
+        now, problems = live.now, list(live.problems.values())
+        model, stock = now.model, now.catalogue.stock if now.catalogue else None
+        return cls(
+            "stale" if problems else "ok",
+            ModelFacts(str(model.path), model.digest, model.task, len(model.classes)),
+            CatalogueFacts(len(stock.entries), len(stock.labels), stock.columns) if stock else None,
+            problems,
+        )
+
+
+@dataclass(frozen=True)
+class Embedded:
+    embedding: list[float]
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Predicted(Guess):
+    runners_up: list[Guess]
+
+
+@dataclass(frozen=True)
+class Assigned(Predicted):
+    decision: str
+
+
+@dataclass(frozen=True)
+class Result(Match):
+    picture: str
+
+
+@dataclass(frozen=True)
+class Found:
+    decision: str | None
+    results: list[Result]
+
+
+def with_runners_up(best: Prediction | Assignment) -> dict[str, object]:
+    others = [{"label": label, "confidence": chance} for label, chance in best.runners_up]
+    return {"label": best.label, "confidence": best.confidence, "runners_up": others}

@@ -1,0 +1,117 @@
+"""The routes of `serve`."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import FastAPI, File, Form, HTTPException, Response, UploadFile
+
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.images.box import Box
+from pipeline_alex.images.decode import Pixels
+from pipeline_alex.images.opening import BadImage
+from pipeline_alex.images.sources import pixels_of
+from pipeline_alex.inference.filing import filters
+from pipeline_alex.inference.live import Live, Serving
+from pipeline_alex.inference.model import Floats
+from pipeline_alex.inference.stock import Stock
+from pipeline_alex.machine import usable_cores
+from pipeline_alex.scoring.assigning import PRECISION
+from pipeline_alex.web import replies
+from pipeline_alex.web.batching import Batcher
+from pipeline_alex.web.guards import Access
+from pipeline_alex.web.pictures import picture_response
+from pipeline_alex.web.site import Json, new_app
+
+_PICTURE_SIDE = 320
+Upload = Annotated[UploadFile, File(description="The photo.")]
+Part = Annotated[str, Form(description="x,y,width,height, in pixels of the upright photo.")]
+Top = Annotated[int, Form(ge=1, le=1000, description="How many answers, at most.")]
+Precision = Annotated[float, Form(description="How often `known` is to be right.")]
+Filters = Annotated[list[str] | None, Form(description="COLUMN=VALUE, any number of times.")]
+
+
+def serve_app(live: Live, access: Access) -> FastAPI:
+    """Routes answer with `Json` themselves. Their models in `replies` describe it for /docs."""
+    app, batcher = new_app("pipeline-alex", "serve.html", access), Batcher()
+    workers = ThreadPoolExecutor(usable_cores(), "requests")  # which bounds what is decoded at once
+
+    async def in_a_worker(function: Callable[..., Any], *arguments: object) -> Any:
+        return await asyncio.wrap_future(workers.submit(function, *arguments))
+
+    async def through(
+        now: Serving, forward: Callable[[list[Pixels]], Floats], image: UploadFile, box: str
+    ) -> Floats:
+        """One row of outputs."""
+        try:
+            part = Box.of(box) if box else None
+            pixels = await in_a_worker(pixels_of, image.file, now.model.framing, part)
+        except BadImage as error:
+            status = 413 if error.status == "too_large" else 400
+            raise HTTPException(status, f"the image cannot be used: {error.reason}.") from None
+        return (await batcher.through(forward, pixels, now.model.batch_size))[None]
+
+    @app.get("/health", response_model=replies.Health)
+    async def health() -> Response:
+        """Which model answers, the catalogue's size, and any new file that could not be used."""
+        return Json(asdict(replies.Health.of(live)))
+
+    @app.post("/embed", response_model=replies.Embedded)
+    async def embed(image: Upload, box: Part = "") -> Response:
+        """A vector of length 1, to compare by cosine."""
+        now = live.now
+        return Json({"embedding": (await through(now, now.embed, image, box))[0].tolist()})
+
+    @app.post("/predict", response_model=replies.Predicted)
+    async def predict(image: Upload, box: Part = "", top: Top = 5) -> Response:
+        """The likeliest classes, for a model that has classes."""
+        now = live.now
+        [best] = now.model.ranked(await through(now, now.classify, image, box), top)
+        return Json(replies.with_runners_up(best))
+
+    @app.post("/search", response_model=replies.Found)
+    async def search(
+        image: Upload,
+        box: Part = "",
+        top: Top = 10,
+        where: Filters = None,
+        precision: Precision = PRECISION,
+    ) -> Response:
+        """The catalogue's likeliest items, best first, each once."""
+        stock, wanted = _stock(now := live.now), filters(list(filter(None, where or ())))
+        query = await through(now, now.embed, image, box)
+        [(matches, decision)] = await in_a_worker(stock.answers, query, top, wanted, precision)
+        results = [
+            asdict(match) | {"picture": f"pictures/{quote(stock.entry_of(match).content)}"}
+            for match in matches
+        ]
+        return Json({"decision": decision, "results": results})
+
+    @app.post("/assign", response_model=replies.Assigned)
+    async def assign(
+        image: Upload, box: Part = "", top: Top = 3, precision: Precision = PRECISION
+    ) -> Response:
+        """The likeliest item, the probability that it is right, and known, new or unsure."""
+        stock = _stock(now := live.now)
+        query = await through(now, now.embed, image, box)
+        [best] = await in_a_worker(stock.assign, query, precision, top)
+        return Json(replies.with_runners_up(best) | {"decision": best.decision})
+
+    @app.get("/pictures/{key}", response_class=Response)
+    async def picture(key: str) -> Response:
+        """A picture of the catalogue, by the address that /search gave."""
+        if live.now.catalogue is None:
+            raise HTTPException(404, "there is no such picture.")
+        stock = _stock(live.now)
+        return await in_a_worker(picture_response, stock.root, stock.entry_with(key), _PICTURE_SIDE)
+
+    return app
+
+
+def _stock(now: Serving) -> Stock:
+    if now.catalogue is None:
+        raise PipelineError("this server has no catalogue. Start it with --catalogue.")
+    return now.catalogue.stock

@@ -1,0 +1,237 @@
+import json
+import shutil
+import threading
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import model_of, photo, pixels, stored, table
+
+import pipeline_alex
+from pipeline_alex import Catalogue, PipelineError
+
+
+@pytest.fixture
+def model(finished):
+    return pipeline_alex.load(model_of(finished["match"]))
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """A table of twelve products, with three photos of each."""
+    rows = ["image,product,category,name"]
+    for item in range(100, 112):
+        for number in range(3):
+            photo(tmp_path / f"shop/{item}-{number}.png", item, number)
+            rows.append(
+                f"{item}-{number}.png,p{item},{'Tops' if item % 2 else 'Bags'},=Name {item}"
+            )
+    (tmp_path / "shop/products.csv").write_text("\n".join(rows))
+    return tmp_path / "shop"
+
+
+def without_probabilities(root, path):
+    model = stored(root)
+    model["calibration"] = {k: model["calibration"][k] for k in ("same_item_cosine", "grouping")}
+    model["calibration"]["grouping"].pop("reranked", None)
+    torch.save(model, path)
+    return path
+
+
+def test_search_gives_each_item_once_with_its_nearest_photo_and_its_columns(model, shop):
+    query = pixels(105, 77)
+    [found] = Catalogue(model, shop).search(query, top=50)
+    assert sorted(match.label for match in found) == [f"p{item}" for item in range(100, 112)]
+    assert (found[0].label, found[0].columns) == ("p105", {"category": "Tops", "name": "=Name 105"})
+    assert [m.score for m in found] == sorted((m.probability for m in found), reverse=True)
+    assert sum(match.probability for match in found) <= 1
+    for match in found:
+        own = sorted(shop.glob(f"{match.label[1:]}-*.png"))
+        cosines = model.embed(own) @ model.embed(query)[0]
+        assert match.path == str(own[cosines.argmax()])
+        assert match.cosine == pytest.approx(cosines.max(), abs=1e-5)
+
+
+def test_a_filter_equals_a_catalogue_of_only_those_images(model, shop):
+    filtered = Catalogue(model, shop).search(pixels(105, 77), where={"Category": "tops"})[0]
+    rows = (shop / "products.csv").read_text().splitlines()
+    (shop / "products.csv").write_text("\n".join(row for row in rows if "Bags" not in row))
+    catalogue = Catalogue(model, shop)
+    [alone] = catalogue.search(pixels(105, 77))
+    assert [match.path for match in filtered] == [match.path for match in alone]
+    assert [m.probability for m in filtered] == pytest.approx([m.score for m in alone], abs=1e-4)
+    with pytest.raises(PipelineError, match="It has: label, category, name"):
+        catalogue.search(pixels(105), where={"colour": "red"})
+    with pytest.raises(PipelineError, match="values include: tops"):
+        catalogue.search(pixels(105), where={"category": "Hats"})
+
+
+def test_a_box_searches_by_that_part(model, shop):
+    catalogue, both = Catalogue(model, shop), np.hstack([pixels(101, 77), pixels(108, 77)])
+    assert catalogue.search(both, box=(0, 0, 24, 24))[0][0].label == "p101"
+    assert catalogue.search(both, box=(24, 0, 24, 24))[0][0].label == "p108"
+    with pytest.raises(PipelineError, match="lies outside"):
+        catalogue.search(both, box=(99, 0, 5, 5))
+
+
+def test_only_what_is_new_is_embedded_and_a_failed_update_changes_nothing(model, shop, said):
+    folders = shop.parent / "folders"
+    for item in range(200, 204):
+        for number in range(2):
+            photo(folders / f"p{item}/{number}.png", item, number)
+    catalogue = Catalogue(model, folders)
+    assert not catalogue.update()
+    new = photo(folders / "p204/0.png", 204)
+    (folders / "p200").rename(folders / "renamed")
+    assert catalogue.update()
+    assert [line for line in said if "embedded" in line] == [
+        "embedded 8 of the catalogue's 8 images",
+        "embedded 1 of the catalogue's 9 images",
+    ]
+    assert catalogue.labels == ["p201", "p202", "p203", "p204", "renamed"]
+    [again] = catalogue.assign(new)
+    assert (again.label, again.decision) == ("p204", "known")
+    shutil.rmtree(folders)
+    with pytest.raises(PipelineError, match="does not exist"):
+        catalogue.update()
+    assert len(catalogue) == 9
+
+
+def test_a_projects_catalogue_has_its_corrections(model, project, monkeypatch, tmp_path):
+    monkeypatch.chdir(project)
+    catalogue = Catalogue(model)
+    corrections = "action,target,value\nmerge,label1,label2\nexclude,label3/0.png,\n"
+    (project / "config/corrections.csv").write_text(corrections)
+    assert catalogue.update()
+    assert (len(catalogue), len(catalogue.labels)) == (71, 23)
+    assert catalogue.search("photos/label1/0.png")[0][0].label == "label2"
+    monkeypatch.chdir(tmp_path)
+    assert len(Catalogue(model, project)) == 71
+    with pytest.raises(PipelineError, match="not a project"):
+        Catalogue(model)
+
+
+def test_readers_get_whole_answers_while_one_updates(model, shop):
+    catalogue, stop, seen = Catalogue(model, shop), threading.Event(), []
+
+    def read():
+        while not stop.is_set():
+            seen.append(catalogue.search(pixels(105, 77), top=99)[0])
+
+    readers = [threading.Thread(target=read) for _ in range(2)]
+    for reader in readers:
+        reader.start()
+    for item in range(4):  # each sorts first, and so moves every row
+        photo(shop / f"{item}.png", item)
+        with (shop / "products.csv").open("a") as file:
+            file.write(f"\n{item}.png,a{item},Bags,New")
+        catalogue.update()
+    assert all(reader.is_alive() for reader in readers)
+    stop.set()
+    for reader in readers:
+        reader.join()
+    assert {found[0].label for found in seen} == {"p105"}
+    assert len(catalogue.labels) == 16
+
+
+def test_a_model_without_probabilities_gets_them_from_the_catalogue(finished, shop, tmp_path, said):
+    old = without_probabilities(finished["match"], tmp_path / "old.pt")
+    [known] = Catalogue(old, finished["match"]).assign(pixels(5, 77))
+    assert known.label == "label5"
+    assert not any("too sure" in line for line in said)  # a project has a val split
+    assert Catalogue(old, shop).assign(pixels(105, 77))[0].label == "p105"
+    assert any("too sure" in line for line in said)
+    for item in range(3):
+        photo(tmp_path / f"single/p{item}/0.png", item)
+    single = Catalogue(old, tmp_path / "single")
+    best = single.search(pixels(1, 77))[0][0]
+    assert (best.label, best.probability, best.score) == ("p1", None, best.cosine)
+    with pytest.raises(PipelineError, match="too few items with two photos"):
+        single.assign(pixels(1, 77))
+
+
+def test_assign_files_known_photos_and_names_new_products(cli, model, shop, tmp_path):
+    for item in (101, 102, 300, 301):
+        for number in (77, 78):
+            photo(tmp_path / f"week/{item}-{number}.png", item, number)
+    (tmp_path / "week/bad.png").write_text("no")
+    printed = cli("assign", "week", "--catalogue", shop, "--model", model.path, "--out", "f.csv")
+    assert "week/bad.png is left out" in printed.err
+    rows = table(tmp_path / "f.csv")
+    assert list(rows[0])[:6] == [
+        "path",
+        "label",
+        "confidence",
+        "decision",
+        "label_2",
+        "confidence_2",
+    ]
+    assert [row["label"] for row in rows[:4]] == ["p101", "p101", "p102", "p102"]
+    assert [row["new_name"] for row in rows] == [""] * 4 + ["new-1", "new-1", "new-2", "new-2"]
+    assert [row["decision"] == "new" for row in rows] == [False] * 4 + [True] * 4
+    library = Catalogue(model, shop).assign([row["path"] for row in rows])
+    assert [float(r["confidence"]) for r in rows] == pytest.approx(
+        [one.confidence for one in library], abs=1e-5
+    )
+
+
+def test_search_takes_many_queries_and_writes_csv_or_json(cli, model, shop, tmp_path):
+    queries = [photo(tmp_path / f"{item}.png", item, 77).name for item in (101, 103)]
+    common = "--catalogue", shop, "--model", model.path, "--top", 2, "--where", "category=Tops"
+    cli("search", *queries, *common, "--out", "found.csv")
+    rows = table(tmp_path / "found.csv")
+    assert [(r["query"], r["label"], r["name"]) for r in rows[::2]] == [
+        ("101.png", "p101", "'=Name 101"),
+        ("103.png", "p103", "'=Name 103"),
+    ]
+    cli("search", *queries, *common, "--out", "found.json")
+    listed = json.loads((tmp_path / "found.json").read_text())
+    assert [m["path"] for one in listed for m in one["results"]] == [row["path"] for row in rows]
+    printed = cli("search", queries[0], *common, "--draw", "found.png")
+    assert printed.out.split("\t")[1:4] == ["p101", rows[0]["path"], "category=Tops"]
+    assert Image.open("found.png").width == 600
+    before = (shop / "products.csv").read_text()
+    assert (
+        "part of the catalogue"
+        in cli("search", *queries, *common, "--out", shop / "products.csv", code=1).err
+    )
+    assert (shop / "products.csv").read_text() == before
+
+
+def test_a_second_query_never_joins_the_gallery(cli, model, shop):
+    a, b = shop / "100-0.png", shop / "101-0.png"
+    common = "--gallery", shop, "--model", model.path
+    assert "takes one query" in cli("search", a, b, *common, code=2).err
+    assert "drop --gallery" in cli("search", a, *common, "--where", "a=b", code=2).err
+
+
+def test_a_gallery_is_embedded_once_however_its_places_are_listed(cli, model, tmp_path):
+    for item in (400, 401, 402):
+        query = photo(tmp_path / f"g/{item}/0.png", item)
+
+    def embedded(*places):
+        return cli("search", query, "--model", model.path, "--gallery", *places).err
+
+    assert "embedded 2 of" in embedded("g/400", "g/401")
+    assert "embedded" not in embedded("g/401")
+    assert "embedded 1 of" in embedded("g")
+
+
+def test_a_file_that_changes_and_changes_back_keeps_its_own_embedding(
+    cli, model, tmp_path, monkeypatch
+):
+    path, stream = photo(tmp_path / "g/p/0.png", 500), type(model).stream
+
+    def during_a_sync(*arguments):
+        photo(path, 501)
+        yield from stream(*arguments)
+        photo(path, 500)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(model), "stream", during_a_sync)
+        cli("search", path, "--gallery", "g", "--model", model.path)
+        with pytest.raises(PipelineError, match="none of the images"):
+            Catalogue(model, "g")
+    assert cli("search", path, "--gallery", "g", "--model", model.path).out.startswith("1.0000")
+    assert Catalogue(model, "g").search(path)[0][0].cosine == pytest.approx(1, abs=1e-5)
