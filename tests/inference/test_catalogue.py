@@ -6,15 +6,19 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import model_of, photo, pixels, stored, table
+from support import build, model_of, new_project, photo, pixels, stored, table, write_images
 
 import pipeline_alex
 from pipeline_alex import Catalogue, PipelineError
 
 
-@pytest.fixture
-def model(finished):
-    return pipeline_alex.load(model_of(finished["match"]))
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """With enough items in val to fit probabilities on."""
+    root = tmp_path_factory.mktemp("larger")
+    images, train = write_images(root / "photos", labels=90), {"epochs": 6}
+    build(new_project(root, images=images, index={"val": 0.4, "test": 0.05}, train=train), "train")
+    return pipeline_alex.load(model_of(root))
 
 
 @pytest.fixture

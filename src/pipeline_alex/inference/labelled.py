@@ -51,7 +51,7 @@ class LabelledImages:
         if not (labelled := [entry for entry in found if entry.used and entry.label]):
             raise PipelineError(
                 f"the catalogue {self.survey.images} holds no labelled image. Put each product's "
-                "photos in a folder of its own, or name a table. `search --gallery` needs no labels."
+                "photos in a folder of its own, or name a table. search --gallery needs no labels."
             )
         return labelled
 

@@ -1,7 +1,7 @@
 """A catalogue at one moment: its images, their embeddings, and the answers that they give."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -190,7 +190,7 @@ def _plain(text: str) -> str:
     return composed(text).strip().casefold()
 
 
-def _numbered(values: list[object] | list[str]) -> NDArray[np.int64]:
+def _numbered(values: Sequence[object]) -> NDArray[np.int64]:
     numbers: dict[object, int] = {}
     return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
 

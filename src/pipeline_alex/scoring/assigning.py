@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Assigner(Record):
             odds = np.where(found.cosines[:, :WEIGHED] >= _SAME_PHOTO, certain, odds)
             chances[:, :WEIGHED] = probabilities(odds)
         order = np.argsort(-chances, axis=1, kind="stable")
-        parts = found.photos, found.cosines, chances
+        parts: list[Any] = [found.photos, found.cosines, chances]
         return Ranked(*(np.take_along_axis(part, order, 1) for part in parts))
 
     def bar(self, precision: float) -> float:

@@ -35,7 +35,7 @@ class ItemPhotos:
         """`allowed` leaves photos out. The first `pooled` items are sure of a place in the pool."""
         allowed = np.ones(len(self.items), bool) if allowed is None else allowed
         sizes = np.add.reduceat(allowed, self._starts, dtype=np.float32)
-        count, parts = min(count, np.count_nonzero(sizes)), []
+        count, parts = min(count, int(np.count_nonzero(sizes))), []
         ends = np.append(self._starts[1:], len(self.items))
         for block in blocks(max(len(queries), 1), len(self.items)):
             similar = queries[block] @ self.unit.T
