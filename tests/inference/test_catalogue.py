@@ -16,7 +16,7 @@ from pipeline_alex import Catalogue, PipelineError
 def model(tmp_path_factory):
     """With enough items in val to fit probabilities on."""
     root = tmp_path_factory.mktemp("larger")
-    images, train = write_images(root / "photos", labels=90), {"epochs": 6}
+    images, train = write_images(root / "photos", labels=90), {"model": "linear"}
     build(new_project(root, images=images, index={"val": 0.4, "test": 0.05}, train=train), "train")
     return pipeline_alex.load(model_of(root))
 
@@ -156,7 +156,7 @@ def test_a_model_without_probabilities_gets_them_from_the_catalogue(finished, sh
 
 
 def test_assign_files_known_photos_and_names_new_products(cli, model, shop, tmp_path):
-    for item in (101, 102, 300, 301):
+    for item in (101, 102, 301, 302):
         for number in (77, 78):
             photo(tmp_path / f"week/{item}-{number}.png", item, number)
     (tmp_path / "week/bad.png").write_text("no")
@@ -226,6 +226,7 @@ def test_a_file_that_changes_and_changes_back_keeps_its_own_embedding(
     cli, model, tmp_path, monkeypatch
 ):
     path, stream = photo(tmp_path / "g/p/0.png", 500), type(model).stream
+    photo(tmp_path / "g/q/0.png", 502)
 
     def during_a_sync(*arguments):
         photo(path, 501)
@@ -235,7 +236,6 @@ def test_a_file_that_changes_and_changes_back_keeps_its_own_embedding(
     with monkeypatch.context() as patch:
         patch.setattr(type(model), "stream", during_a_sync)
         cli("search", path, "--gallery", "g", "--model", model.path)
-        with pytest.raises(PipelineError, match="none of the images"):
-            Catalogue(model, "g")
+        assert Catalogue(model, "g").labels == ["q"]
     assert cli("search", path, "--gallery", "g", "--model", model.path).out.startswith("1.0000")
     assert Catalogue(model, "g").search(path)[0][0].cosine == pytest.approx(1, abs=1e-5)

@@ -75,7 +75,7 @@ def pair_features(pool: Pool, gallery: Floats, floor: float) -> Features:
 
 
 def _crowding(nearest: Floats, count: int, floor: float) -> Floats:
-    some = nearest[..., :count]
+    some = np.maximum(nearest[..., :count], floor)
     return np.maximum((some.sum(axis=-1) + floor * (count - some.shape[-1])) / count, floor)
 
 
