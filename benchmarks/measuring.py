@@ -1,6 +1,7 @@
 """What the benchmarks share: timing a command or a function, and writing a project."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -29,12 +30,23 @@ def command(words, folder):
 
 
 def fastest(function, repeats=3):
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - started)
-    return min(times)
+    return fastest_of_each(function, repeats=repeats)[0]
+
+
+def fastest_of_each(*functions, repeats=3, clock=time.perf_counter, before=lambda: None):
+    """They take turns, so that a slow spell of the machine falls on all of them."""
+    times = np.zeros((repeats, len(functions)))
+    for repeat, number in np.ndindex(times.shape):
+        before()
+        started = clock()
+        functions[number]()
+        times[repeat, number] = clock() - started
+    return times.min(axis=0).tolist()
+
+
+def cpu_of_commands():
+    """A clock: the CPU seconds of all the commands that have ended."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def init(folder, images, task, *settings):

@@ -1,21 +1,27 @@
-"""Packing and loading on one core, against their peers: packing.py FOLDER_OF_JPEGS"""
+"""Packing and loading against their peers: packing.py FOLDER_OF_JPEGS [pack] [cores] [load]
+
+`pack` and `load` count CPU seconds on one core. `cores` goes by the clock, so it needs two idle ones.
+"""
 
 import os
 import shutil
 import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
 import hickle
 import numpy as np
 import torch
-import torchvision
-from measuring import fastest, write_config
+from measuring import fastest_of_each, write_config
 from PIL import Image
 from torchvision import transforms
+from torchvision.datasets import ImageFolder
 
 from pipeline_alex.config.schema import Augment
 from pipeline_alex.engine.runner import bring_up_to_date
+from pipeline_alex.machine import keep_freed_memory
 from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.models.spec import EncoderSpec, TowerSpec
 from pipeline_alex.models.tower import Tower
@@ -25,6 +31,7 @@ from pipeline_alex.training.sampler import Sample
 from pipeline_alex.workspace import Project
 
 CORES = os.sched_getaffinity(0)
+PHOTOS = 1500
 
 
 def write_copies(folder, originals, count):
@@ -52,8 +59,8 @@ def decode_only(files):
         Image.open(file).load()
 
 
-def product(root, images, cores):
-    shutil.rmtree(root, ignore_errors=True)
+def product(root, images, cores=1):
+    """Index, pack and mean, in a new project."""
     # The copies are all near duplicates, which real photos are not, so that search is left off.
     pack = {"size": [256, 256], "resize": "stretch", "near_duplicates": False, "batch_size": 128}
     os.sched_setaffinity(0, sorted(CORES)[:cores])
@@ -61,20 +68,35 @@ def product(root, images, cores):
 
 
 def compare_packing(title, images, files, root):
-    ours = fastest(lambda: product(root, images, 1), 2)
-    theirs, limit = (
-        fastest(lambda: theano_way(files, root), 2),
-        fastest(lambda: decode_only(files), 2),
+    ours, theirs, limit = fastest_of_each(
+        lambda: product(root, images),
+        lambda: theano_way(files, root),
+        lambda: decode_only(files),
+        clock=time.process_time,
+        before=lambda: emptied(root),
     )
-    two = fastest(lambda: product(root, images, 2), 2)
     print(
         f"{title}: {len(files) / ours:.0f} images/s, {theirs / ours:.2f} times the Theano way, "
-        f"{limit / ours:.2f} of decoding alone; two cores {ours / two:.2f} times one"
+        f"{limit / ours:.2f} of decoding alone"
     )
+
+
+def compare_cores(title, images, root):
+    one, two = fastest_of_each(
+        lambda: product(root, images, 1),
+        lambda: product(root, images, 2),
+        before=lambda: emptied(root),
+    )
+    print(f"{title}: two cores {one / two:.2f} times one")
+
+
+def emptied(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
 
 
 def compare_loading(images, root):
-    os.sched_setaffinity(0, sorted(CORES)[:1])
+    product(root, images)
     torch.set_num_threads(1)
     split, cpu, random = (
         Packed(root / "results/pack")["train"],
@@ -89,33 +111,45 @@ def compare_loading(images, root):
     )
     tower = Tower(spec, encoder, (256, 256), (227, 227))
 
-    def ours():
+    def ours(finish):
         for indices in np.array_split(random.permutation(len(split)), len(split) // 32):
             arrays = feed.gather(Sample(0, 0, indices, random, 1, True), slice(None))
-            tower.normalised(*feed.inputs(Transfer(arrays, cpu).arrived()))
+            finish(*feed.inputs(Transfer(arrays, cpu).arrived()))
 
-    steps = [
-        transforms.Resize((256, 256)),
-        transforms.RandomCrop(227),
-        transforms.RandomHorizontalFlip(),
-    ]
-    steps += [transforms.ToTensor(), transforms.Normalize(0.5, 0.25)]
-    folder = torchvision.datasets.ImageFolder(images, transforms.Compose(steps))
-    loader = torch.utils.data.DataLoader(folder, 32, shuffle=True)
-    rate, peer = (
-        len(split) / fastest(ours),
-        len(folder) / fastest(lambda: sum(1 for _ in loader), 1),
-    )
-    print(f"loading 227 crops as floats: {rate:,.0f} images/s, {rate / peer:.1f} times ImageFolder")
+    def peer(*finish):
+        crop = transforms.Resize((256, 256)), transforms.RandomCrop(227)
+        steps = transforms.Compose([*crop, transforms.RandomHorizontalFlip(), *finish])
+        for _ in torch.utils.data.DataLoader(ImageFolder(images, steps), 32, shuffle=True):
+            pass
+
+    keep_freed_memory()  # as `train` does; the peer gains by it too
+    forms = {
+        "uint8, as a GPU is fed": (lambda *_: None, [transforms.PILToTensor()]),
+        "normalised floats": (
+            tower.normalised,
+            [transforms.ToTensor(), transforms.Normalize(0.5, 0.25)],
+        ),
+    }
+    for form, (finish, steps) in forms.items():
+        mine, theirs = fastest_of_each(
+            partial(ours, finish), partial(peer, *steps), clock=time.process_time
+        )
+        rate = len(split) / mine
+        ratio = rate / (PHOTOS / theirs)
+        print(f"loading 227 crops as {form}: {rate:,.0f} images/s, {ratio:.1f} times ImageFolder")
 
 
 with tempfile.TemporaryDirectory() as name:
     scratch, originals = Path(name), sorted(Path(sys.argv[1]).rglob("*.jpg"))
-    compare_packing(
-        "photos", scratch / "a", write_copies(scratch / "a", originals, 1500), scratch / "pa"
-    )
+    parts, project = sys.argv[2:] or ["pack", "cores", "load"], scratch / "project"
     for number, original in enumerate(originals[:8]):
         Image.open(original).resize((3000, 4000)).save(scratch / f"{number}.jpg", quality=90)
-    large = write_copies(scratch / "b", sorted(scratch.glob("*.jpg")), 64)
-    compare_packing("enlarged to 12 megapixels", scratch / "b", large, scratch / "pb")
-    compare_loading(scratch / "a", scratch / "pa")
+    sets = {"photos": (originals, PHOTOS), "12 megapixels": (sorted(scratch.glob("*.jpg")), 64)}
+    for title, (sources, count) in sets.items():
+        files = write_copies(scratch / title, sources, count)
+        if "pack" in parts:
+            compare_packing(title, scratch / title, files, project)
+        if "cores" in parts:
+            compare_cores(title, scratch / title, project)
+    if "load" in parts:
+        compare_loading(scratch / "photos", project)
