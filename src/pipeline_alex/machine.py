@@ -1,6 +1,8 @@
 """What this machine offers, and how a process lives on it."""
 
+import atexit
 import ctypes
+import gc
 import math
 import os
 import platform
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_GC_THRESHOLDS = 10_000, 10, 100
 _LIBRARIES = ("pipeline-alex", "torch", "timm", "transformers", "numpy", "pillow", "hickle", "h5py")
 _QUOTA_FILES = {
     "sys/fs/cgroup": ("cpu.max",),
@@ -77,6 +80,12 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it takes
         mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def spare_garbage_collection() -> None:
+    """For a command's own process, where walking the libraries' objects is a fifth of start-up."""
+    gc.set_threshold(*_GC_THRESHOLDS)
+    atexit.register(gc.freeze)  # or they are all walked once more at the end
 
 
 def exit_with_parent(parent: int) -> None:

@@ -8,6 +8,7 @@ import typer
 
 from pipeline_alex.cli import model_commands, project_commands
 from pipeline_alex.console import front_door
+from pipeline_alex.machine import spare_garbage_collection
 
 _PLAIN = {"no_args_is_help": True, "rich_markup_mode": None, "add_completion": False}
 app = typer.Typer(
@@ -45,6 +46,7 @@ app.add_typer(export, name="export")
 
 
 def main() -> None:
+    spare_garbage_collection()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
     with front_door():
