@@ -7,28 +7,49 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import command, fastest, init
+from measuring import command, cpu_of_commands, fastest_of_each, init
 from PIL import Image
+
+SNAKEMAKE = ["snakemake", "--cores", 8]
+PACKING = {"Snakemake": [*SNAKEMAKE, "mean", "labels"], "the command": ["pipeline-alex", "pack"]}
+RANDOM = np.random.default_rng(0)
+
+
+def timed(words, root):
+    """Seconds by the clock, and of CPU."""
+    before = cpu_of_commands()
+    return np.array([command(words, root)[0], cpu_of_commands() - before])
+
+
+def add_photos(images):
+    folders = sorted({path.parent for path in images.rglob("*.jpg")})
+    for number in range(10):
+        noise = Image.fromarray(RANDOM.integers(256, size=(32, 32, 3), dtype=np.uint8))
+        noise.save(folders[-1 - number % len(folders)] / f"added{RANDOM.integers(1 << 60)}.jpg")
+    time.sleep(2)  # until then, their stamps are not trusted
+
 
 with tempfile.TemporaryDirectory() as name:
     scratch = Path(name)
-    images, root = shutil.copytree(sys.argv[1], scratch / "images"), scratch / "project"
-    init(root, images, "classify", "train.model=linear", "train.epochs=0")
-    prepare = ["snakemake", "--cores", 8, "mean", "labels"]
-    first, _ = command(prepare, root)
-    command(["snakemake", "--cores", 8], root)
-    idle = fastest(lambda: command(["snakemake", "--cores", 8], root))
-    find = fastest(lambda: command(["find", images, "-type", "f", "-printf", "%s %T@ %p\n"], root))
+    images = shutil.copytree(sys.argv[1], scratch / "images", copy_function=shutil.copyfile)
+    for way, words in PACKING.items():
+        init(root := scratch / way, images, "classify", "train.model=linear", "train.epochs=0")
+        first = timed(words, root)
+        add_photos(images)
+        added = timed(words, root)
+        for clock, before, after in zip(("clock", "CPU"), first, added, strict=True):
+            print(
+                f"{way}, {clock}: first {before:.1f} s; after adding 10 photos {after:.1f} s: "
+                f"{after / before:.2f} of it"
+            )
+    command(SNAKEMAKE, root)
     (scratch / "Snakefile").write_text("rule all:\n    input: 'Snakefile'\n")
-    start_up = fastest(lambda: command(["snakemake", "--cores", 8], scratch))
-    folders = sorted({path.parent for path in images.rglob("*.jpg")})
-    for number in range(10):
-        noise = np.random.default_rng(number).integers(256, size=(32, 32, 3), dtype=np.uint8)
-        Image.fromarray(noise).save(folders[-1 - number % len(folders)] / f"added{number}.jpg")
-    time.sleep(2)
-    added, _ = command(prepare, root)
-    print((root / "logs/runs.jsonl").read_text())
+    idle, find, start_up = fastest_of_each(
+        lambda: command(SNAKEMAKE, root),
+        lambda: command(["find", images, "-type", "f", "-printf", "%s %T@ %p\n"], root),
+        lambda: command(SNAKEMAKE, scratch),
+        clock=cpu_of_commands,
+    )
 
-print(f"nothing to do {idle:.2f} s; find with stat {find:.2f} s; start-up {start_up:.2f} s")
+print(f"CPU: nothing to do {idle:.2f} s; find with stat {find:.2f} s; start-up {start_up:.2f} s")
 print(f"  {idle / (find + start_up):.2f} times their sum")
-print(f"first run {first:.1f} s; after adding 10 photos {added:.1f} s: {added / first:.2f} of it")

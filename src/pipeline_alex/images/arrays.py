@@ -7,7 +7,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,6 +41,7 @@ class _KeepingErrors(io.FileIO):
 
 
 def write_hickle(path: Path, array: NDArray[np.uint8]) -> None:
+    import h5py
     import hickle
 
     with replacing(path) as partial, _KeepingErrors(partial, "w+") as raw:
@@ -53,6 +53,8 @@ def write_hickle(path: Path, array: NDArray[np.uint8]) -> None:
 
 def read_hickle(path: Path) -> NDArray[Any]:
     """The array in a hickle file, mapped rather than read where it is stored contiguously."""
+    import h5py
+
     try:
         with h5py.File(path, "r", locking=False) as file:
             name = "data" if "data" in file else "data_0"

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Protocol
 
@@ -30,7 +31,7 @@ class Batch:
     name: str
     units: list[list[Entry]]
 
-    @property
+    @cached_property
     def entries(self) -> list[Entry]:
         return [entry for unit in self.units for entry in unit]
 
