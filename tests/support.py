@@ -26,6 +26,7 @@ TINY = {
     "train": {"model": "convnet", "epochs": 2, "batch_size": 8, "threads": 1, "device": "cpu"},
     "evaluate": {"resamples": 100, "examples": 2},
 }
+LEARNS = {"epochs": 8, "batch_size": 16, "dropout": 0}  # enough for the hard images
 
 
 def pixels(label, number=0, size=(24, 24)):
@@ -48,6 +49,39 @@ def write_images(folder, task="match", labels=None, each=None):
         for number in range(each or (2 + label % 3 if task == "match" else 21)):
             photo(folder / f"label{label}" / f"{number}.png", label, number)
     return folder
+
+
+def write_hard_images(folder, task="match"):
+    """Only a faint tint tells the label, under strong patches of light that are the photo's own.
+
+    Raw pixels solve `write_images`, so whatever claims that a model has learnt uses these.
+    """
+    labels, each = (60, 4) if task == "match" else (12, 20)
+    for label in range(labels):
+        half = np.random.default_rng(label).choice([-1, 1], (8, 2, 1))
+        tint = np.hstack([half, half[:, ::-1]]) * (20, 0, -20)
+        (folder / f"label{label}").mkdir(parents=True)
+        for number in range(each):
+            light = np.random.default_rng([label, number, 2]).uniform(20, 235, (4, 4, 1))
+            image = Image.fromarray((light.repeat(2, axis=0) + tint).astype(np.uint8))
+            image.resize((16, 16), Image.Resampling.NEAREST).save(
+                folder / f"label{label}/{number}.png"
+            )
+    return folder
+
+
+def hard_project(root, task="match", **changes):
+    write_hard_images(root / "photos", task)
+    return new_project(root, task, "photos", **merged({"train": LEARNS}, changes))
+
+
+def assert_learnt(root):
+    """The model does well on test, where raw pixels and the untrained encoder fail."""
+    found = metrics(root)
+    name = "top1" if "top1" in found["test"] else "recall_at_1"
+    baselines = {key: scores[name] for key, scores in found["test_baselines"].items()}
+    assert max(baselines["raw_pixels"], baselines["untrained_encoder"]) < 0.5, baselines
+    assert found["test"][name] > 0.8, found["test"]
 
 
 def configure(root, **changes):

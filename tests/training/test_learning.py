@@ -1,0 +1,25 @@
+"""On images that cannot be told apart without learning."""
+
+import pytest
+from support import assert_learnt, build, hard_project, metrics
+
+
+@pytest.mark.parametrize(
+    ("task", "train"),
+    [
+        ("match", {"loss": "contrastive"}),
+        ("match", {"loss": "rolled"}),
+        ("classify", {"loss": "nll", "optimizer": "sgd", "lr": 0.02, "average": 0.8}),
+        ("classify", {"loss": "squared_error"}),
+    ],
+)
+def test_each_loss_learns_what_raw_pixels_do_not_show(tmp_path, task, train):
+    build(hard_project(tmp_path, task, train=train))
+    assert_learnt(tmp_path)
+
+
+@pytest.mark.parametrize(("task", "score"), [("match", "recall_at_1"), ("classify", "top1")])
+def test_a_model_that_learns_nothing_fails_and_the_report_says_so(tmp_path, task, score):
+    build(hard_project(tmp_path, task, train={"lr": 1e-12, "epochs": 1}))
+    assert metrics(tmp_path)["test"][score] < 0.4
+    assert "no better than" in (tmp_path / "results/evaluate/report.html").read_text()
