@@ -1,6 +1,6 @@
 """Packing and loading against their peers: packing.py FOLDER_OF_JPEGS [pack] [cores] [load]
 
-`pack` and `load` count CPU seconds on one core. `cores` goes by the clock, so it needs two idle ones.
+`pack` and `load` count CPU seconds on one core. `cores` goes by the clock, so it needs idle ones.
 """
 
 import os

@@ -26,7 +26,7 @@ TINY = {
     "train": {"model": "convnet", "epochs": 2, "batch_size": 8, "threads": 1, "device": "cpu"},
     "evaluate": {"resamples": 100, "examples": 2},
 }
-LEARNS = {"epochs": 8, "batch_size": 16, "dropout": 0}  # enough for the hard images
+LEARNS = {"epochs": 10, "batch_size": 16, "dropout": 0}  # enough for the hard images
 
 
 def pixels(label, number=0, size=(24, 24)):

@@ -9,14 +9,15 @@ import signal
 import pytest
 import yaml
 from support import (
+    LEARNS,
     REPOSITORY,
     STAGES,
     TINY,
+    assert_learnt,
     batch_bytes,
     configure,
     contents,
     last_weights,
-    metrics,
     photo,
     same_weights,
     shell,
@@ -24,6 +25,7 @@ from support import (
     start,
     wait_for,
     work_of,
+    write_hard_images,
     write_images,
 )
 
@@ -32,9 +34,10 @@ slow = pytest.mark.slow
 engines = pytest.mark.parametrize("engine", [SNAKEMAKE, DVC], ids=["snakemake", "dvc"])
 
 
-def init(root, task):
-    write_images(root / "photos", task)
-    sets = [f"--set '{s}.{k}={json.dumps(v)}'" for s, keys in TINY.items() for k, v in keys.items()]
+def init(root, task, write=write_images, **train):
+    write(root / "photos", task)
+    sections = (TINY | {"train": TINY["train"] | train}).items()
+    sets = [f"--set '{s}.{k}={json.dumps(v)}'" for s, keys in sections for k, v in keys.items()]
     shell(root, f"pipeline-alex init . --images photos --task {task} {' '.join(sets)}")
     return root
 
@@ -70,7 +73,6 @@ def clone(origin, tmp_path):
 
 
 def test_snakemake_runs_it_all_and_a_touched_copy_needs_no_work(root):
-    assert metrics(root)["test"]["recall_at_1"] > 0.8
     shell(root, "find photos results config Snakefile -type f -exec touch {} +")
     assert "Nothing to be done" in shell(root, SNAKEMAKE)
     assert shell(root, "pipeline-alex status") == "Everything is up to date.\n"
@@ -78,9 +80,9 @@ def test_snakemake_runs_it_all_and_a_touched_copy_needs_no_work(root):
 
 
 def test_dvc_runs_it_all_and_snakemake_then_has_nothing_to_do(tmp_path):
-    root = init(tmp_path, "classify")
+    root = init(tmp_path, "classify", write_hard_images, **LEARNS)
     assert work(root, DVC) == STAGES
-    assert metrics(root)["test"]["top1"] > 0.8
+    assert_learnt(root)
     assert not is_due(root)
     assert "train: lr 0.001 -> 0.002" in shell(
         configure(root, train={"lr": 0.002}), "pipeline-alex status"
@@ -281,8 +283,7 @@ def test_the_repository_draws_its_demo_and_warns_about_other_images(tmp_path, or
         tmp_path, f"snakemake -n --config 'images={origin}/photos'"
     )
     shell(tmp_path, SNAKEMAKE)
-    assert metrics(tmp_path)["test"]["recall_at_1"] >= 0.8
-    assert metrics(tmp_path)["test_baselines"]["raw_pixels"]["recall_at_1"] < 0.4
+    assert_learnt(tmp_path)
 
 
 def test_both_engines_and_the_package_name_the_same_stages():

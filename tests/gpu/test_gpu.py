@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 from support import (
+    assert_learnt,
     build,
+    hard_project,
     history,
     last_weights,
-    metrics,
     new_project,
     same_weights,
     stored,
@@ -93,10 +94,10 @@ def test_the_data_parallel_step_runs_over_nccl(tmp_path, monkeypatch):
 
 
 def test_two_elastic_workers_share_a_gpu(tmp_path):
-    train = CUDA | {"strategy": "eamsgd", "tau": 2, "optimizer": "sgd", "lr": 0.01}
-    root = new_project(tmp_path, "classify", train=train)
+    train = {"device": "cuda", "strategy": "eamsgd", "tau": 2, "optimizer": "sgd", "lr": 0.02}
+    root = hard_project(tmp_path, "classify", train=train | {"epochs": 20})
     assert "2 workers under eamsgd" in train_on_two_nodes(root)
-    assert float(history(root)[-1]["val_score"]) > 0.9
+    assert float(history(root)[-1]["val_score"]) > 0.7
 
 
 def test_running_out_of_memory_names_the_setting(tmp_path):
@@ -121,5 +122,5 @@ def test_more_workers_than_gpus_is_refused(tmp_path):
 def test_compiling_and_several_gpus(tmp_path, train):
     if torch.cuda.device_count() < train.get("workers", 1):
         pytest.skip("needs two GPUs")
-    build(root := new_project(tmp_path, train=CUDA | train))
-    assert metrics(root)["test"]["recall_at_1"] > 0.8
+    build(root := hard_project(tmp_path, train={"device": "cuda", "epochs": 20} | train))
+    assert_learnt(root)

@@ -1,3 +1,4 @@
+import json
 import site
 import sys
 from dataclasses import replace
@@ -5,7 +6,16 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import REPOSITORY, build, history, metrics, shell
+from support import (
+    LEARNS,
+    REPOSITORY,
+    TINY,
+    assert_learnt,
+    build,
+    history,
+    shell,
+    write_hard_images,
+)
 
 from pipeline_alex import PipelineError
 from pipeline_alex.config.loading import parse_assignments
@@ -111,7 +121,7 @@ def test_help_status_and_a_dry_run_import_nothing_heavy(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_away_from_the_checkout_does_the_main_job(tmp_path, finished, source):
+def test_an_install_away_from_the_checkout_does_the_main_job(tmp_path, source):
     """The new environment borrows this one's libraries, but not its pipeline-alex."""
     (copy := tmp_path / "src").mkdir()
     shell(REPOSITORY, f"git ls-files -co --exclude-standard | tar -cT - | tar -xC {copy}")
@@ -125,13 +135,15 @@ def test_an_install_away_from_the_checkout_does_the_main_job(tmp_path, finished,
     assert str(libraries) in shell(
         tmp_path, "env/bin/python -c 'import pipeline_alex; print(pipeline_alex)'"
     )
+    write_hard_images(tmp_path / "photos")
+    settings = json.dumps(TINY["train"] | LEARNS)
     shell(
         tmp_path,
-        f"env/bin/pipeline-alex init shop --images {finished['match']}/photos --task match "
-        "--set train.model=convnet --set train.epochs=2; "
+        "env/bin/pipeline-alex init shop --images photos --task match --set 'pack.size=[16, 16]' "
+        f"--set 'train={settings}'; "
         "cd shop; ../env/bin/python -m snakemake --cores 8",
     )
-    assert metrics(tmp_path / "shop")["test"]["recall_at_1"] > 0.8
+    assert_learnt(tmp_path / "shop")
 
 
 def test_a_gpu_that_torch_cannot_use_does_not_size_the_run(tmp_path, finished, monkeypatch, said):

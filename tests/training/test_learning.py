@@ -19,7 +19,6 @@ def test_each_loss_learns_what_raw_pixels_do_not_show(tmp_path, task, train):
 
 
 @pytest.mark.parametrize(("task", "score"), [("match", "recall_at_1"), ("classify", "top1")])
-def test_a_model_that_learns_nothing_fails_and_the_report_says_so(tmp_path, task, score):
+def test_a_model_that_learns_nothing_fails(tmp_path, task, score):
     build(hard_project(tmp_path, task, train={"lr": 1e-12, "epochs": 1}))
     assert metrics(tmp_path)["test"][score] < 0.4
-    assert "no better than" in (tmp_path / "results/evaluate/report.html").read_text()

@@ -2,8 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from support import (
+    assert_learnt,
     build,
+    hard_project,
     history,
     last_weights,
     metrics,
@@ -23,13 +26,14 @@ SIZE = {"size": [32, 28]}
 @pytest.mark.parametrize("task", ["match", "classify"])
 def test_auto_chooses_fits_and_never_ends_worse_on_val(tmp_path, encoders, monkeypatch, task):
     train = {"model": "auto", "candidates": list(encoders.values()), "freeze": True, "lr": 10.0}
-    build(root := new_project(tmp_path, task, pack=SIZE, train=train))
+    build(root := hard_project(tmp_path, task, pack=SIZE, train=train | {"epochs": 2}))
     choice, rows = stored(root)["choice"], history(root)
     assert [row["epoch"] for row in rows] == ["0", "1", "2"]
     assert len(choice["tried"]) >= 6
     assert sum(row["chosen"] for row in choice["tried"]) == 1
     score = metrics(root)["val"]["map_at_r" if task == "match" else "top1"]
-    assert score >= float(rows[0]["val_score"]) > 0.8
+    assert score >= float(rows[0]["val_score"])
+    assert_learnt(root)
     assert "What was compared" in (root / "results/evaluate/report.html").read_text()
 
     fitted = stored(snapshots(root)[0])["weights"]
@@ -63,19 +67,22 @@ def test_a_fit_is_fine_tuned_and_the_model_opens_without_its_source(tmp_path, en
 @pytest.mark.parametrize(
     ("family", "shape"),
     [
-        ("vit", {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 3}),
-        ("resnet", {"hidden_sizes": [8, 8, 8, 8], "depths": [1, 1, 1, 1]}),
+        ("vit", {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 3}),
+        ("resnet", {"hidden_sizes": [32, 32, 32, 32], "depths": [1, 1, 1, 1]}),
         ("swin", {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 1], "window_size": 2}),
     ],
 )
 def test_other_hugging_face_families_are_fitted(tmp_path, family, shape):
     import transformers
 
+    torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **shape)
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "encoder")
     train = {"model": "encoder", "epochs": 0}
-    build(root := new_project(tmp_path, "classify", pack=SIZE, train=train))
-    assert metrics(root)["val"]["top1"] == float(history(root)[0]["val_score"]) > 0.5
+    build(root := hard_project(tmp_path, "classify", pack=SIZE, train=train))
+    found = metrics(root)
+    assert found["val"]["top1"] == float(history(root)[0]["val_score"])
+    assert found["test"]["top1"] > 0.5 > found["test_baselines"]["raw_pixels"]["top1"]
 
 
 @pytest.mark.parametrize("model", ["resnet10t", "test_vit"])

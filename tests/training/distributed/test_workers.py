@@ -7,8 +7,10 @@ import psutil
 import pytest
 import torch
 from support import (
+    assert_learnt,
     build,
     configure,
+    hard_project,
     history,
     last_weights,
     metrics,
@@ -107,7 +109,14 @@ def test_a_slow_worker_holds_nobody_up(tmp_path):
     steps = [len((root / f"steps.{rank}").read_text()) for rank in range(3)]
     assert sum(steps) == 200
     assert steps[1] < min(steps[0], steps[2]) / 3
-    assert float(history(root)[0]["val_score"]) > 0.9
+
+
+@pytest.mark.parametrize("strategy", ["easgd", "eamsgd"])
+def test_the_centre_learns_from_its_elastic_workers(tmp_path, strategy):
+    train = {"strategy": strategy, "workers": 2, "tau": 2, "optimizer": "sgd", "epochs": 20}
+    rate = {"easgd": 0.2, "eamsgd": 0.02}[strategy]
+    build(hard_project(tmp_path, "classify", train=train | {"lr": rate}))
+    assert_learnt(tmp_path)
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "eamsgd"])
