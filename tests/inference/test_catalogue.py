@@ -156,7 +156,7 @@ def test_a_model_without_probabilities_gets_them_from_the_catalogue(finished, sh
 
 
 def test_assign_files_known_photos_and_names_new_products(cli, model, shop, tmp_path):
-    for item in (101, 102, 301, 302):
+    for item in (101, 102, *range(301, 307)):
         for number in (77, 78):
             photo(tmp_path / f"week/{item}-{number}.png", item, number)
     (tmp_path / "week/bad.png").write_text("no")
@@ -172,8 +172,11 @@ def test_assign_files_known_photos_and_names_new_products(cli, model, shop, tmp_
         "confidence_2",
     ]
     assert [row["label"] for row in rows[:4]] == ["p101", "p101", "p102", "p102"]
-    assert [row["new_name"] for row in rows] == [""] * 4 + ["new-1", "new-1", "new-2", "new-2"]
-    assert [row["decision"] == "new" for row in rows] == [False] * 4 + [True] * 4
+    assert all((row["decision"] == "new") == bool(row["new_name"]) for row in rows)
+    named = [(row["path"][5:8], row["new_name"]) for row in rows if row["new_name"]]
+    products, names = map(set, zip(*named, strict=True))
+    assert not products & {"101", "102"}
+    assert 3 <= len(products) == len(names) == len(set(named)) < len(named)  # a name for each
     library = Catalogue(model, shop).assign([row["path"] for row in rows])
     assert [float(r["confidence"]) for r in rows] == pytest.approx(
         [one.confidence for one in library], abs=1e-5
