@@ -66,6 +66,14 @@ def test_a_workbook_may_have_empty_fills_and_merged_cells(folder, tmp_path, numb
     assert found == {"a.jpg": label, "b.jpg": label, "c.jpg": "q"}
 
 
+def test_a_stray_cell_in_a_far_corner_does_not_fill_the_memory(folder):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1048576"] = "path", "oops"
+    book.save(folder.root / "t.xlsx")
+    with pytest.raises(PipelineError, match="stray cell"):
+        folder.photos("a.jpg").reading()
+
+
 @pytest.mark.parametrize("length", [200_000, 3_000_000])
 def test_a_cell_may_be_a_whole_page(folder, length):
     page = '<p class="a">b, c</p>\n' * (length // 22)

@@ -38,6 +38,7 @@ def test_a_box_is_read_in_each_of_its_forms(folder, header, cells, settings):
     ("text", "message"),
     [
         ("bbox\na.jpg,p,1 1 5 5\nb.jpg,q,2 2 6 6", r"index\.columns\.corners"),
+        ("x,y,w,h\na.jpg,p,1,1,5,5\nb.jpg,q,2,2,1.200,6", "line 3: .* could mark thousands"),
         ("x,y,w,h\na.jpg,p,1,1,5,5\nb.jpg,q,2,2,wide,6", "line 3: .* is not a box"),
     ],
 )

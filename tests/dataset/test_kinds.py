@@ -202,6 +202,11 @@ TABLES = {
         {"t.csv": "image,MEL,NV,is_valid\na,1.0,0.0,False\nb,0.0,1.0,False\nc,1.0,0.0,True"},
         [],
     ),
+    "one-hot columns as numpy prints them, over a row of totals": (
+        {"a.jpg": "x", "b.jpg": "y", "c.jpg": "y"},
+        {"t.csv": "image,x,y\na,1.0e+00,0.0e+00\nb,0.0e+00,1.0e+00\nc,0,1\nTotal,1,2"},
+        [],
+    ),
     "no header": ({"a.jpg": "x", "b.jpg": "y"}, {"labels.csv": "a.jpg,x\nb.jpg,y"}, []),
     "spoilt labels": (
         {"a.jpg": "3", "b.jpg": "3", "c.jpg": "Hat", "d.jpg": "Hat", "e.jpg": "Hat"},

@@ -141,6 +141,8 @@ def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
         ("path,label,split\na.jpg,x,holdout", "line 2: 'holdout' is not a split"),
         ('path,label\na.jpg,"x\nb.jpg,y\nc.jpg,z\n', "stray quote"),
         ("path,label\na.jpg,x\0y", "NUL bytes"),
+        ("path,p,q,r\na.jpg,o,1,0\nb.jpg,0,0,1\nc.jpg,0,1,0", "line 2: 'o' in 'p' is neither"),
+        ("path,label,role\na.jpg,x,query\nb.jpg,x,galery", "line 3: 'galery' is not a role"),
         ("a,b\na.jpg,", "line 2 has only half"),
     ],
 )

@@ -36,7 +36,7 @@ def with_cells(folder, header, *cells):
 def test_several_columns_give_tags_named_after_them(folder):
     rows = ["a.jpg,1,Red,hat,9.5", "b.jpg,1,,hat,9.5", "c.jpg,2,red,cap,3", "d.jpg,3,#N/A,,3"]
     folder.photos(*NAMES).write("t.csv", "\n".join(["path,product,Colour,type,price", *rows]))
-    expected = ["colour=Red|type=hat", "type=hat", "colour=Red|type=cap", ""]
+    expected = ["colour=red|type=hat", "type=hat", "colour=red|type=cap", ""]
     assert labels(folder, columns={"label": ["colour", "type"]}) == expected
     assert [entry.group for entry in folder.reading("tag").entries] == list("1123")
     with pytest.raises(PipelineError, match="--task tag"):

@@ -5,7 +5,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from pipeline_alex.text import read_text
 Rows = Iterator[tuple[int, list[str]]]  # line number, cells
 _MAX_UNPACKED = 1 << 30
 _MAX_JSON = 1 << 28  # parsed, it takes ten times as much
+_MAX_CELLS = 30_000_000
+_FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^<>/]*>(?!</)')
 _HEAD_BYTES = 1 << 20
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 _GUARDED = re.compile(r"'[=+\-@]")
@@ -87,6 +89,12 @@ def _workbook(path: Path, *stamp: int) -> list[list[list[Any]]]:
     with _parsing(path, "xlsx"), zipfile.ZipFile(path) as archive, path.open("rb") as file:
         if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED:
             raise PipelineError(f"{path} unpacks to over the limit of 1 GB. Save it as CSV.")
+        for name in archive.namelist():
+            if name.startswith("xl/worksheets/") and _area(archive.read(name)) > _MAX_CELLS:
+                raise PipelineError(
+                    f"{path} has a sheet that spans over {_MAX_CELLS:,} cells. Delete any stray "
+                    "cell far from the table, or save it as CSV."
+                )
         book, sheets = CalamineWorkbook.from_filelike(file), {}
         for about in book.sheets_metadata:
             if about.typ == SheetTypeEnum.WorkSheet:
@@ -99,6 +107,15 @@ def _workbook(path: Path, *stamp: int) -> list[list[list[Any]]]:
                 for row in rows[top + 1 : bottom + 1]:
                     row[left : left + 1] = rows[top][left : left + 1]
     return list(values.values())
+
+
+def _area(sheet: bytes) -> int:
+    """Up to its furthest value. calamine takes memory for every cell in between."""
+    width = height = 0
+    for found in _FILLED_CELL.finditer(sheet):
+        width = max(width, reduce(lambda number, letter: 26 * number + letter - 64, found[1], 0))
+        height = max(height, int(found[2]))
+    return width * height
 
 
 def _pad_zeros(archive: zipfile.ZipFile, sheets: list[list[list[Any]]]) -> None:
@@ -148,7 +165,7 @@ def _records(path: Path, head: bool) -> list[dict[str, Any]]:
     with _parsing(path, "a table in JSON"):
         records = None
         with suppress(json.JSONDecodeError):
-            records = json.loads(text) if is_whole else None
+            records = json.loads(text) if is_whole or text.startswith("[") else None
         if records is None:
             if text.count("\n") > MAX_IMAGES:
                 raise too_many_rows(path)

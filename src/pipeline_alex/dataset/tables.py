@@ -21,6 +21,7 @@ HEAD_ROWS = 300
 _HEAD_BYTES = 1 << 20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
+_FOOTER = re.compile(r"(grand )?totals?:?|```", re.IGNORECASE)
 
 # How surely a row is the header, given the row after it. 0 if it is not, below 0 to stop looking.
 HeaderRank = Callable[[list[str], list[str]], int]
@@ -143,6 +144,10 @@ def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
             raise PipelineError(
                 f"{path} cannot be read after line {line or 1} ({error}). Look for a stray quote."
             ) from error
+    last = [column.values[-1] for column in table.columns if table.lines and column.values[-1]]
+    if last and _FOOTER.fullmatch(last[0]) and not any(map(has_image_suffix, last)):
+        for values in (table.lines, *(column.values for column in table.columns)):
+            values.pop()
     if len(table.lines) > MAX_IMAGES:
         raise too_many_rows(path)
     return table

@@ -79,6 +79,8 @@ def _read_files(
 def _relevant(search: Search, *, has_rival: bool) -> list[Source]:
     """A table that names no file here counts only where nothing else does."""
     sources, settings = search.sources, search.settings
+    if not any(source.entries for source in sources):
+        return []
     is_any_found = any(source.found for source in sources)
     if settings.table or not (is_any_found or has_rival):
         return sources

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from unicodedata import normalize
 
 from pipeline_alex.dataset.layouts.headers import Chooser
 from pipeline_alex.dataset.tables import Column
@@ -25,6 +26,7 @@ def read_boxes(
     found, form = _box_columns(columns)
     if not found:
         return None
+    _check_not_grouped(found, columns)
     rows = zip(*(column.values for column in found), strict=True)
     numbers = [_numbers(cells, columns, row) for row, cells in enumerate(rows)]
     given = [sides for sides in numbers if sides]
@@ -65,21 +67,36 @@ def _box_columns(columns: Chooser) -> tuple[list[Column], str]:
     return [], ""
 
 
+def _check_not_grouped(found: list[Column], columns: Chooser) -> None:
+    """1.234 may be a thousand and more, unless another cell shows that the mark is decimal."""
+    cells = {cell for column in found for cell in column.distinct()}
+    for mark in ".,":
+        marked = [cell for cell in cells if mark in cell]
+        if marked and all(re.fullmatch(rf"[1-9]\d?\{mark}\d{{3}}([.,]\d+)?", c) for c in marked):
+            row = next(c.values.index(min(marked)) for c in found if min(marked) in c.values)
+            raise PipelineError(
+                f"{columns.table.place(row)}: the {mark!r} in {min(marked)} could mark thousands "
+                "or decimals. Save the boxes without a thousands separator."
+            )
+
+
+def _plain(number: str) -> str:
+    return normalize("NFKC", number).replace(" ", "").replace(",", ".")
+
+
 def _pieces(cell: str) -> list[str]:
     return re.findall(r"[^\s,;|()\[\]]+", cell)
 
 
 def _numbers(cells: tuple[str, ...], columns: Chooser, row: int) -> Sides:
-    if all(cell.lower() in ("", "nan", "#n/a", "null") for cell in cells):
+    if all(cell.lower() in ("", "-", "nan", "#n/a", "null") for cell in cells):
         return ()
-    pieces = _pieces(cells[0]) if len(cells) == 1 else [cell.replace(",", ".") for cell in cells]
+    pieces = _pieces(cells[0]) if len(cells) == 1 else [_plain(cell) for cell in cells]
     try:
         sides = tuple(map(float, pieces))
     except ValueError:
         sides = ()
-    # 1,234 and 1.234 are what a spreadsheet makes of a thousand; only the comma is unusual.
-    is_grouped = len(cells) > 1 and any(re.fullmatch(r"[1-9]\d?,\d{3}", cell) for cell in cells)
-    if len(sides) != 4 or not all(map(math.isfinite, sides)) or is_grouped:
+    if len(sides) != 4 or not all(map(math.isfinite, sides)):
         raise PipelineError(
             f"{columns.table.place(row)}: {' '.join(cells)!r} is not a box. Give four plain "
             "numbers, or none. To use whole images, set index.columns.box to null."

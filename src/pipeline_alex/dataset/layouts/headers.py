@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from pipeline_alex.dataset.layouts.places import place_named
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.spellings import is_no_value
-from pipeline_alex.dataset.tables import Column, Table, header_key
+from pipeline_alex.dataset.tables import HEAD_ROWS, Column, Table, header_key
 from pipeline_alex.errors import PipelineError
 
 Keys = tuple[str, ...]
@@ -49,19 +50,27 @@ _FLAGS = {
     ),
 }
 _TRUTH = {
-    **dict.fromkeys(("1", "1.0", "true", "yes", "y", "t", "x", "wahr", "vrai", "verdadero"), True),
-    **dict.fromkeys(
-        ("0", "0.0", "-1.0", "false", "no", "n", "f", "", "falsch", "faux", "falso", "-1"), False
-    ),
+    **dict.fromkeys(("true", "yes", "y", "t", "x", "wahr", "vrai", "verdadero"), True),
+    **dict.fromkeys(("false", "no", "n", "f", "", "falsch", "faux", "falso"), False),
 }
 
 
+@lru_cache(256)
+def _truth(cell: str) -> bool | None:
+    try:
+        return (
+            False if is_no_value(cell, "tag") else {1.0: True, 0: False, -1: False}.get(float(cell))
+        )
+    except ValueError:
+        return _TRUTH.get(cell.lower())
+
+
 def is_true(cell: str) -> bool:
-    return _TRUTH.get(cell.lower(), False)
+    return bool(_truth(cell))
 
 
 def is_flag(column: Column) -> bool:
-    return all(cell.lower() in _TRUTH or is_no_value(cell, "tag") for cell in column.distinct())
+    return all(_truth(cell) is not None for cell in column.values)
 
 
 def is_split_column(cells: list[str]) -> bool:
@@ -134,7 +143,17 @@ class Chooser:
         marks = [c for c in flags if c.key in (*_FLAGS, "isquery", "isgallery", "iscrowd")]
         if [column.key for column in marks] != ["train"]:
             flags = [column for column in flags if column not in marks]
-        return flags if len(flags) > 1 else []
+        if len(flags) < 2:
+            return []
+        for column in self.free():  # one stray cell must not cost a whole class
+            stray = [row for row, cell in enumerate(column.values) if _truth(cell) is None]
+            is_alike = sum(cell[:1] == "0" and _truth(cell) is False for cell in column.values)
+            if 0 < len(stray) <= max(1, is_alike / 20) < is_alike:
+                raise PipelineError(
+                    f"{self.table.place(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} "
+                    "is neither 0 nor 1. Mend it, or list the right columns in index.columns.label."
+                )
+        return flags
 
     def one_hot(self) -> list[str] | None:
         """The label of each row, from columns of which one is true."""
@@ -201,7 +220,11 @@ class Chooser:
 
     def role_cells(self) -> list[str] | None:
         """Each row's role, or "" if it has none or both."""
-        column = self.one("role", ("role",), fits=lambda c: is_split_column(c.values))
+        column = self.one(
+            "role",
+            ("role",),
+            fits=lambda c: any(place_named(cell).is_marked for cell in c.values[:HEAD_ROWS]),
+        )
         if column and not is_flag(column):
             return column.values
         asks = column or self.one("role", ("isquery", "query"), fits=is_flag)

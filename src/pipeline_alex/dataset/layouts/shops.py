@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
+from pipeline_alex.dataset.layouts.spellings import label_key
 from pipeline_alex.dataset.tables import Column, Table, header_key
 
 _COLOUR = re.compile(r"colou?r|farbe|couleur|colore|kleur|färg|farve|kolor|^cor$|^色$|цвет", re.I)
@@ -138,7 +139,8 @@ def _shopify(table: Table, kept: Callable[[int], Cells]) -> Iterator[Offer]:
     handle = ""
     for row, line in enumerate(table.lines):
         handle = handles[row] or handle
-        first = first_rows.setdefault(handle, row)  # it alone names the options
+        first = first_rows.setdefault(label_key(handle), row)  # it alone names the options
+        handle = handles[first]
         colour = _colour({names[first]: values[row] for names, values in options})
         # Image Src is the product's next photo, whichever variant shares its row.
         yield Offer(line, handle, _listed(photos[row]), kept(row), is_parent=row == first)
@@ -176,7 +178,8 @@ def _magento(table: Table, kept: Callable[[int], Cells]) -> Iterator[Offer]:
 
 
 def _woocommerce(table: Table, kept: Callable[[int], Cells]) -> Iterator[Offer]:
-    ids, skus, parents = table.cells("id"), table.cells("sku"), table.cells("parent")
+    ids = list(map(label_key, table.cells("id")))
+    skus, parents = table.cells("sku"), table.cells("parent")
     names, photos, categories = (
         table.cells("name"),
         table.cells("images"),

@@ -68,13 +68,15 @@ class Search:
 
     def check_all_read(self) -> None:
         """Images pass for unlabelled only where no table may have been meant to label them."""
-        tables = [n for n in self._candidates() if n.lower().endswith(_ONLY_TABLES)]
+        tables = [
+            name
+            for name in self._candidates()
+            if name.lower().endswith(_ONLY_TABLES)
+            or self._is_usual(name)
+            or self.finder.files[name][0] == 0
+        ]
         if self.unread or tables:
-            cause = (
-                self.unread[0]
-                if self.unread
-                else f"{tables[0]} has no header row that names {_NEEDS}."
-            )
+            cause = (self.unread or [f"{tables[0]} has no rows under a header of {_NEEDS}."])[0]
             raise NoHeader(
                 f"images: nothing labels the images in {self.finder.root}. {cause} Name its "
                 "columns in index.columns, or set index.layout to folders if they have no labels."
@@ -99,8 +101,8 @@ class Search:
                 by_depth[name.count("/")].append(name)
         names = []
         for _, found in sorted(by_depth.items()):
-            # A file with an image's name describes that image alone.
-            found = [n for n in found if self._is_usual(n) or not self._has_images_name(n)]
+            if len(found) > 1:  # a file with an image's name describes that image alone
+                found = [n for n in found if self._is_usual(n) or not self._has_images_name(n)]
             if len(found) > _MOST_AT_ONE_DEPTH:
                 if self._mentions_images(found[-1]):
                     self.unread.append(

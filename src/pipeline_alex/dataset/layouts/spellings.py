@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from unicodedata import normalize
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.reading import LabelKind
@@ -26,7 +27,7 @@ def label_key(label: str) -> str:
     """Equal for `Hat` and `hat`, and for `3.0` and `3`."""
     if number := _WHOLE_NUMBER.fullmatch(label):
         return number[1]
-    return " ".join(label.casefold().split())
+    return " ".join(normalize("NFKC", label).casefold().split())
 
 
 def mend_labels(entries: list[Entry], kind: LabelKind, origin: str) -> list[str]:
@@ -47,7 +48,7 @@ def mend_labels(entries: list[Entry], kind: LabelKind, origin: str) -> list[str]
         label: best
         for (_, key), labels in spellings.items()
         if len(labels) > 1 and not _case_matters(key, labels, kind)
-        for best in [min(labels, key=lambda label: (len(label), -counts[label], label))]
+        for best in [min(labels, key=lambda label: (len(label), -counts[label], label.swapcase()))]
         for label in labels
         if label != best
     }
