@@ -120,6 +120,9 @@ class View(Section):
     model: Name = setting(..., "A pretrained encoder")
     layer: Whole | None = setting(None, "The layer whose grid is kept; null: the pooled output")
     grey: bool = setting(False, "Show the encoder the image without its colour")
+    size: tuple[Side, Side] | None = setting(
+        None, "[height, width] that the encoder is shown; null: as packed"
+    )
 
 
 class Augment(Section):
@@ -144,8 +147,11 @@ class TrainSettings(Section):
     candidates: Annotated[tuple[Name, ...], Field(min_length=1)] = setting(
         ("facebook/dinov2-small", "resnet18.a1_in1k"), "The encoders that auto compares"
     )
+    budget: Positive | None = setting(
+        None, "Trillions of operations that the candidates race within; null: all run in full"
+    )
     views: Annotated[tuple[View, ...], Field(min_length=1)] | None = setting(
-        None, "The features to use, as a list of {model, layer, grey}; null: chosen on val"
+        None, "The features to use, as a list of {model, layer, grey, size}; null: chosen on val"
     )
     fit: bool = setting(True, "Solve for the head on frozen pretrained features, as epoch 0")
     fit_images: Count = setting(100_000, "Most training images that the fit reads")
@@ -215,6 +221,9 @@ class TrainSettings(Section):
     )
     workers: Annotated[int, Field(ge=1, le=1024)] = setting(
         1, "Training processes, one per GPU", CONTINUES
+    )
+    jobs: Annotated[int, Field(ge=1, le=1000)] = setting(
+        1, "Snakemake jobs to spread encoding over, for a cluster", NO_RESULT
     )
     tau: Count = setting(10, "easgd, eamsgd: steps between exchanges with the centre")
     beta: Annotated[float, Field(gt=0, le=1)] = setting(

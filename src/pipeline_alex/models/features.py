@@ -1,28 +1,32 @@
 """Running a network over packed images, and remembering what frozen encoders gave."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import torch
+import xxhash
 from torch import Tensor
 
 from pipeline_alex.console import Progress
-from pipeline_alex.files import digest, digest_file, write_array
+from pipeline_alex.files import digest, digest_file
 from pipeline_alex.machine import library_versions
 from pipeline_alex.models.device import Hardware
+from pipeline_alex.models.feature_store import FeatureStore
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.tower import Tower, centre
 from pipeline_alex.models.weights import probe_images, weights_digest
 from pipeline_alex.packing.packed import Split
 
-CACHE_BYTES = 8 << 30
 Precision = Literal["half", "full"]
+Spans = list[tuple[str, range]]
+_LARGEST_CHUNK = 64
+_IMAGES_PER_THREAD = 100  # in hand at once, so that few threads wait for the last chunk
 
 
 def chunk_size(size: tuple[int, int], device: torch.device) -> int:
@@ -37,7 +41,7 @@ def chunks(span: range, size: int) -> list[range]:
 
 @torch.no_grad()
 def forward(
-    function: Callable[[Tensor], Tensor], split: Split, rows: range, device: torch.device
+    function: Callable[[Tensor], Tensor], split: Split, rows: Sequence[int], device: torch.device
 ) -> Tensor:
     return function(torch.from_numpy(split.take(rows)).to(device)).cpu()
 
@@ -54,11 +58,6 @@ def collected(parts: Iterable[Tensor], count: int) -> Tensor:
     return whole
 
 
-def precision_for(split: Split) -> Precision:
-    """Half precision is enough to fit on, and no score rests on it."""
-    return "half" if split.name == "train" else "full"
-
-
 @cache
 def code_version() -> str:
     """A hash of the code that turns pixels into features: this package's, and the libraries'."""
@@ -68,40 +67,46 @@ def code_version() -> str:
 
 @dataclass
 class FeatureCache:
-    """A file per view and batch, named by all that it depends on."""
+    """Each image's views, found by its pixels: a new label, name or split encodes nothing again."""
 
-    folder: Path
+    store: FeatureStore
     hardware: Hardware
-    _held: int = field(default=0, init=False)  # bytes
-
-    def evict(self) -> None:
-        """Make room by dropping what has gone unused for longest."""
-        files = [(path.stat(), path) for path in self.folder.glob("*")]
-        self._held = sum(stat.st_size for stat, _ in files)
-        for stat, path in sorted(files, key=lambda file: file[0].st_mtime):
-            if self._held > CACHE_BYTES * 3 // 4 or path.name.startswith("."):
-                path.unlink()
-                self._held -= stat.st_size
+    held_out: Precision = "full"  # of val and test. Half is always enough to fit on.
 
     def views(
         self, network: Network, split: Split, sample_size: int | None = None
     ) -> Iterator[list[Tensor]]:
         """Each batch's views."""
-        average, precision = network.spec.mirror_average, precision_for(split)
-        keys = [self._key(tower, average, precision) for tower in network.eval().each_tower]
-        with Progress(f"features of {split.name}", split.count(sample_size)) as progress:
-            for pixels, span in split.spans(sample_size):
-                views, count = [], progress.skip
-                for tower, key in zip(network.each_tower, keys, strict=True):
-                    paths = [self.folder / f"{key}-{layer}-{pixels}.npy" for layer in tower.layers]
-                    found = self._load(paths)
-                    if found is None:
-                        found = self._compute(tower, split, span, average, precision)
-                        self._store(paths, found)
+        return self.views_of_spans(network, split, split.spans(sample_size))
+
+    def views_of_spans(
+        self, network: Network, split: Split, spans: Spans
+    ) -> Iterator[list[Tensor]]:
+        precision = "half" if split.name == "train" else self.held_out
+        passes = [
+            _Pass(tower, network.spec.mirror_average, precision, self.hardware)
+            for tower in network.eval().each_tower
+        ]
+        keys = [each.keys() for each in passes]
+        with Progress(f"features of {split.name}", sum(len(s) for _, s in spans)) as progress:
+            for batches in _grouped(spans, _IMAGES_PER_THREAD * torch.get_num_threads()):
+                rows, views, count = np.concatenate(batches), [], progress.skip
+                images = [xxhash.xxh3_64_intdigest(split.image(row).tobytes()) for row in rows]
+                for each, names in zip(passes, keys, strict=True):
+                    found = each.blank(len(rows))
+                    pairs = list(zip(names, found, strict=True))
+                    known = [self.store.fill(name, images, view.numpy()) for name, view in pairs]
+                    if len(new := np.flatnonzero(~np.all(known, axis=0))):
+                        computed = self._compute(each, split, rows[new].tolist())
+                        for (name, view), values in zip(pairs, computed, strict=True):
+                            view[new] = values
+                            self.store.add(name, [images[n] for n in new], values.numpy())
                         count = progress.advance
-                    views += [view.float() for view in found]
-                count(len(span))
-                yield views
+                    views += found
+                count(len(rows))
+                sizes = list(map(len, batches))
+                for parts in zip(*(view.split(sizes) for view in views), strict=True):
+                    yield [part.float() for part in parts]
 
     @torch.no_grad()
     def projected(self, network: Network, split: Split, sample_size: int | None = None) -> Tensor:
@@ -111,39 +116,79 @@ class FeatureCache:
         parts = (network.projection(torch.cat(views, dim=1).to(device)).cpu() for views in batches)
         return collected(parts, split.count(sample_size))
 
-    @torch.no_grad()
-    def _key(self, tower: Tower, average: bool, precision: Precision) -> str:
-        how = [code_version(), str(self.hardware), torch.get_num_threads(), average, precision]
-        spec, weights = tower.spec.replace(layers=[]).stored(), tower.state_dict()
-        if tower.spec.encoder.is_own:  # its code can change unseen, but then so does its output
-            probe = tower.normalised(probe_images(tower.crop).to(self.hardware.device))
-            weights |= {"probe": torch.cat(tower(probe), 1)}
-        return digest([how, spec, tower.crop, weights_digest(weights)])
-
-    def _compute(
-        self, tower: Tower, split: Split, span: range, average: bool, precision: Precision
-    ) -> list[Tensor]:
-        def encode(pixels: Tensor) -> Tensor:
-            with self.hardware.autocast() if precision == "half" else nullcontext():
-                return torch.cat(tower(tower.normalised(centre(pixels, tower.crop)), average), 1)
-
+    def _compute(self, encode: "_Pass", split: Split, rows: list[int]) -> list[Tensor]:
         device = self.hardware.device
-        parts = chunks(span, chunk_size(split.size, device))
-        features = collected((forward(encode, split, rows, device) for rows in parts), len(span))
-        half = precision == "half" and tower.spec.unit
-        return list((features.half() if half else features).split(tower.widths, dim=1))
+        size = min(chunk_size(encode.tower.input_size, device), _LARGEST_CHUNK)
 
-    def _load(self, paths: list[Path]) -> list[Tensor] | None:
-        try:
-            for path in paths:
-                os.utime(path)
-            return [torch.from_numpy(np.load(path)) for path in paths]
-        except (OSError, ValueError, EOFError):
-            return None
+        def encoded(start: int) -> Tensor:
+            # Chunks of one size round alike, so no image's features depend on its company.
+            part = rows[start : start + size]
+            return forward(encode, split, (part * size)[:size], device)[: len(part)]
 
-    def _store(self, paths: list[Path], views: list[Tensor]) -> None:
-        for path, view in zip(paths, views, strict=True):
-            if self._held + view.nbytes <= CACHE_BYTES:
-                with suppress(OSError):  # a cache is no reason to stop
-                    write_array(path, view.contiguous().numpy())
-                    self._held += view.nbytes
+        with _workers(device) as pool:
+            features = collected(pool.map(encoded, range(0, len(rows), size)), len(rows))
+        return list(features.split(encode.tower.widths, dim=1))
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One tower over uint8 pixels."""
+
+    tower: Tower
+    mirror_average: bool
+    precision: Precision
+    hardware: Hardware
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        tower = self.tower
+        images = tower.normalised(centre(pixels, tower.crop))
+        with self.hardware.autocast() if self.precision == "half" else nullcontext():
+            return torch.cat(tower(images, self.mirror_average), 1).to(self._stored_as)
+
+    def blank(self, count: int) -> list[Tensor]:
+        return [torch.empty(count, width, dtype=self._stored_as) for width in self.tower.widths]
+
+    @torch.no_grad()
+    def keys(self) -> list[str]:
+        """For each view, a hash of all that it depends on. Later layers are no part of that."""
+        tower, encoder = self.tower, self.tower.encoder
+        how = [code_version(), str(self.hardware), self.mirror_average, self.precision, tower.crop]
+        how.append(tower.spec.replace(layers=[], cut=False).stored())
+        common = {"offset": tower.offset, "scale": tower.scale}
+        if tower.spec.encoder.is_own:  # its code can change unseen, but then so does its output
+            common["probe"] = self(probe_images(tower.crop).to(self.hardware.device))
+        used = (encoder if layer is None else encoder.cut_after(layer) for layer in tower.layers)
+        return [
+            digest([how, layer, weights_digest(common | part.state_dict())])
+            for layer, part in zip(tower.layers, used, strict=True)
+        ]
+
+    @property
+    def _stored_as(self) -> torch.dtype:
+        return torch.half if self.precision == "half" and self.tower.spec.unit else torch.float
+
+
+def _grouped(spans: Spans, fewest: int) -> Iterator[list[range]]:
+    group: list[range] = []
+    for _, span in spans:
+        group.append(span)
+        if sum(map(len, group)) >= fewest:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+@contextmanager
+def _workers(device: torch.device) -> Iterator[ThreadPoolExecutor]:
+    """A chunk for each core. Cores that share one wait for each other, and round differently."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    pool = ThreadPoolExecutor(
+        threads if device.type == "cpu" else 1, initializer=torch.set_num_threads, initargs=(1,)
+    )
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)

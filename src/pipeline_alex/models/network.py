@@ -17,7 +17,9 @@ class Network(nn.Module):
     def __init__(self, spec: NetworkSpec, encoders: list[Encoder] | None = None) -> None:
         super().__init__()
         self.spec, self.framing, self.crop = spec, spec.framing, spec.crop
-        encoders = encoders or [rebuild_encoder(tower.encoder, self.crop) for tower in spec.towers]
+        encoders = encoders or [
+            rebuild_encoder(tower.encoder, tower.size or self.crop) for tower in spec.towers
+        ]
         self.towers = nn.ModuleList(
             Tower(tower, encoder, self.framing.size, self.crop)
             for tower, encoder in zip(spec.towers, encoders, strict=True)

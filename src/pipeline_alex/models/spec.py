@@ -26,6 +26,8 @@ class TowerSpec(Record):
     root: bool  # whether grids are square-rooted
     unit: bool  # whether each view has length 1
     grid_numbers: int = Field(gt=0)  # most numbers kept of one layer
+    size: tuple[int, int] | None = None  # that the crop is scaled to, with antialiasing
+    cut: bool = False  # whether the encoder ends at the last layer that is read
 
 
 class NetworkSpec(Record):

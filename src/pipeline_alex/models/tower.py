@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.device import memory_format
-from pipeline_alex.models.encoders.encoder import Encoder, GridPool, Size
+from pipeline_alex.models.encoders.encoder import Encoder, GridPool, Resize, Size
 from pipeline_alex.models.spec import TowerSpec
+from pipeline_alex.models.weights import probe_images
 from pipeline_alex.models.windows import cut, inside
 
 LUMA = (0.299, 0.587, 0.114)
@@ -21,13 +22,17 @@ class Tower(nn.Module):
 
     def __init__(self, spec: TowerSpec, encoder: Encoder, size: Size, crop: Size) -> None:
         super().__init__()
+        if spec.cut:
+            encoder = encoder.cut_after(max(layer or 0 for layer in spec.layers))
         self.spec, self.encoder, self.size, self.crop = spec, encoder, size, crop
         self.layers = spec.layers
         own_mean = None if encoder.mean is None else torch.tensor(encoder.mean) * 255
         self.register_buffer("offset", torch.zeros(*size, 3) if own_mean is None else own_mean)
         self.register_buffer("scale", 1 / (255 * torch.tensor(encoder.std)))
         self.register_buffer("luma", torch.tensor(LUMA)[:, None].repeat(1, 3), persistent=False)
-        shapes = layer_shapes(encoder, crop, self.layers, spec.encoder.name)
+        self.input_size = encoder.input_size or spec.size or crop
+        self.resize = Resize(crop, self.input_size) if spec.size else None
+        shapes = layer_shapes(encoder, spec.size or crop, self.layers, spec.encoder.name)
         grids = [_grid(shape, spec.grid_numbers) for shape in shapes]
         self.pools = nn.ModuleList(
             GridPool(shape[1:], grid) if grid else nn.Identity()
@@ -59,8 +64,10 @@ class Tower(nn.Module):
         if padded and windows is not None:
             images.mul_(inside(windows, self.crop, self.size))
         images = images.permute(0, 3, 1, 2)  # channels_last, with no copy
-        if (wanted := self.encoder.input_size) and wanted != self.crop:
-            images = nn.functional.interpolate(images, wanted, mode="bilinear")
+        if self.input_size != self.crop and self.resize:
+            images = self.resize(images)
+        elif self.input_size != self.crop:
+            images = nn.functional.interpolate(images, self.input_size, mode="bilinear")
         return images.contiguous(memory_format=memory_format(images.device))
 
     def forward(self, images: Tensor, mirror_average: bool = False) -> list[Tensor]:
@@ -101,6 +108,29 @@ def layer_shapes(
             f"train.model: {name} cannot take images of {crop[0]}×{crop[1]} ({error}). "
             "Change pack.size."
         ) from error
+
+
+def is_pyramid(encoder: Encoder, crop: Size, name: str) -> bool:
+    """Whether the layers shrink, as in a convolutional net and not in a ViT."""
+    if encoder.depth < 3:
+        return False
+    first, last = layer_shapes(encoder, crop, [0, encoder.depth - 1], name)
+    return first[1:] != last[1:]
+
+
+@torch.no_grad()
+def survives_cut(encoder: Encoder, crop: Size, layers: list[int]) -> bool:
+    """Some families treat whichever layer comes last differently, and some fail without theirs."""
+    if max(layers) >= encoder.depth:
+        return False
+    device = next((p.device for p in encoder.parameters()), None)
+    probe = probe_images(encoder.input_size or crop).permute(0, 3, 1, 2).to(device) / 128 - 1
+    try:
+        whole = encoder.eval().layers(probe, layers)
+        cut = encoder.cut_after(max(layers)).layers(probe, layers)
+    except Exception:  # each library has kinds of its own
+        return False
+    return all(a.equal(b) for a, b in zip(whole, cut, strict=True))
 
 
 def _grid(shape: tuple[int, ...], numbers: int) -> tuple[int, ...]:

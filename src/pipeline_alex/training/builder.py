@@ -11,12 +11,12 @@ from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.checkpoint import Checkpoint, Choice, Trial
 from pipeline_alex.models.encoders import open_encoder
-from pipeline_alex.models.encoders.encoder import Encoder
+from pipeline_alex.models.encoders.encoder import Encoder, Size
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.spec import GRID_NUMBERS, EncoderSpec, NetworkSpec, TowerSpec
-from pipeline_alex.models.tower import centre, layer_shapes
+from pipeline_alex.models.tower import centre, is_pyramid, survives_cut
 from pipeline_alex.models.weights import load_weights, weights_of
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
@@ -31,7 +31,7 @@ class Builder:
         self.project, self.config, self.data = project, project.config, data
         self.crop = self.config.train.augment.crop or data.framing.size
         self.objective = project.task.objective(data, self.config.train)
-        self._opened: dict[str, tuple[Encoder, EncoderSpec]] = {}
+        self._opened: dict[tuple[str, Size], tuple[Encoder, EncoderSpec]] = {}
 
     def plain(self) -> Checkpoint:
         """First weights, under a new head."""
@@ -76,22 +76,13 @@ class Builder:
         return Checkpoint(spec=spec, weights=weights_of(network), choice=other.choice)
 
     def network(self, views: list[View], *, head: int = 0, unit: bool = True) -> Network:
-        layers: dict[tuple[str, bool], list[int | None]] = defaultdict(list)
+        layers: dict[View, list[int | None]] = defaultdict(list)
         for view in dict.fromkeys(views):
-            layers[view.model, view.grey].append(view.layer)
+            layers[view.model_copy(update={"layer": None})].append(view.layer)
         torch.manual_seed(self.config.train_seed)
-        towers = [
-            TowerSpec(
-                encoder=self._open(name)[1],
-                grey=grey,
-                layers=wanted,
-                root=any(layer is not None for layer in wanted) and self._is_pyramid(name),
-                unit=unit,
-                grid_numbers=GRID_NUMBERS,
-            )
-            for (name, grey), wanted in layers.items()
-        ]
-        network = Network(self._spec(towers, 0, head), [self._open(name)[0] for name, _ in layers])
+        towers = [self._tower(view, wanted, unit) for view, wanted in layers.items()]
+        encoders = [self._open(view.model, view.size)[0] for view in layers]
+        network = Network(self._spec(towers, 0, head), encoders)
         train = self.data["train"]
         for tower in network.each_tower:
             tower.use_mean_image(torch.from_numpy(np.load(self.project.results("mean") / MEAN)))
@@ -99,6 +90,21 @@ class Builder:
                 sample = torch.from_numpy(train.take(range(min(_ADAPT_IMAGES, len(train)))))
                 tower.encoder.adapt(tower.normalised(centre(sample, self.crop)))
         return network
+
+    def _tower(self, view: View, layers: list[int | None], unit: bool) -> TowerSpec:
+        encoder, spec = self._open(view.model, view.size)
+        grids = [layer for layer in layers if layer is not None]
+        size = view.size or self.crop
+        return TowerSpec(
+            encoder=spec,
+            grey=view.grey,
+            layers=layers,
+            root=bool(grids) and is_pyramid(encoder, size, view.model),
+            unit=unit,
+            grid_numbers=GRID_NUMBERS,
+            size=view.size,
+            cut=grids == layers and survives_cut(encoder, size, grids),
+        )
 
     def _spec(self, towers: list[TowerSpec], projection: int, head: int) -> NetworkSpec:
         return NetworkSpec(
@@ -117,25 +123,16 @@ class Builder:
         train = self.config.train
         return train.candidates if train.model == "auto" else (train.model,)
 
-    def _open(self, name: str) -> tuple[Encoder, EncoderSpec]:
-        if name not in self._opened:
-            request = Request(name, self.crop, self.config.train, self.project.root)
-            self._opened[name] = open_encoder(request)
-        return self._opened[name]
-
-    def _is_pyramid(self, name: str) -> bool:
-        """Whether the layers shrink, as in a convolutional net and not in a ViT."""
-        encoder = self._open(name)[0]
-        if encoder.depth < 3:
-            return False
-        first, last = layer_shapes(encoder, self.crop, [0, encoder.depth - 1], name)
-        return first[1:] != last[1:]
+    def _open(self, name: str, size: Size | None = None) -> tuple[Encoder, EncoderSpec]:
+        if (key := (name, size or self.crop)) not in self._opened:
+            self._opened[key] = open_encoder(Request(*key, self.config.train, self.project.root))
+        return self._opened[key]
 
     def _candidates(self) -> list[View]:
         views = []
         for name in self._names():
             depth = self._open(name)[0].depth
-            pyramid = self._is_pyramid(name)
+            pyramid = is_pyramid(self._open(name)[0], self.crop, name)
             grids = [depth - 3, depth - 2] if pyramid else [depth * 3 // 4 - 1, depth - 1]
             layers = [None, *grids] if depth >= 3 else [None]
             views += [View(model=name, layer=layer) for layer in layers]

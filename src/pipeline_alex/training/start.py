@@ -13,6 +13,7 @@ from pipeline_alex.files import digest
 from pipeline_alex.machine import has_nvidia_gpu, keep_freed_memory, library_versions, usable_cores
 from pipeline_alex.models.checkpoint import Checkpoint, Provenance
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
+from pipeline_alex.models.feature_store import FeatureStore
 from pipeline_alex.models.features import FeatureCache, code_version
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.builder import Builder
@@ -25,7 +26,7 @@ from pipeline_alex.workspace import Inputs, Project
 # All that choosing and fitting read. A change to any other setting reuses their result.
 _FIT_SETTINGS = {
     *("model", "pretrained", "candidates", "views", "fit_images", "mirror_average", "embedding"),
-    *("balance", "precision", "seed", "augment.crop", "augment.pad"),
+    *("budget", "balance", "precision", "seed", "augment.crop", "augment.pad"),
 }
 
 
@@ -37,9 +38,9 @@ def feature_cache(project: Project, *, workers: int = 1, anywhere: bool = False)
     # A model trained on a GPU can be scored in a clone that has none.
     device = "auto" if anywhere and settings.device != "cpu" else settings.device
     hardware = find_hardware(device, settings.precision, workers=workers)
-    cache = FeatureCache(project.scratch / "features", hardware)
-    cache.evict()
-    return cache
+    store = FeatureStore(project.scratch / "features")
+    store.evict()
+    return FeatureCache(store, hardware, "half" if settings.budget else "full")
 
 
 def prepare(brief: Brief) -> Order:

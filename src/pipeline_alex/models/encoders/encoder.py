@@ -1,6 +1,8 @@
 """What the rest of the product asks of an encoder."""
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +27,14 @@ class Encoder(nn.Module):
         """A grid `(N, C, h, w)` for each number in `wanted`, and the features for None."""
         return [self(images)]
 
+    def cut_after(self, layer: int) -> "Encoder":
+        """One that lacks what comes after that layer, and shares this one's weights."""
+        return self
+
+    def twin(self) -> Self:
+        """New modules around the same weights."""
+        return copy.deepcopy(self, {id(t): t for t in (*self.parameters(), *self.buffers())})
+
     def stored_names(self) -> dict[str, str]:
         """For each weight that a library may rename between versions, the name that files use."""
         return {}
@@ -39,6 +49,25 @@ class Encoder(nn.Module):
 
 def nearest_multiple(size: Size, unit: int) -> Size:
     return max(1, round(size[0] / unit)) * unit, max(1, round(size[1] / unit)) * unit
+
+
+class Resize(nn.Module):
+    """Antialiased bilinear scaling as two products, which every device and ONNX can run."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, size: Size, wanted: Size) -> None:
+        super().__init__()
+        for name, length, cells in zip(("rows", "columns"), size, wanted, strict=True):
+            pixels = torch.eye(length)[None, None]
+            weights = nn.functional.interpolate(
+                pixels, (length, cells), mode="bilinear", antialias=True
+            )
+            self.register_buffer(name, weights[0, 0], persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.rows.T @ (images @ self.columns)
 
 
 class GridPool(nn.Module):

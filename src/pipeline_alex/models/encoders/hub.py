@@ -8,7 +8,8 @@ from typing import Any
 import torch
 import transformers
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
+from transformers.initialization import no_init_weights
 from transformers.modeling_utils import revert_weight_conversion
 from transformers.utils import cached_file
 
@@ -38,6 +39,7 @@ class Details(Record):
     std: list[float]
     size: Size
     interpolate: bool  # whether it must be asked to fit its position embeddings to the size
+    head: bool = False  # whether its own pooling head gives the features, as SigLIP's does
 
 
 class HubEncoder(Encoder):
@@ -74,6 +76,14 @@ class HubEncoder(Encoder):
         patterns = getattr(self.model, "_keys_to_ignore_on_load_unexpected", None) or ()
         return any(re.search(pattern, name) for pattern in patterns)
 
+    def cut_after(self, layer: int) -> Encoder:
+        if not self.patch:
+            return self
+        cut = self.twin()
+        if lists := [part for part in cut.model.modules() if isinstance(part, nn.ModuleList)]:
+            del lists[0][layer + 1 :]
+        return cut
+
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images, [None])[0]
 
@@ -82,13 +92,16 @@ class HubEncoder(Encoder):
         hidden = any(layer is not None for layer in wanted)
         output = self.model(pixel_values=images, output_hidden_states=hidden, **options)
         return [
-            self._pooled(output.last_hidden_state, images)
+            self._pooled(output, images)
             if layer is None
             else self._grid(output.hidden_states[layer + 1], images)
             for layer in wanted
         ]
 
-    def _pooled(self, last: Tensor, images: Tensor) -> Tensor:
+    def _pooled(self, output: Any, images: Tensor) -> Tensor:
+        if self.details.head:
+            return output.pooler_output
+        last: Tensor = output.last_hidden_state
         if last.ndim == 4:
             return last.mean(dim=(2, 3))
         rows, columns = self._patches(images)
@@ -113,7 +126,8 @@ class HubEncoder(Encoder):
 
 
 def rebuild(name: str, details: Stored, size: Size) -> Encoder:
-    return HubEncoder(Details.from_stored(details, f"the model's {name}"))
+    with no_init_weights():  # the stored ones replace them
+        return HubEncoder(Details.from_stored(details, f"the model's {name}"))
 
 
 def recognises(request: Request) -> bool:
@@ -129,6 +143,8 @@ def open_new(request: Request) -> tuple[Encoder, Record]:
     vision = getattr(config, "vision_config", config)
     if not hasattr(vision, "num_channels"):
         raise PipelineError(f"train.model: {name} does not take images. Name a vision model.")
+    if head := vision.model_type == "siglip_vision_model":
+        config = vision  # the text side is three times as large
     patch, (mean, std) = getattr(vision, "patch_size", None), _normalisation(name)
     details = Details(
         config=json.dumps(
@@ -141,18 +157,19 @@ def open_new(request: Request) -> tuple[Encoder, Record]:
         interpolate=isinstance(patch, int)
         and not hasattr(vision, "hidden_sizes")
         and not config.model_type.startswith("dino"),
+        head=head and getattr(vision, "vision_use_head", True),
     )
-    encoder = HubEncoder(details, _published(name) if request.pretrained else None)
+    encoder = HubEncoder(details, _published(name, config) if request.pretrained else None)
     _check_usable(encoder, name)
     return encoder, details
 
 
-def _published(name: str) -> Any:
+def _published(name: str, config: Any) -> Any:
     # A checkpoint may lack a layer that the model has, such as an unused pooler.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model, loading = transformers.AutoModel.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True
+            name, config=config, trust_remote_code=False, output_loading_info=True
         )
     if lacking := sorted(key for key in loading["missing_keys"] if not _UNUSED.search(key)):
         raise PipelineError(

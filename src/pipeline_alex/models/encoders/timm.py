@@ -43,6 +43,13 @@ class TimmEncoder(Encoder):
     def forward(self, images: Tensor) -> Tensor:
         return self.model(images)
 
+    def cut_after(self, layer: int) -> Encoder:
+        if not hasattr(self.model, "prune_intermediate_layers"):
+            return self
+        cut = self.twin()
+        cut.model.prune_intermediate_layers([layer])
+        return cut
+
     def layers(self, images: Tensor, wanted: Sequence[int | None]) -> list[Tensor]:
         numbers = sorted(layer for layer in wanted if layer is not None)
         if not numbers:

@@ -50,7 +50,7 @@ class Basis:
 
 def views_of(network: Network) -> list[View]:
     return [
-        View(model=tower.spec.encoder.name, layer=layer, grey=tower.spec.grey)
+        View(model=tower.spec.encoder.name, layer=layer, grey=tower.spec.grey, size=tower.spec.size)
         for tower in network.each_tower
         for layer in tower.layers
     ]
