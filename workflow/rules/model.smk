@@ -1,6 +1,45 @@
+rule choose:
+    input:
+        engine.inputs("train"),
+    output:
+        temp(engine.part("choose", stage="train")),
+    log:
+        "logs/train.choose.log",
+    threads: engine.train_threads
+    resources:
+        mem_mb=engine.memory(8000),
+        runtime=120,
+        gpu=engine.gpus("choose"),
+    conda:
+        engine.conda
+    shell:
+        "{engine.command} {rule} {output:q} {threads}"
+
+
+rule encode_part:
+    input:
+        engine.part("choose", stage="train"),
+    output:
+        temp(engine.part(stage="train")),
+    log:
+        "logs/train.{part}.log",
+    wildcard_constraints:
+        part=r"\d+",
+    threads: engine.train_threads
+    resources:
+        mem_mb=engine.memory(8000),
+        runtime=1440,
+        gpu=engine.gpus("encode_part"),
+    conda:
+        engine.conda
+    shell:
+        "{engine.command} {rule} {output:q} {threads}"
+
+
 rule train:
     input:
         engine.inputs("train"),
+        engine.parts("train"),
     output:
         engine.done("train"),
     log:

@@ -1,5 +1,6 @@
 """What one call of Snakemake settled at its start. All its jobs go by this, on any machine."""
 
+import importlib
 import json
 import os
 from pathlib import Path
@@ -10,7 +11,7 @@ from pipeline_alex.dataset.walk import NO_STAMP, stamp
 from pipeline_alex.engine import lock
 from pipeline_alex.engine.plan import Plan, make_plan
 from pipeline_alex.engine.runner import make_job, run_stage
-from pipeline_alex.engine.table import STAGES
+from pipeline_alex.engine.table import HELPERS, STAGES
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.records import Record, Stored
 from pipeline_alex.tasks import checked_config
@@ -55,18 +56,20 @@ class Launch(Record):
         project = self.project()
         with lock.working(project.scratch, for_engine=self.forced is not None):
             plan = make_plan(project, None if rule == "index" else self.images)
-            if rule == "pack_part":
-                from pipeline_alex.stages.pack import pack_part
-
-                part = int(output.suffix[1:])
-                with copied_to(project.logs / f"pack.{part}.log"):
-                    pack_part(make_job(plan, "pack", cores), part)
+            if rule in HELPERS:
+                self._help(plan, rule, output.suffix[1:], cores)
             elif plan.fingerprints[rule] != self.fingerprints[rule]:
                 raise PipelineError(f"{rule}: its inputs changed after the run began. Run again.")
             else:
                 run_stage(plan, rule, cores, fresh=rule in (self.forced or ()))
             output.parent.mkdir(parents=True, exist_ok=True)
             output.touch()
+
+    def _help(self, plan: Plan, rule: str, part: str, cores: int) -> None:
+        stage = HELPERS[rule]
+        work = getattr(importlib.import_module(f"pipeline_alex.stages.{stage}"), rule)
+        with copied_to(plan.project.logs / f"{stage}.{part}.log"):
+            work(make_job(plan, stage, cores), *([int(part)] if part.isdigit() else []))
 
 
 def stand_ins(project: Project) -> Path:

@@ -14,7 +14,7 @@ from pipeline_alex.console import front_door, log
 from pipeline_alex.engine import lock, resources
 from pipeline_alex.engine.launch import Launch, stand_ins
 from pipeline_alex.engine.plan import Plan, make_plan
-from pipeline_alex.engine.table import STAGES, needed_for
+from pipeline_alex.engine.table import HELPERS, STAGES, needed_for
 from pipeline_alex.workspace import Project
 
 Handler = Callable[[object], object]  # Snakemake passes it the log's path
@@ -56,8 +56,10 @@ class Engine:
                 self.plan.check_images_for(stage)
             self._held.enter_context(lock.running(self.project.scratch))
         self._held.callback(shutil.rmtree, stand_ins(self.project), ignore_errors=True)
-        if self.parts():  # or the next run would find that the rule has lost some inputs
-            self._held.callback(self._workflow.persistence.cleanup_metadata, self._pack_output)
+        # Or the next run would find that the rule has lost some inputs.
+        for stage in filter(self.parts, set(HELPERS.values())):
+            output = self._workflow.get_rule(stage).output[0]
+            self._held.callback(self._workflow.persistence.cleanup_metadata, output)
         self.launch = self.launch.replace(forced=self._forced)
         self.launch.pass_on()
 
@@ -89,15 +91,15 @@ class Engine:
             if name != "index" or self.launch.has_images or "pack" in self.launch.due
         ]
 
-    def part(self, number: object = "{part}") -> str:
-        return os.path.join(
-            self.project.scratch, "parts", f"{self.launch.fingerprints['pack']}.{number}"
-        )
+    def part(self, number: object = "{part}", stage: str = "pack") -> str:
+        name = f"{self.launch.fingerprints[stage]}.{number}"
+        return os.path.join(self.project.scratch, "parts", name)
 
-    def parts(self) -> list[str]:
-        jobs = self.settings.pack.jobs
-        scattered = jobs > 1 and "pack" in self.launch.due and self.launch.has_images
-        return [self.part(number) for number in range(jobs)] if scattered else []
+    def parts(self, stage: str = "pack") -> list[str]:
+        jobs = getattr(self.settings, stage).jobs
+        can_run = self.launch.has_images or not STAGES[stage].needs_images
+        scattered = jobs > 1 and stage in self.launch.due and can_run
+        return [self.part(number, stage) for number in range(jobs)] if scattered else []
 
     def pack_threads(self, wildcards: object) -> int:
         return resources.pack_threads(self.settings, on_cluster=self._workflow.non_local_exec)
@@ -115,10 +117,6 @@ class Engine:
     @property
     def _uses_conda(self) -> bool:
         return "conda" in map(str, self._workflow.deployment_settings.deployment_method)
-
-    @property
-    def _pack_output(self) -> Any:
-        return self._workflow.get_rule("pack").output[0]
 
     @property
     def _forced(self) -> list[str]:

@@ -44,6 +44,9 @@ STAGES = {
     ),
 }
 
+# Rules that do some of a stage's work ahead of it, as jobs of their own. Each is in its file.
+HELPERS = {"pack_part": "pack", "choose": "train", "encode_part": "train"}
+
 
 def needed_for(targets: Iterable[str]) -> list[str]:
     """The targets and all that they rest on, in the order in which they run."""

@@ -15,7 +15,7 @@ from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.tasks.parts import Features, Judge, Scores
 from pipeline_alex.training.builder import Builder
-from pipeline_alex.training.fit.choose import views_of
+from pipeline_alex.training.fit.views import views_of
 from pipeline_alex.workspace import Project
 
 TEST_IMAGES = 10_000  # a larger test split is sampled

@@ -67,6 +67,14 @@ class Packed:
         return self._splits[split]
 
     @property
+    def splits(self) -> list["Split"]:
+        return list(self._splits.values())
+
+    @property
+    def images(self) -> int:
+        return sum(map(len, self.splits))
+
+    @property
     def directed(self) -> bool:
         return any(split.directed for split in self._splits.values())
 

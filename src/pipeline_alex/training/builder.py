@@ -9,8 +9,8 @@ import torch
 from pipeline_alex.config.schema import View
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models.checkpoint import Checkpoint, Choice, Trial
-from pipeline_alex.models.encoders import open_encoder
+from pipeline_alex.models.checkpoint import Checkpoint, Choice
+from pipeline_alex.models.encoders import Unavailable, open_encoder
 from pipeline_alex.models.encoders.encoder import Encoder, Size
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.features import FeatureCache
@@ -20,7 +20,11 @@ from pipeline_alex.models.tower import centre, is_pyramid, survives_cut
 from pipeline_alex.models.weights import load_weights, weights_of
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
-from pipeline_alex.training.fit.choose import choose, describe, fit
+from pipeline_alex.training.fit.choose import choose
+from pipeline_alex.training.fit.ladder import RUNGS, TRILLION
+from pipeline_alex.training.fit.race import Race
+from pipeline_alex.training.fit.solve import fit
+from pipeline_alex.training.fit.views import describe, usual_grids
 from pipeline_alex.workspace import Project
 
 _ADAPT_IMAGES = 512
@@ -39,20 +43,33 @@ class Builder:
         network = self.network(list(views), head=self.objective.head_width(), unit=False)
         return Checkpoint(spec=network.spec, weights=weights_of(network))
 
-    def fitted(self, cache: FeatureCache) -> Checkpoint:
-        train, place = self.config.train, cache.hardware.place
-        tried: list[Trial] = []
-        views = list(train.views or self._candidates())
-        if not train.views and len(views) > 1:
-            views, tried = choose(place(self.network(views)), self.data, self.objective, cache)
-        network = place(self.network(views))
+    def chosen(self, cache: FeatureCache) -> Choice:
+        """The views to fit on."""
+        train = self.config.train
+        if train.views:
+            return Choice(tried=[], views=list(train.views), method="")
+        if train.budget:
+            operations = train.budget * TRILLION / (2 if train.mirror_average else 1)
+            race = Race(
+                self.data, self.objective, cache, self.crop, operations, self._offers, self.network
+            )
+            return race.run(self._names())
+        if len(views := self._candidates()) == 1:
+            return Choice(tried=[], views=views, method="")
+        network = cache.hardware.place(self.network(views))
+        views, tried = choose(network, self.data, self.objective, cache)
+        return Choice(tried=tried, views=views, method="")
+
+    def fitted(self, choice: Choice, cache: FeatureCache) -> Checkpoint:
+        train, views = self.config.train, choice.views
+        network = cache.hardware.place(self.network(views))
         head, solution = fit(network, self.data, self.objective, cache, train.fit_images)
         log.info(f"fit: {' + '.join(map(describe, views))}; {solution.method}")
         widths = {name: len(head[f"{name}.bias"]) for name in ("projection", "head")}
         return Checkpoint(
             spec=network.spec.replace(**widths),
             weights=weights_of(network) | head,
-            choice=Choice(tried=tried, views=views, method=solution.method),
+            choice=choice.replace(method=solution.method),
         )
 
     def taken_from(self, path: Path) -> Checkpoint:
@@ -128,14 +145,28 @@ class Builder:
             self._opened[key] = open_encoder(Request(*key, self.config.train, self.project.root))
         return self._opened[key]
 
+    def _offers(self, name: str, size: Size | None) -> list[list[View]]:
+        """What an encoder enters in a race: its pooled output, and its grids together."""
+        encoder = self._open(name, size)[0]
+        pyramid = is_pyramid(encoder, size or self.crop, name)
+        grids = RUNGS[name].grids if name in RUNGS else usual_grids(encoder.depth, pyramid=pyramid)
+        grey = pyramid and self.project.task.ignores_colour
+        together = [View(model=name, layer=layer, grey=grey, size=size) for layer in grids]
+        return [[View(model=name, size=size)], *([together] if together else [])]
+
     def _candidates(self) -> list[View]:
-        views = []
+        views: list[View] = []
         for name in self._names():
-            depth = self._open(name)[0].depth
-            pyramid = is_pyramid(self._open(name)[0], self.crop, name)
-            grids = [depth - 3, depth - 2] if pyramid else [depth * 3 // 4 - 1, depth - 1]
-            layers = [None, *grids] if depth >= 3 else [None]
-            views += [View(model=name, layer=layer) for layer in layers]
+            try:
+                encoder = self._open(name)[0]
+            except Unavailable as error:
+                if not views and name == self._names()[-1]:
+                    raise
+                log.warning(error.notice)
+                continue
+            pyramid = is_pyramid(encoder, self.crop, name)
+            grids = usual_grids(encoder.depth, pyramid=pyramid)
+            views += [View(model=name, layer=layer) for layer in (None, *grids)]
             # Grey costs a second pass, so only a cheap encoder gets one.
             if pyramid and self.project.task.ignores_colour:
                 views += [View(model=name, layer=layer, grey=True) for layer in grids]

@@ -1,7 +1,9 @@
 """What comes before tuning: the hardware, the first model, and a frozen encoder's features."""
 
 import time
+from collections import deque
 from contextlib import suppress
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -9,9 +11,9 @@ from torch import Tensor
 from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import digest
+from pipeline_alex.files import digest, read_json, write_json
 from pipeline_alex.machine import has_nvidia_gpu, keep_freed_memory, library_versions, usable_cores
-from pipeline_alex.models.checkpoint import Checkpoint, Provenance
+from pipeline_alex.models.checkpoint import Checkpoint, Choice, Provenance
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
 from pipeline_alex.models.feature_store import FeatureStore
 from pipeline_alex.models.features import FeatureCache, code_version
@@ -77,20 +79,54 @@ def _first_model(brief: Brief, data: Packed, cache: FeatureCache) -> Checkpoint:
         return builder.taken_from(path)
     if not (settings.fit and settings.has_pretrained_encoder):
         return builder.plain()
+    kept = _kept_fit(brief, cache)
+    # An installed encoder's code can change unseen, so its fit is never reused.
+    reusable = not brief.fresh and not any(":" in name for name in settings.model_names)
+    if reusable:
+        with suppress(PipelineError):
+            return Checkpoint.read(kept)
+    choice = _kept_choice(kept) if reusable else None
+    fitted = builder.fitted(choice or builder.chosen(cache), cache)
+    for old in project.scratch.glob("fit-*"):
+        old.unlink()
+    fitted.save(kept)
+    return fitted
+
+
+def choose_ahead(brief: Brief) -> None:
+    """Settle the views, if training is going to fit, so that several jobs can encode them."""
+    project, settings = brief.project, brief.config.train
+    fits = settings.fit and settings.has_pretrained_encoder and not settings.start_from
+    kept = _kept_fit(brief, cache := feature_cache(project))
+    if fits and not (brief.continued or kept.exists() or _kept_choice(kept)):
+        with explained_memory_errors():
+            choice = Builder(project, Packed(project.results("pack"))).chosen(cache)
+        write_json(kept.with_suffix(".json"), choice.stored())
+
+
+def encode_ahead(brief: Brief, part: int) -> None:
+    """One job's share of the batches, into the cache where training and scoring will look."""
+    project, cache = brief.project, feature_cache(brief.project)
+    if choice := _kept_choice(_kept_fit(brief, cache)):
+        data, jobs = Packed(project.results("pack")), brief.config.train.jobs
+        with explained_memory_errors():
+            network = cache.hardware.place(Builder(project, data).network(choice.views))
+            for turn, split in enumerate(data.splits):
+                spans = split.spans()[(part + turn) % jobs :: jobs]
+                deque(cache.views_of_spans(network, split, spans), maxlen=0)
+
+
+def _kept_fit(brief: Brief, cache: FeatureCache) -> Path:
     inputs = Inputs.from_stored(brief.inputs)
     read = {name: v for name, v in inputs.settings.items() if name in _FIT_SETTINGS}
     how = [brief.revision, code_version(), str(cache.hardware), torch.get_num_threads()]
     key = digest([how, brief.upstream, Inputs(read, inputs.hashes).stored()])
-    kept = project.scratch / f"fit-{key}.pt"
-    # An installed encoder's code can change unseen, so its fit is never reused.
-    if not brief.fresh and not any(":" in name for name in settings.model_names):
-        with suppress(PipelineError):
-            return Checkpoint.read(kept)
-    fitted = builder.fitted(cache)
-    for old in project.scratch.glob("fit-*.pt"):
-        old.unlink()
-    fitted.save(kept)
-    return fitted
+    return brief.project.scratch / f"fit-{key}.pt"
+
+
+def _kept_choice(fit: Path) -> Choice | None:
+    stored = read_json(path := fit.with_suffix(".json"))
+    return Choice.from_stored(stored, path) if stored else None
 
 
 def _frozen_features(

@@ -17,6 +17,22 @@ _MODULES = {"built-in": "built_in", "own": "own", "timm": "timm", "transformers"
 _DOWNLOADED = ("timm", "transformers")
 
 
+class Unavailable(PipelineError):
+    """An encoder's weights cannot be downloaded."""
+
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(
+            f"train.model: cannot get the weights of {name} ({cause})\n"
+            "Check the name and the network. Without a network, run `hf download NAME --local-dir "
+            "FOLDER` elsewhere and set train.model to that folder, or set it to convnet or "
+            "speedrun, which need no download."
+        )
+        self.notice = (
+            f"{name} is skipped, since it cannot be downloaded ({cause}). "
+            "Once it can, `pipeline-alex train --fresh` tries it."
+        )
+
+
 def open_encoder(request: Request) -> tuple[Encoder, EncoderSpec]:
     """The encoder with its first weights, and the description that rebuilds its shape."""
     if not request.saved_config and request.name.startswith((".", "/", "~")):
@@ -28,13 +44,7 @@ def open_encoder(request: Request) -> tuple[Encoder, EncoderSpec]:
     except Exception as error:  # the hub's clients raise many kinds, with no common base
         if isinstance(error, PipelineError) or kind not in _DOWNLOADED:
             raise
-        cause = str(error).strip().partition("\n")[0]
-        raise PipelineError(
-            f"train.model: cannot get the weights of {request.name} ({cause})\n"
-            "Check the name and the network. Without a network, run `hf download NAME --local-dir "
-            "FOLDER` elsewhere and set train.model to that folder, or set it to convnet or "
-            "speedrun, which need no download."
-        ) from error
+        raise Unavailable(request.name, str(error).strip().partition("\n")[0]) from error
     return encoder, EncoderSpec(kind=kind, name=request.name, details=details.stored())
 
 

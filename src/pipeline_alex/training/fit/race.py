@@ -1,0 +1,170 @@
+"""Choosing within a budget: the candidates enter one by one, cheapest first, on a small sample.
+
+The budget counts arithmetic and not seconds, so a slower machine makes the same choice.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from pipeline_alex.config.schema import View
+from pipeline_alex.console import log
+from pipeline_alex.models.checkpoint import Choice, Trial
+from pipeline_alex.models.encoders import Unavailable
+from pipeline_alex.models.features import FeatureCache
+from pipeline_alex.models.network import Network
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.tasks.parts import Objective, Solution
+from pipeline_alex.training.fit.basis import Basis
+from pipeline_alex.training.fit.choose import enough_of_val
+from pipeline_alex.training.fit.ladder import RUNGS, Rung, Size
+from pipeline_alex.training.fit.views import describe, views_of
+
+_TRAIN_IMAGES, _PER_CLASS, _MOST_TRAIN_IMAGES, _VAL_IMAGES = 400, 5, 3000, 400
+_MOST_JOINED = 3
+_NOISE, _CLEAR = 0.005, 0.05  # differences in the score on the sample
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """An encoder's pooled output, or its grids together."""
+
+    views: list[View]
+    rank: int  # of its encoder among the candidates
+    cost: float  # for each image
+    train: Tensor
+    val: Tensor
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.views[0].layer is None
+
+
+Team = tuple[Entrant, ...]
+
+
+@dataclass
+class Race:
+    data: Packed
+    objective: Objective
+    cache: FeatureCache
+    crop: Size
+    left: float  # operations
+    offers: Callable[[str, Size | None], list[list[View]]]  # an encoder's entrants, at a size
+    network: Callable[[list[View]], Network]
+    entrants: list[Entrant] = field(default_factory=list)
+    tried: dict[Team, Solution] = field(default_factory=dict)
+    unaffordable: list[str] = field(default_factory=list)
+
+    def run(self, names: Sequence[str]) -> Choice:
+        for rank, name in enumerate(names):
+            if reason := self._needless(RUNGS.get(name)):
+                log.info(f"choose: {name} is not tried, since {reason}")
+                continue
+            try:
+                self._enter(name, rank)
+            except Unavailable as error:
+                if not self.entrants and rank == len(names) - 1:
+                    raise
+                log.warning(error.notice)
+        winner = self._leader()
+        trials = [
+            Trial(
+                views=_names(team),
+                score=found.score,
+                headline=found.headline,
+                chosen=team == winner,
+            )
+            for team, found in sorted(self.tried.items(), key=lambda item: -item[1].score)
+        ]
+        views = [view for entrant in winner for view in entrant.views]
+        return Choice(tried=trials, views=views, method="", unaffordable=tuple(self.unaffordable))
+
+    @property
+    def _sample_sizes(self) -> dict[str, int | None]:
+        wanted = max(_TRAIN_IMAGES, _PER_CLASS * len(self.objective.classes))
+        return {
+            "train": min(wanted, _MOST_TRAIN_IMAGES),
+            "val": enough_of_val(self.data, _VAL_IMAGES),
+        }
+
+    def _needless(self, rung: Rung | None) -> str | None:
+        if not self.entrants or rung is None or rung.grids:
+            return None
+        grids, pooled = (
+            max((self._score((e,)) for e in self.entrants if e.is_pooled == kind), default=0.0)
+            for kind in (False, True)
+        )
+        if grids > pooled + _CLEAR:
+            return "it has no grids, and grids clearly beat pooled features here"
+        return "nothing is left to gain" if max(grids, pooled) > 1 - _NOISE else None
+
+    def _enter(self, name: str, rank: int) -> None:
+        rung, size = RUNGS.get(name), None
+        if rung:
+            size = rung.size(self.crop, self.left / self.data.images)
+            if size is None and self.entrants:
+                log.info(f"choose: train.budget does not reach to {name}")
+                self.unaffordable.append(name)
+                return
+            size = size or rung.least_size(self.crop)
+        offers = self.offers(name, size)
+        network = self.cache.hardware.place(self.network([v for views in offers for v in views]))
+        train, val = (
+            dict(zip(views_of(network), self._sample(network, split), strict=True))
+            for split in ("train", "val")
+        )
+        whole = rung.cost(size) if rung and size else 0.0
+        for views in offers:
+            joined = [torch.cat([side[view] for view in views], dim=1) for side in (train, val)]
+            cost = whole * (rung.grid_share if rung and views[0].layer is not None else 1)
+            self.entrants.append(Entrant(views, rank, cost, *map(Basis.of(joined[0]), joined)))
+        self.left -= _cost(self.entrants[-len(offers) :]) * self._sampled
+
+    def _sample(self, network: Network, split: str) -> list[Tensor]:
+        batches = self.cache.views(network, self.data[split], self._sample_sizes[split])
+        return [torch.cat(parts) for parts in zip(*batches, strict=True)]
+
+    @property
+    def _sampled(self) -> int:
+        return sum(self.data[split].count(size) for split, size in self._sample_sizes.items())
+
+    def _score(self, team: Team) -> float:
+        if team not in self.tried:
+            train = torch.cat([entrant.train for entrant in team], dim=1)
+            val = torch.cat([entrant.val for entrant in team], dim=1)
+            self.tried[team] = found = self.objective.solve(train, val, final=False)
+            log.info(f"choose: {found.score:.3f} for {' + '.join(_names(team))}")
+        return self.tried[team].score
+
+    def _leader(self) -> Team:
+        """The best of the teams that can still encode all the images."""
+        best = max(self._score((entrant,)) for entrant in self.entrants)
+        each = self.left / max(1, self.data.images - self._sampled)
+        alone = [(e,) for e in self.entrants if e.cost <= each * (1 + _CLEAR)]
+        # One that is far behind adds nothing, even in company.
+        close = [e for e in self.entrants if self._score((e,)) > best - 3 * _CLEAR]
+        joined = (t for n in range(2, _MOST_JOINED + 1) for t in combinations(close, n))
+        teams = alone + [team for team in joined if _cost(team) <= each]
+        return max(teams or [(min(self.entrants, key=lambda e: e.cost),)], key=self._merit)
+
+    def _merit(self, team: Team) -> float:
+        """A small sample is noisy. A later encoder wins a tie, and each one more must earn it."""
+        return self._score(team) + _NOISE * (2 * max(e.rank for e in team) - len(team))
+
+
+def _cost(team: Sequence[Entrant]) -> float:
+    """Entrants of one encoder share a pass, unless only one of them is in grey."""
+    passes: dict[tuple[int, bool], float] = {}
+    for entrant in team:
+        key = entrant.rank, entrant.views[0].grey
+        passes[key] = max(entrant.cost, passes.get(key, 0.0))
+    return math.fsum(passes.values())
+
+
+def _names(team: Team) -> list[str]:
+    return [describe(view) for entrant in team for view in entrant.views]
