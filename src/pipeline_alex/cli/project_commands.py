@@ -61,11 +61,21 @@ def status() -> None:
     print("\n".join(f"{s}: {why}" for s, why in plan.due.items()) or "Everything is up to date.")
 
 
-def upgrade() -> None:
+def upgrade(
+    minutes: Annotated[
+        int | None,
+        Option(min=1, max=10_000, help="Also take today's defaults for this time. It trains anew."),
+    ] = None,
+) -> None:
     """Bring this project's workflow files up to the installed version."""
     from pipeline_alex.project.upgrade import upgrade_project
 
-    print("\n".join(upgrade_project(Path())) or "The workflow files are up to date.")
+    changes = upgrade_project(Path())
+    if minutes:
+        from pipeline_alex.project.retime import take_budget
+
+        changes += take_budget(Path(), minutes)
+    print("\n".join(changes) or "The workflow files are up to date.")
 
 
 def batches(

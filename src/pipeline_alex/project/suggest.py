@@ -11,17 +11,27 @@ from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import upright_size
 from pipeline_alex.machine import gpu_gigabytes, has_nvidia_gpu, usable_cores
+from pipeline_alex.project.speed import USUAL_OPERATIONS, core_operations
 from pipeline_alex.tasks import checked_config, task_named
+from pipeline_alex.text import counted
+from pipeline_alex.training.fit.ladder import (
+    DINO,
+    DINO_BASE,
+    RESNET,
+    RUNGS,
+    SIGLIP,
+    TRILLION,
+    shaped,
+)
 
 _SAMPLED = 200
-_PATCH = 14  # DINOv2's
 USUAL_MINUTES = 15
-# For each core and minute of the budget: patches to encode, which takes about a third of the
-# minute, or pixels to train a small net on, which takes about three quarters.
-_PATCHES, _TRAINED_PIXELS = 32_000, 12_000_000
-_HURRIED_PATCHES, _FEWEST_PATCHES, _MOST_PATCHES, _GPU_PATCHES = 36, 64, 256, 400  # per image
-# What the larger encoders cost, and fine-tuning them, in passes of the small ones.
-_LARGER_COST, _TUNING_COST = 4, 50
+_START_SECONDS, _CORE_SECONDS_PER_IMAGE, _LEAST_SECONDS = 20, 0.005, 10
+_GPU_OPERATIONS = 10e12  # in a second, on a modest one
+_LEAST_PACKED = 64 * 64
+# In passes of the large encoders: enough for the larger DINOv2 and mirror images, and to fine-tune.
+_AMPLE, _TUNING = 4, 50
+_TRAINED_PIXELS = 12_000_000  # by a small net, in three quarters of a core's minute
 _SMALL_SIDE, _MANY_SMALL_IMAGES = 64, 10_000
 _UNSEEN_GPU_GB = 16
 _BATCH_BYTES = 48 << 20
@@ -36,11 +46,16 @@ class Facts:
     cores: int
     gpu_gb: float  # of the smallest one, or 0 if there is none
     minutes: float = USUAL_MINUTES
+    core_operations: float = USUAL_OPERATIONS  # in a second
     product_column: str = ""  # of a table whose labels are not products
 
     @property
     def has_gpu(self) -> bool:
         return self.gpu_gb > 0
+
+    @property
+    def operations_per_second(self) -> float:
+        return _GPU_OPERATIONS if self.has_gpu else self.cores * self.core_operations
 
 
 def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
@@ -65,7 +80,16 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
     labels = len({entry.label for entry in entries})
     size = round(width * aspect), round(width)
     products = survey.reading.ungrouped_products()
-    return Facts(len(entries), labels, *size, usable_cores(), _gpu_gb(device), minutes, products)
+    return Facts(
+        len(entries),
+        labels,
+        *size,
+        usable_cores(),
+        _gpu_gb(device),
+        minutes,
+        core_operations(),
+        products,
+    )
 
 
 def _gpu_gb(device: str) -> float:
@@ -99,6 +123,11 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
     size = given.pack.size if "size" in (asked.get("pack") or {}) else None
     suggested = _pretrained if given.train.has_pretrained_encoder else _from_scratch
     chosen = merged(first, suggested(facts, given, size))
+    if given.train.has_pretrained_encoder and (least := least_minutes(facts)) > facts.minutes:
+        log.warning(
+            f"{facts.images:,} images cannot be done in {counted(round(facts.minutes), 'minute')} "
+            f"here. The quickest settings are written, and take about {math.ceil(least)}."
+        )
     if given.train.strategy in ELASTIC:
         chosen["train"] |= {"optimizer": "sgd", "average": 0.0, "weight_decay": 1e-4}
         chosen["train"]["lr"] = 0.05 if given.train.strategy == "easgd" else 0.01
@@ -115,27 +144,53 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
 
 
 def _shaped(facts: Facts, area: float, unit: int) -> list[int]:
-    """A size of about that area, in the images' proportions up to 1:3."""
-    aspect = min(3.0, max(1 / 3, facts.height / facts.width))
-    width = math.sqrt(area / aspect)
-    return [max(8, unit * max(1, round(side / unit))) for side in (width * aspect, width)]
+    return list(shaped((facts.height, facts.width), area, unit))
+
+
+def racing(facts: Facts, given: Config) -> Settings:
+    """The budget that the minutes buy, the encoders that race within it, and their pixels."""
+    seconds = max(_LEAST_SECONDS, 60 * facts.minutes - _overhead(facts))
+    budget = float(f"{seconds * facts.operations_per_second / TRILLION:.2g}")
+    per_image, native = budget * TRILLION / facts.images, (facts.height, facts.width)
+    spare = per_image / (SIGLIP.cost((224, 224)) + DINO_BASE.cost((224, 224)))
+    rungs = (RESNET, DINO_BASE if _is_generous(facts) and spare >= _AMPLE else DINO, SIGLIP)
+    mirrors = spare >= _AMPLE and task_named(given.task).ignores_direction
+    if given.train.model != "auto":
+        rungs = (RUNGS.get(given.train.model, DINO),)
+    sizes = [rung.size(native, per_image) or rungs[0].least_size(native) for rung in rungs]
+    area = max(_LEAST_PACKED, min(max(map(math.prod, sizes)), math.prod(native)))
+    # The cheap encoder alone gets its pixels as they are packed.
+    size = list(sizes[0]) if len(set(sizes)) == 1 else _shaped(facts, area, DINO.unit)
+    train: Settings = {"budget": budget, "mirror_average": mirrors}
+    if given.train.model == "auto":
+        train["candidates"] = [rung.name for rung in rungs]
+    return {"pack": {"size": size}, "train": train}
+
+
+def _overhead(facts: Facts) -> float:
+    """The seconds that go to all but encoding."""
+    return _START_SECONDS + facts.images * _CORE_SECONDS_PER_IMAGE / min(facts.cores, 8)
+
+
+def least_minutes(facts: Facts) -> float:
+    """What the cheapest pretrained encoder takes."""
+    operations = facts.images * RESNET.cost(RESNET.least_size((facts.height, facts.width)))
+    return (_overhead(facts) + operations / facts.operations_per_second) / 60
+
+
+def _is_generous(facts: Facts) -> bool:
+    return facts.has_gpu or facts.minutes > USUAL_MINUTES
 
 
 def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Settings:
-    affordable = _PATCHES * facts.cores * facts.minutes / facts.images
-    patches = _GPU_PATCHES if facts.has_gpu else min(affordable, _MOST_PATCHES)
-    fewest = _HURRIED_PATCHES if facts.minutes < USUAL_MINUTES else _FEWEST_PATCHES
-    patches = max(fewest, min(patches, facts.height * facts.width / _PATCH**2))
-    shape = list(size or _shaped(facts, patches * _PATCH**2, _PATCH))
-    passes = math.inf if facts.has_gpu else affordable / (shape[0] * shape[1] / _PATCH**2)
-    generous = facts.has_gpu or facts.minutes > USUAL_MINUTES
-    larger = generous and passes >= _LARGER_COST
-    freeze = given.train.fit and not (generous and passes >= _TUNING_COST)
+    chosen = racing(facts, given)
+    shape, train = list(size or chosen["pack"]["size"]), chosen["train"]
+    passes = train["budget"] * TRILLION / facts.images / SIGLIP.cost((224, 224))
+    freeze = given.train.fit and not (facts.has_gpu or (_is_generous(facts) and passes >= _TUNING))
     if "freeze" in given.train.model_fields_set:
         freeze = given.train.freeze
-    twice = passes >= 2 * (_LARGER_COST if larger else 1)
     task = task_named(given.task)
-    train: Settings = {"freeze": freeze, "mirror_average": twice and task.ignores_direction}
+    train["freeze"] = freeze
     if freeze:
         rate = task.head_rate
         train |= {"epochs": 5, "lr": rate, "batch_size": 512 if facts.images > 2000 else 128}
@@ -149,8 +204,6 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Se
             "weight_decay": 0.01,
             "augment": {"pad": min(shape) // 24},
         }
-    if larger:
-        train["candidates"] = ["facebook/dinov2-base", "resnet50.a1_in1k"]
     return {"pack": {"size": shape}, "train": train}
 
 

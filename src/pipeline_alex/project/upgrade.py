@@ -48,7 +48,7 @@ def _upgrade_file(root: Path, name: str, new: str) -> str | None:
     text, remark = (_merged_snakefile if name == SNAKEFILE else _merged_text)(mine, base, new)
     if text == mine:
         return None
-    copy = _keep_copy(path)
+    copy = keep_copy(path)
     write_text(path, text)
     return f"{name}: updated, {remark}. Your version is kept as {copy.name}."
 
@@ -102,7 +102,7 @@ def _retire_scripts(root: Path) -> Iterator[str]:
     for script in retired:
         if script in edited:
             yield (
-                f"{script}: no longer run. Your version is kept as {_keep_copy(root / script).name}"
+                f"{script}: no longer run. Your version is kept as {keep_copy(root / script).name}"
                 "; give what it adds a rule of its own."
             )
         (root / script).unlink()
@@ -113,7 +113,7 @@ def _retire_scripts(root: Path) -> Iterator[str]:
             (root / folder).rmdir()
 
 
-def _keep_copy(path: Path) -> Path:
+def keep_copy(path: Path) -> Path:
     names = (f"{path.name}.before-upgrade{f'-{n}' if n > 1 else ''}" for n in count(1))
     copy = next(path.with_name(name) for name in names if not path.with_name(name).exists())
     shutil.copy2(path, copy)
