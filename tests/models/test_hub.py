@@ -55,8 +55,11 @@ def test_features_equal_the_librarys_own(tmp_path, family, shape, kind, settings
     model, image = saved(tmp_path, family, shape, settings, file), pixels(0, size=(32, 32))
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path)
     inputs = processor(Image.fromarray(image), return_tensors="pt")
-    last = getattr(model, "vision_model", model)(**inputs).last_hidden_state
-    if family in ("vit", "dinov2", "clip"):  # those with a class token
+    output = getattr(model, "vision_model", model)(**inputs)
+    last = output.last_hidden_state
+    if family == "siglip":
+        expected = output.pooler_output
+    elif family in ("vit", "dinov2", "clip"):  # those with a class token
         expected = torch.cat([last[:, 0], last[:, 1:].mean(dim=1)], dim=1)
     else:
         expected = last.mean(dim=(2, 3) if family == "convnext" else 1)

@@ -40,11 +40,23 @@ def test_settings_follow_the_images_the_machine_and_what_was_set():
 
 def test_more_minutes_buy_a_larger_size_then_a_larger_encoder_then_fine_tuning():
     hurried, usual, long, longest = (
-        suggested(replace(PHOTOS, minutes=minutes))[0] for minutes in (3, 15, 120, 1500)
+        suggested(replace(PHOTOS, minutes=minutes))[0] for minutes in (1, 15, 120, 2000)
     )
-    assert hurried.pack.size < usual.pack.size < long.pack.size == longest.pack.size
-    assert [config.train.candidates[0][-5:] for config in (usual, long)] == ["small", "-base"]
+    assert hurried.pack.size < usual.pack.size < long.pack.size <= longest.pack.size
+    assert [config.train.candidates[1][-5:] for config in (usual, longest)] == ["small", "-base"]
     assert [config.train.freeze for config in (long, longest)] == [True, False]
+    assert hurried.train.budget < usual.train.budget < long.train.budget
+
+
+def test_init_says_beforehand_that_the_minutes_are_too_few(said):
+    suggested(replace(PHOTOS, minutes=2))
+    assert not said
+    suggested(replace(PHOTOS, images=600_000, minutes=2))
+    assert "600,000 images cannot be done in 2 minutes" in said[-1]
+
+
+def test_a_size_that_was_asked_for_is_the_size_that_the_encoders_see():
+    assert suggested(PHOTOS, "pack.size=[448, 448]")[0].train.budget is None
 
 
 def test_the_written_config_says_the_same_and_explains_each_setting():

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import build, history, shell, work_of
+from support import build, history, shell, stored, work_of
 
 import pipeline_alex
+from pipeline_alex.models.encoders.speedrun import Speedrun
 
 ARCHIVES = {p.name.removesuffix(".tar.xz"): p for p in Path(__file__).parent.glob("*.tar.xz")}
 WHOLE = sorted(name for name in ARCHIVES if "transformers" not in name)
@@ -73,9 +74,25 @@ def test_a_run_carries_on_from_its_snapshot(releases, tmp_path, said, release, n
     assert_same_curve(root, recorded(releases[release])["curves"][name])
 
 
+def with_the_signs_of(project, adapt=Speedrun.adapt):
+    """Processors differ in the signs of eigenvectors, and so of the whitening filters."""
+
+    def adapted(encoder, images):
+        adapt(encoder, images)
+        pinned = stored(project)["weights"]["towers.0.encoder.whiten.weight"].flatten(1)
+        own = encoder.whiten.weight.flatten(1)
+        np.testing.assert_allclose(own.T @ own, pinned.T @ pinned, rtol=0.01, atol=0.01)
+        encoder.whiten.weight.copy_(pinned.view_as(encoder.whiten.weight))
+
+    return adapted
+
+
 @pytest.mark.parametrize("name", PROJECTS)
-def test_training_from_the_photos_follows_the_pinned_loss_curve(releases, tmp_path, name):
+def test_training_from_the_photos_follows_the_pinned_loss_curve(
+    releases, tmp_path, monkeypatch, name
+):
     before = releases["format1"] / name
+    monkeypatch.setattr(Speedrun, "adapt", with_the_signs_of(before))
     root = shutil.copytree(before, tmp_path / name, ignore=shutil.ignore_patterns("results", ".*"))
     build(root, "train", train={"epochs": 4})
     assert_same_curve(root, recorded(releases["format1"])["curves"][name])

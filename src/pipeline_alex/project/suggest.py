@@ -21,6 +21,7 @@ from pipeline_alex.training.fit.ladder import (
     RUNGS,
     SIGLIP,
     TRILLION,
+    Rung,
     shaped,
 )
 
@@ -153,6 +154,7 @@ def racing(facts: Facts, given: Config) -> Settings:
     budget = float(f"{seconds * facts.operations_per_second / TRILLION:.2g}")
     per_image, native = budget * TRILLION / facts.images, (facts.height, facts.width)
     spare = per_image / (SIGLIP.cost((224, 224)) + DINO_BASE.cost((224, 224)))
+    rungs: tuple[Rung, ...]
     rungs = (RESNET, DINO_BASE if _is_generous(facts) and spare >= _AMPLE else DINO, SIGLIP)
     mirrors = spare >= _AMPLE and task_named(given.task).ignores_direction
     if given.train.model != "auto":
@@ -160,7 +162,7 @@ def racing(facts: Facts, given: Config) -> Settings:
     sizes = [rung.size(native, per_image) or rungs[0].least_size(native) for rung in rungs]
     area = max(_LEAST_PACKED, min(max(map(math.prod, sizes)), math.prod(native)))
     # The cheap encoder alone gets its pixels as they are packed.
-    size = list(sizes[0]) if len(set(sizes)) == 1 else _shaped(facts, area, DINO.unit)
+    size = list(sizes[0]) if len(set(sizes)) == 1 else _shaped(facts, area, 2)
     train: Settings = {"budget": budget, "mirror_average": mirrors}
     if given.train.model == "auto":
         train["candidates"] = [rung.name for rung in rungs]
@@ -186,6 +188,8 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Se
     chosen = racing(facts, given)
     shape, train = list(size or chosen["pack"]["size"]), chosen["train"]
     passes = train["budget"] * TRILLION / facts.images / SIGLIP.cost((224, 224))
+    if size:  # a race would scale the images down again
+        train = {"mirror_average": train["mirror_average"]}
     freeze = given.train.fit and not (facts.has_gpu or (_is_generous(facts) and passes >= _TUNING))
     if "freeze" in given.train.model_fields_set:
         freeze = given.train.freeze

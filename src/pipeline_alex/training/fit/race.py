@@ -145,12 +145,11 @@ class Race:
         """The best of the teams that can still encode all the images."""
         best = max(self._score((entrant,)) for entrant in self.entrants)
         each = self.left / max(1, self.data.images - self._sampled)
-        alone = [(e,) for e in self.entrants if e.cost <= each * (1 + _CLEAR)]
         # One that is far behind adds nothing, even in company.
         close = [e for e in self.entrants if self._score((e,)) > best - 3 * _CLEAR]
         joined = (t for n in range(2, _MOST_JOINED + 1) for t in combinations(close, n))
-        teams = alone + [team for team in joined if _cost(team) <= each]
-        return max(teams or [(min(self.entrants, key=lambda e: e.cost),)], key=self._merit)
+        teams = [(e,) for e in self.entrants] + [team for team in joined if _cost(team) <= each]
+        return max(teams, key=self._merit)
 
     def _merit(self, team: Team) -> float:
         """A small sample is noisy. A later encoder wins a tie, and each one more must earn it."""

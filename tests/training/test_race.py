@@ -1,0 +1,146 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import build, configure, new_project, same_weights, shell, stored
+
+import pipeline_alex
+from pipeline_alex import PipelineError
+from pipeline_alex.models.encoders import hub
+from pipeline_alex.models.features import FeatureCache
+from pipeline_alex.project.retime import take_budget
+from pipeline_alex.training.fit.ladder import RUNGS, Rung
+from pipeline_alex.training.fit.race import Race
+from pipeline_alex.workspace import Project
+
+MODEL = "results/train/model.pt"
+
+
+@pytest.fixture
+def racing(tmp_path, encoders, monkeypatch):
+    """A project whose second candidate costs a hundred times the first."""
+    cheap, dear = encoders["resnet"], encoders["dino"]
+    monkeypatch.setitem(RUNGS, cheap, Rung(cheap, 1e3, 8, (16, 24, 24), (1, 2), 0.5))
+    monkeypatch.setitem(RUNGS, dear, Rung(dear, 1e5, 7, (14, 28, 28), (1, 2), 0.75))
+    train = {"model": "auto", "candidates": [cheap, dear], "freeze": True, "epochs": 1, "budget": 1}
+    return new_project(tmp_path, pack={"size": [32, 32]}, train=train)
+
+
+def tried(root):
+    return " ".join(view for trial in stored(root)["choice"]["tried"] for view in trial["views"])
+
+
+@pytest.mark.parametrize(
+    ("budget", "seen", "unaffordable"),
+    [(1, "dino pooled at 28×28", 0), (3e-3, "dino pooled at 14×14", 0), (1e-9, "at 16×16", 1)],
+)
+def test_the_budget_settles_who_enters_and_at_what_size(racing, budget, seen, unaffordable):
+    images = len(list(racing.glob("photos/*/*")))
+    build(racing, "train", train={"budget": budget * images / 144})
+    assert seen in tried(racing)
+    assert len(stored(racing)["choice"].get("unaffordable", ())) == unaffordable
+    assert ("dino" in tried(racing)) != unaffordable
+
+
+def test_the_recorded_views_and_another_thread_count_give_the_same_features(racing):
+    build(racing, "train", train={"threads": 2})
+    first, photo = stored(racing), racing / "photos/label0/0.png"
+    features = {path.name: path.read_bytes() for path in racing.glob(".pipeline-alex/features/*")}
+    embedding = pipeline_alex.load(racing / MODEL).embed(photo)
+    shutil.rmtree(racing / ".pipeline-alex")
+    build(racing, "train", train={"views": first["choice"]["views"], "threads": 1})
+    again = {path.name: path.read_bytes() for path in racing.glob(".pipeline-alex/features/*")}
+    assert again and again.items() <= features.items()
+    cosine = np.abs(pipeline_alex.load(racing / MODEL).embed(photo)) @ np.abs(embedding).T
+    assert cosine == pytest.approx(1, abs=1e-3)
+
+
+def test_a_changed_label_encodes_no_image_again(racing, monkeypatch):
+    views = [{"model": Project.open(racing).config.train.candidates[1], "layer": 2}]
+    build(racing, train={"views": views})
+    for number in range(6):  # some of them change their split too
+        shutil.move(racing / f"photos/label{number}/0.png", racing / f"photos/label9/{number}m.png")
+    monkeypatch.setattr(FeatureCache, "_compute", None)
+    assert "train" in build(racing)
+
+
+def test_an_encoder_ends_at_the_last_layer_that_is_read(racing, encoders):
+    views = [{"model": encoders["dino"], "layer": 1}, {"model": encoders["resnet"], "layer": 2}]
+    build(racing, "train", train={"views": views})
+    names = " ".join(stored(racing)["weights"])
+    assert "encoder.layer.1." in names and "encoder.layer.2." not in names
+    assert "layer2." in names and "layer3." not in names
+
+
+@pytest.mark.parametrize("budget", [1, None])
+def test_a_candidate_that_cannot_be_downloaded_is_skipped(racing, monkeypatch, said, budget):
+    def offline(request):
+        raise OSError("no route")
+
+    monkeypatch.setattr(hub, "open_new", offline)
+    build(racing, "train", train={"budget": budget})
+    assert any("dino is skipped, since it cannot be downloaded (no route)" in s for s in said)
+    with pytest.raises(PipelineError, match="cannot get the weights"):
+        build(
+            racing, "train", train={"candidates": Project.open(racing).config.train.candidates[1:]}
+        )
+
+
+@pytest.mark.parametrize(("grids", "enters"), [(0.9, False), (0.5, True)])
+def test_an_encoder_without_grids_stays_out_where_grids_lead(
+    racing, encoders, monkeypatch, grids, enters
+):
+    score = Race._score
+
+    def rigged(race, team):
+        score(race, team)
+        return 0.5 if team[0].is_pooled else grids
+
+    monkeypatch.setitem(RUNGS, encoders["dino"], replace(RUNGS[encoders["dino"]], grids=()))
+    monkeypatch.setattr(Race, "_score", rigged)
+    build(racing, "train")
+    assert ("dino" in tried(racing)) == enters
+
+
+@given(
+    st.sampled_from(list(RUNGS.values())),
+    st.tuples(st.integers(8, 2000), st.integers(8, 2000)),
+    st.floats(1e6, 1e13),
+)
+def test_a_size_costs_about_what_there_is_to_spend(rung, image, operations):
+    size = rung.size(image, operations)
+    assert size is None or rung.cost(size) <= 1.35 * operations
+    assert size is not None or rung.cost(rung.least_size(image)) >= 0.7 * operations
+
+
+def test_a_project_takes_the_new_defaults_by_asking_and_keeps_its_comments(project):
+    with pytest.raises(PipelineError, match=r"Set train\.model to auto"):
+        take_budget(project, 5)
+    path = configure(project, train={"model": "auto", "lr": 0.25}) / "config/config.yaml"
+    path.write_text(before := "# mine\n" + path.read_text())
+    assert any(line.startswith("train.budget: null -> ") for line in take_budget(project, 5))
+    train = Project.open(project).config.train
+    assert (train.lr, train.candidates[-1]) == (0.25, "google/siglip2-base-patch16-224")
+    assert path.read_text().startswith("# mine\n")
+    assert path.with_name("config.yaml.before-upgrade").read_text() == before
+
+
+@pytest.mark.slow
+def test_encoding_over_several_jobs_gives_the_same_model(racing):
+    from pipeline_alex.project.upgrade import upgrade_project
+
+    upgrade_project(racing)
+    shell(racing, "snakemake --cores 8")
+    alone = stored(racing)["weights"]
+    for folder in ("results/train", ".pipeline-alex"):
+        shutil.rmtree(racing / folder)
+    output = shell(configure(racing, train={"jobs": 2}), "snakemake --cores 8")
+    assert output.count("rule encode_part") == 2
+    assert same_weights(stored(racing)["weights"], alone)
+    assert "choose:" in (racing / "logs/train.choose.log").read_text()
+    trained = (racing / "logs/train.log").read_text().rpartition("train: not run yet")[2]
+    assert "fit:" in trained and "choose:" not in trained
+    assert "Nothing to be done" in shell(racing, "snakemake --cores 8")
