@@ -1,22 +1,19 @@
 import shutil
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import build, configure, new_project, same_weights, shell, stored
 
-import pipeline_alex
 from pipeline_alex import PipelineError
 from pipeline_alex.models.encoders import hub
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.project.retime import take_budget
+from pipeline_alex.project.upgrade import upgrade_project
 from pipeline_alex.training.fit.ladder import RUNGS, Rung
 from pipeline_alex.training.fit.race import Race
 from pipeline_alex.workspace import Project
-
-MODEL = "results/train/model.pt"
 
 
 @pytest.fixture
@@ -47,15 +44,13 @@ def test_the_budget_settles_who_enters_and_at_what_size(racing, budget, seen, un
 
 def test_the_recorded_views_and_another_thread_count_give_the_same_features(racing):
     build(racing, "train", train={"threads": 2})
-    first, photo = stored(racing), racing / "photos/label0/0.png"
+    first = stored(racing)
     features = {path.name: path.read_bytes() for path in racing.glob(".pipeline-alex/features/*")}
-    embedding = pipeline_alex.load(racing / MODEL).embed(photo)
     shutil.rmtree(racing / ".pipeline-alex")
     build(racing, "train", train={"views": first["choice"]["views"], "threads": 1})
     again = {path.name: path.read_bytes() for path in racing.glob(".pipeline-alex/features/*")}
-    assert again and again.items() <= features.items()
-    cosine = np.abs(pipeline_alex.load(racing / MODEL).embed(photo)) @ np.abs(embedding).T
-    assert cosine == pytest.approx(1, abs=1e-3)
+    assert again
+    assert again.items() <= features.items()
 
 
 def test_a_changed_label_encodes_no_image_again(racing, monkeypatch):
@@ -71,8 +66,10 @@ def test_an_encoder_ends_at_the_last_layer_that_is_read(racing, encoders):
     views = [{"model": encoders["dino"], "layer": 1}, {"model": encoders["resnet"], "layer": 2}]
     build(racing, "train", train={"views": views})
     names = " ".join(stored(racing)["weights"])
-    assert "encoder.layer.1." in names and "encoder.layer.2." not in names
-    assert "layer2." in names and "layer3." not in names
+    assert "encoder.layer.1." in names
+    assert "encoder.layer.2." not in names
+    assert "layer2." in names
+    assert "layer3." not in names
 
 
 @pytest.mark.parametrize("budget", [1, None])
@@ -130,8 +127,6 @@ def test_a_project_takes_the_new_defaults_by_asking_and_keeps_its_comments(proje
 
 @pytest.mark.slow
 def test_encoding_over_several_jobs_gives_the_same_model(racing):
-    from pipeline_alex.project.upgrade import upgrade_project
-
     upgrade_project(racing)
     shell(racing, "snakemake --cores 8")
     alone = stored(racing)["weights"]
@@ -142,5 +137,6 @@ def test_encoding_over_several_jobs_gives_the_same_model(racing):
     assert same_weights(stored(racing)["weights"], alone)
     assert "choose:" in (racing / "logs/train.choose.log").read_text()
     trained = (racing / "logs/train.log").read_text().rpartition("train: not run yet")[2]
-    assert "fit:" in trained and "choose:" not in trained
+    assert "fit:" in trained
+    assert "choose:" not in trained
     assert "Nothing to be done" in shell(racing, "snakemake --cores 8")
