@@ -20,7 +20,7 @@ EACH_PROJECT = [
     for release in sorted(ARCHIVES)
     for name in (PROJECTS if release in WHOLE else ["tuned"])
 ]
-# Processors round differently. A change of method moves these figures ten to a hundred times as far.
+# Processors round differently. A change of method moves these figures far more.
 ROUNDING = 2e-3
 
 

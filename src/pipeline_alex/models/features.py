@@ -61,7 +61,8 @@ def collected(parts: Iterable[Tensor], count: int) -> Tensor:
 @cache
 def code_version() -> str:
     """A hash of the code that turns pixels into features: this package's, and the libraries'."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    here = Path(__file__)
+    files = [here, here.with_name("tower.py"), *sorted(here.parent.glob("encoders/*.py"))]
     return digest([list(map(digest_file, files)), library_versions()])
 
 

@@ -11,12 +11,12 @@ from torch import Tensor
 from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import digest, read_json, write_json
+from pipeline_alex.files import digest, digest_file, read_json, write_json
 from pipeline_alex.machine import has_nvidia_gpu, keep_freed_memory, library_versions, usable_cores
 from pipeline_alex.models.checkpoint import Checkpoint, Choice, Provenance
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
 from pipeline_alex.models.feature_store import FeatureStore
-from pipeline_alex.models.features import FeatureCache, code_version
+from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.builder import Builder
 from pipeline_alex.training.distributed.team import under_torchrun
@@ -119,9 +119,16 @@ def encode_ahead(brief: Brief, part: int) -> None:
 def _kept_fit(brief: Brief, cache: FeatureCache) -> Path:
     inputs = Inputs.from_stored(brief.inputs)
     read = {name: v for name, v in inputs.settings.items() if name in _FIT_SETTINGS}
-    how = [brief.revision, code_version(), str(cache.hardware), torch.get_num_threads()]
+    how = [brief.revision, _fitting_code(), str(cache.hardware), torch.get_num_threads()]
     key = digest([how, brief.upstream, Inputs(read, inputs.hashes).stored()])
     return brief.project.scratch / f"fit-{key}.pt"
+
+
+def _fitting_code() -> str:
+    package = Path(__file__).parents[1]
+    folders = ("models", "scoring", "tasks", "training")
+    files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
+    return digest([list(map(digest_file, files)), library_versions()])
 
 
 def _kept_choice(fit: Path) -> Choice | None:
