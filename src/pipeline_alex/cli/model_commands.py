@@ -58,7 +58,7 @@ def predict(
     device: Device = "auto",
     trust: Trust = None,
 ) -> None:
-    """Write each image's class and confidence to a CSV file."""
+    """Write each image's class, or its tags, with confidences to a CSV file."""
     from pipeline_alex.inference.batch import find_images, write_predictions
 
     write_predictions(open_model(model, device, trust), find_images(images, out), out, top)

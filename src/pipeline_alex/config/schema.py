@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-TaskName = Literal["match", "classify"]  # each is a folder under tasks/
+TaskName = Literal["match", "classify", "tag"]  # each is a folder under tasks/
 DEMO_IMAGES = "data/demo"
 BUILT_IN_MODELS = ("alexnet", "bn_inception", "convnet", "linear", "speedrun")
 ELASTIC = ("easgd", "eamsgd")
@@ -197,9 +197,12 @@ class TrainSettings(Section):
     lr_threshold: float = setting(0.01, "auto: drop if val error fell by less over two epochs")
 
     loss: Name = setting(
-        "auto", "classify: nll or squared_error; match: contrastive or rolled; auto: the first"
+        "auto",
+        "classify: nll or squared_error; match: contrastive or rolled; tag: nll; auto: the first",
     )
-    label_smoothing: BelowOne = setting(0.0, "classify: share of the target spread over classes")
+    label_smoothing: BelowOne = setting(
+        0.0, "classify, tag: share of the target spread over classes"
+    )
     balance: bool = setting(False, "classify: weigh each class equally, whatever its size")
     temperature: Positive = setting(0.07, "match: divides the cosines before the softmax")
     negatives: Annotated[Count, Field(le=10_000)] = setting(
@@ -286,7 +289,7 @@ class EvaluateSettings(Section):
 
 class Config(Section):
     images: Name = setting(..., "A folder or a table; a relative path starts at the project")
-    task: TaskName = setting(..., "match or classify")
+    task: TaskName = setting(..., "match, classify or tag")
     seed: Seed = setting(0, "Settles the splits and training's random choices")
     demo: bool = setting(False, f"Generate a catalogue at {DEMO_IMAGES} if there is none")
     index: IndexSettings = setting(IndexSettings(), "Finding images and labels")

@@ -1,7 +1,7 @@
 """Settling train, val and test. A split follows from a name and the seed, so it stays put."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 import xxhash
@@ -19,8 +19,8 @@ class Splitting(Protocol):
     def split_key(self, entry: Entry) -> str:
         """Entries with one key are a unit, and stay together."""
 
-    def stratum(self, unit: list[Entry]) -> str | None:
-        """The kind of unit that each split should get some of. None if this one is no help."""
+    def strata(self, unit: list[Entry]) -> Iterable[str]:
+        """The kinds that this unit is of. Each split should get some of each kind."""
 
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         """Refuse a split that cannot be trained on or scored."""
@@ -55,11 +55,12 @@ def assign_splits(
             left -= share
         for entry in members:
             entry.split = split
-        if (stratum := task.stratum(members)) is not None:
+        for stratum in task.strata(members):
             strata[stratum].append((draw, members))
-    for drawn in strata.values():
+    needed: set[int] = set()
+    for _, drawn in sorted(strata.items(), key=lambda item: (len(item[1]), item[0])):
         drawn.sort(key=lambda unit: unit[0])
-        _top_up([members for _, members in drawn], ["train", *lacking], task.fewest_units)
+        _top_up([members for _, members in drawn], ["train", *lacking], task.fewest_units, needed)
 
 
 def _unit_names(entries: list[Entry], task: Splitting) -> list[str]:
@@ -80,20 +81,27 @@ def _unit_names(entries: list[Entry], task: Splitting) -> list[str]:
     return [names.get(key, key) for key in keys]
 
 
-def _top_up(units: list[list[Entry]], splits: list[str], fewest: int) -> None:
-    """Move as few units as it takes to give each split some, train first."""
+def _top_up(units: list[list[Entry]], splits: list[str], fewest: int, needed: set[int]) -> None:
+    """Move as few units as it takes to give each split some, train first.
+
+    `needed` gathers the ids of the units that a rarer stratum needs where they are.
+    """
     counts = Counter(members[0].split for members in units)
     for rank, split in enumerate(splits):
         while counts[split] < fewest:
-            spare = [s for s in splits if counts[s] > fewest] or [
-                s for s in splits[rank + 1 :] if counts[s]
+            free = {unit[0].split: unit for unit in reversed(units) if id(unit) not in needed}
+            spare = [s for s in splits if s in free and counts[s] > fewest] or [
+                s for s in splits[rank + 1 :] if s in free
             ]
             if not spare:
-                return
+                break
             donor = max(spare, key=counts.__getitem__)
-            for entry in next(members for members in units if members[0].split == donor):
+            for entry in free[donor]:
                 entry.split = split
             counts.update({split: 1, donor: -1})
+    for split in splits:
+        here = [id(unit) for unit in units if unit[0].split == split]
+        needed.update(sorted(here, key=lambda unit: unit not in needed)[:fewest])
 
 
 def check_splits(entries: list[Entry], task: Splitting) -> None:

@@ -19,7 +19,7 @@ from pipeline_alex.training.sampler import Sample
 from pipeline_alex.training.snapshots import HISTORY
 from pipeline_alex.workspace import Project
 
-_SAMPLES = 11
+_SAMPLES, _CAPTION = 11, 80
 
 
 def report_page(data: Packed, evidence: Evidence) -> str:
@@ -65,7 +65,8 @@ def _samples(project: Project, data: Packed, model: Checkpoint) -> list[Tile]:
         arrays = feed.gather(Sample(0, 0, indices, random, 1.0, True), slice(None))
         pixels = feed.inputs(Transfer(arrays, cpu).arrived())[0]
     mean = np.load(project.results("mean") / MEAN).transpose(1, 2, 0)
+    names = (", ".join(project.task.names_in(data.names[n])) for n in train.labels[indices])
     return [Tile(picture(mean.round().astype(np.uint8)), "the mean")] + [
-        Tile(picture(image), data.names[train.labels[index]])
-        for index, image in zip(indices, pixels.byte().numpy(), strict=True)
+        Tile(picture(image), name if len(name) <= _CAPTION else name[:_CAPTION] + "…")
+        for name, image in zip(names, pixels.byte().numpy(), strict=True)
     ]

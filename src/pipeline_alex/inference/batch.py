@@ -57,7 +57,11 @@ def write_embeddings(model: Model, paths: list[str], out: Path) -> None:
 
 
 def write_predictions(model: Model, paths: list[str], out: Path, top: int) -> None:
-    classifier, top = model.classifier(), min(top, len(model.classes))
+    """A row for each image with its `top` classes, or else for each tag that applies."""
+    classifier, top = (
+        model.classifier(),
+        1 if model.answers.selection else min(top, len(model.classes)),
+    )
 
     def rows() -> Iterator[list[object]]:
         read = 0
@@ -65,7 +69,8 @@ def write_predictions(model: Model, paths: list[str], out: Path, top: int) -> No
             read += len(chunk.paths)
             for path, best in zip(chunk.paths, model.ranked(chunk.values, top), strict=True):
                 ranks = ((best.label, best.confidence), *best.runners_up)
-                yield [path, *(cell for label, p in ranks for cell in (label, round(p, 6)))]
+                for row in [ranks] if best.tags is None else [(tag,) for tag in best.tags]:
+                    yield [path, *(cell for label, p in row for cell in (label, round(p, 6)))]
         if not read:
             raise PipelineError(NOTHING_READ)
 

@@ -18,10 +18,12 @@ from pipeline_alex.images.decode import Pixels, upright_size
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.inference.model import Model
 from pipeline_alex.machine import usable_cores
+from pipeline_alex.packing.manifest import group_numbers
 from pipeline_alex.packing.originals import arrays_kept_open, entry_pixels
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.scoring.intervals import resampled_interval
-from pipeline_alex.tasks import Task
+from pipeline_alex.tasks import Task, task_named
+from pipeline_alex.tasks.parts import Labelled
 
 _RESAMPLES = 2000
 _DECODED_AT_ONCE = 64
@@ -34,6 +36,7 @@ class TestSet:
     entries: Callable[[], list[Entry]]  # asked for only where the packed pixels will not do
     labels: list[str]
     variants: NDArray[np.int64]
+    groups: NDArray[np.int64]
     packed: Packed | None = None
 
     @classmethod
@@ -50,7 +53,7 @@ class TestSet:
                 )
             return [by_path[test.paths[row]] for row in rows]
 
-        return cls(images, entries, labels, test.variants[rows], data)
+        return cls(images, entries, labels, test.variants[rows], test.groups[rows], data)
 
     @classmethod
     def of_folder(cls, images: Path, task: Task) -> "TestSet":
@@ -69,7 +72,8 @@ class TestSet:
             raise PipelineError(f"--images {images} holds no labelled image files.")
         names = [f"{e.label}\n{e.variant}" if e.variant else e.path for e in entries]
         variants = np.unique(names, return_inverse=True)[1]
-        return cls(root, lambda: entries, [e.label for e in entries], variants)
+        groups = np.array(group_numbers(entries))
+        return cls(root, lambda: entries, [e.label for e in entries], variants, groups)
 
     def images_for(self, model: Model) -> Iterator[Pixels]:
         if self.packed and self.packed.framing == model.network.framing:
@@ -93,16 +97,19 @@ def compare(first: Model, second: Model, test: TestSet) -> list[str]:
     """A line for each score."""
     if first.task != second.task:
         raise PipelineError(f"{first.path} and {second.path} are for different tasks.")
-    (units, a), (_, b) = (_per_image(model, test) for model in (first, second))
+    (every_unit, a), (_, b) = (_per_image(model, test) for model in (first, second))
     lines = [f"A: {first.path}", f"B: {second.path}", f"on {len(test.labels):,} test images"]
-    for name in a:
-        gain = b[name] - a[name]
+    for name in (name for name in a if name in b):
+        if not (known := ~np.isnan(a[name] + b[name])).any():
+            continue
+        old, new, units = a[name][known], b[name][known], every_unit[known]
+        gain = new - old
         low, high = resampled_interval(gain, units, _RESAMPLES)
         verdict = "within noise"
         if low * high > 0 and len(np.unique(units[gain != 0])) >= _FEWEST_CHANGED:
             verdict = f"{'B' if low > 0 else 'A'} is better, by more than noise"
         lines.append(
-            f"{name}: A {a[name].mean():.4f}, B {b[name].mean():.4f}, B - A {gain.mean():+.4f} "
+            f"{name}: A {old.mean():.4f}, B {new.mean():.4f}, B - A {gain.mean():+.4f} "
             f"(95% interval {low:+.4f} to {high:+.4f}): {verdict}"
         )
     return lines
@@ -111,7 +118,10 @@ def compare(first: Model, second: Model, test: TestSet) -> list[str]:
 def _per_image(
     model: Model, test: TestSet
 ) -> tuple[NDArray[np.int64], dict[str, NDArray[np.float64]]]:
-    if model.classes and not set(test.labels) & set(model.classes):
+    names = {name for label in test.labels for name in task_named(model.task).names_in(label)}
+    if model.classes and not names & set(model.classes):
         raise PipelineError(f"{model.path} knows none of the test images' classes.")
     outputs = torch.from_numpy(model.outputs(test.images_for(model)))
-    return model.answers.compared(outputs, model.classes, test.labels, test.variants)
+    return model.answers.compared(
+        outputs, model.classes, Labelled(test.labels, test.variants, test.groups)
+    )

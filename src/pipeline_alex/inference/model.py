@@ -44,6 +44,7 @@ class Prediction:
     label: str
     confidence: float
     runners_up: tuple[tuple[str, float], ...]
+    tags: tuple[tuple[str, float], ...] | None = None  # all that apply, if several can
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Model:
         self.network = self.hardware.place(stored.network(trust, path))
         self.task: str = stored.spec.task
         self.classes: list[str] = stored.spec.classes
-        self.answers = task_named(self.task).answers(stored.calibration)  # a snapshot has none
+        self.answers = task_named(self.task).answers(stored.calibration)
         self.framing = stored.spec.framing
         self.size: tuple[int, int] = self.framing.size
         self.batch_size = chunk_size(self.size, self.hardware.device)
@@ -112,11 +113,15 @@ class Model:
         return self.answerer()
 
     def ranked(self, probabilities: Floats, top: int) -> list[Prediction]:
-        predictions = []
+        predictions, selection = [], self.answers.selection
         for row in probabilities:
             order = np.argsort(-row, kind="stable")[: max(1, top)]
             first, *others = ((self.classes[number], float(row[number])) for number in order)
-            predictions.append(Prediction(*first, tuple(others)))
+            tags = None
+            if selection:
+                applying = np.flatnonzero(selection.applying(row[None]))
+                tags = tuple((self.classes[number], float(row[number])) for number in applying)
+            predictions.append(Prediction(*first, tuple(others), tags))
         return predictions
 
     def read_file(self, path: str, box: Box | None = None) -> tuple[str, Pixels]:

@@ -40,6 +40,8 @@ def export_onnx(model: Model, out: Path) -> None:
         ) from error
     assert program is not None
     framing = {"classes": model.classes, **model.network.framing.stored()}
+    if selection := model.answers.selection:
+        framing |= selection.rule()
     program.model.metadata_props.update(
         {name: json.dumps(value) for name, value in framing.items()}
     )

@@ -74,8 +74,8 @@ class Checkpoint(Record):
     weights: Weights
     choice: Choice | None = None
     provenance: Provenance | None = None
-    # Only in model.pt:
     calibration: Stored | None = None  # the task's own record
+    # Only in model.pt:
     epoch: int | None = None
     seconds: dict[str, float] | None = None
     probe: Tensor | None = None  # what its encoders gave for a fixed image

@@ -22,6 +22,9 @@ _EXAMPLES = 200
 class Auditing(Protocol):
     """What a task says about its labels."""
 
+    def names_in(self, label: str) -> list[str]:
+        """The items, classes or tags that it gives an image."""
+
     def label_findings(
         self, sizes: Mapping[str, int], splits: Mapping[str, set[str]]
     ) -> dict[str, list[str]]:
@@ -109,7 +112,8 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
     aside.sort(key=lambda entry: entry.status == "ignored")
     findings[SET_ASIDE] = [f"{entry.path}: {entry.reason}" for entry in aside]
     images = Counter(entry.split for entry in used)
-    labels = Counter(split for splits in splits_of.values() for split in splits)
+    names = {(s, n) for label in splits_of for n in task.names_in(label) for s in splits_of[label]}
+    labels = Counter(split for split, _ in names)
     return Audit(
         format=_FORMAT,
         layout=index.layout,

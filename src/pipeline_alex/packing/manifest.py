@@ -65,7 +65,17 @@ def _describe_split(batches: Finished, label_numbers: dict[str, int]) -> SplitCo
         role=[_SIDES.get(entry.role, entry.role) for entry in entries],
         directed=_SIDES.keys() <= {entry.role for entry in entries},
         scored=[entry.scored for entry in entries],
+        group=group_numbers(entries)
+        if any(e.group not in ("", e.label) for e in entries)
+        else None,
     )
+
+
+def group_numbers(entries: list[Entry]) -> list[int]:
+    first: dict[str, int] = {}
+    return [
+        first.setdefault(e.group, index) if e.group else index for index, e in enumerate(entries)
+    ]
 
 
 def write_manifest(path: Path, entries: list[Entry]) -> None:

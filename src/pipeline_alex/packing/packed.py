@@ -31,6 +31,7 @@ class SplitContents(Record):
     role: list[str]  # "A", "B" or ""
     scored: list[bool]
     directed: bool = False  # A are queries and B their gallery, not the two sides of pairs
+    group: list[int] | None = None  # equal for images that had to share a split, if any did
 
 
 class Contents(Record):
@@ -92,6 +93,7 @@ class Split:
         self.batches, self.files, self.paths = contents.batches, contents.files, contents.path
         self.labels = np.array(contents.label, np.int64)
         self.variants = np.array(contents.variant, np.int64)
+        self.groups = np.array(contents.group or range(len(self.paths)), np.int64)
         self.roles = np.array(contents.role, "U1")
         self.directed = contents.directed
         self.scored = np.array(contents.scored, bool)

@@ -51,7 +51,7 @@ def create_project(
         asked["train"].pop("loss", None)  # the recipe's network, on the other task
     task = task or asked.get("task")
     if task is None:
-        raise PipelineError("give --task match (which photos show one product) or --task classify.")
+        raise PipelineError("give --task match (which photos show one product), classify or tag.")
     changes = parse_assignments(assignments)
     images, root = home_expanded(images).resolve(), folder.resolve()
     if set("{}") & set(str(root)):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_Z = 1.959964
+Z = 1.959964
 
 
 def resampled_interval(
@@ -23,11 +23,14 @@ def resampled_interval(
 def score_interval(
     values: NDArray[np.float64], units: NDArray[np.int64], resamples: int
 ) -> tuple[float, float]:
-    """As above, but resampling few units is too sure: it cannot draw a failure that it never saw.
+    mean = float(values.mean()) if len(values) else 0.0
+    return widened(mean, *resampled_interval(values, units, resamples), len(np.unique(units)))
+
+
+def widened(score: float, low: float, high: float, units: int) -> tuple[float, float]:
+    """Resampling few units is too sure: it cannot draw a failure that it never saw.
 
     So there is always room for the share of other units that Wilson's bound allows after none.
     """
-    low, high = resampled_interval(values, units, resamples)
-    unseen = _Z**2 / (len(np.unique(units)) + _Z**2)
-    mean = float(values.mean()) if len(values) else 0.0
-    return min(low, mean * (1 - unseen)), max(high, mean + (1 - mean) * unseen)
+    unseen = Z**2 / (units + Z**2)
+    return min(low, score * (1 - unseen)), max(high, score + (1 - score) * unseen)

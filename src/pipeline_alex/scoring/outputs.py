@@ -30,6 +30,10 @@ class Outputs:
     def variants(self) -> NDArray[np.int64]:
         return self.split.variants[self.rows]
 
+    @property
+    def groups(self) -> NDArray[np.int64]:
+        return self.split.groups[self.rows]
+
     def tile(self, row: int, caption: str, mark: str = "") -> Tile:
         index = int(self.rows[row])
         return Tile(picture(self.split.image(index)), caption, self.split.paths[index], mark)

@@ -1,6 +1,6 @@
 """The parts of a task that need torch: how it is learnt, how it answers, and how it is judged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -33,6 +33,7 @@ class Solution:
     projection: Tensor
     weight: Tensor
     bias: Tensor
+    parts: tuple[float, ...] = ()  # of `score`, if it is the mean over several questions
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,21 @@ class Cases:
     units: Indices  # cases of one unit succeed or fail together
 
 
+@dataclass(frozen=True)
+class Labelled:
+    """What is known of each image that two models are compared on."""
+
+    labels: list[str]
+    variants: Indices
+    groups: Indices
+
+
 class Objective(Protocol):
     """What training asks."""
 
     classes: list[str]  # the names of the head's outputs, if they have names
     images_per_example: int  # which `order` lists together, and no epoch may part
+    uncalibrated: Record | None  # what a snapshot's `Answers` must know
 
     def head_width(self) -> int:
         """The head's outputs, where no fit has settled them."""
@@ -76,17 +87,29 @@ class Objective(Protocol):
     def validate(self, outputs: Tensor) -> Scores:
         """`score`, `error`, `loss` and more, from an output for each image of val."""
 
-    def solve(self, train: Tensor, val: Tensor, *, final: bool) -> Solution:
-        """The best head for the features of the first images of each split."""
+    def solve(
+        self, train: Tensor, val: Tensor, *, final: bool, widths: Sequence[int] = ()
+    ) -> Solution:
+        """The best head for the first images of each split, from views of `widths` side by side."""
 
     def calibrate(self, outputs: Tensor) -> Record:
         """What `Answers` and `Judge` need to know, settled on val."""
+
+
+class Selection(Protocol):
+    """For a model of whose classes any number may apply to an image."""
+
+    def applying(self, probabilities: NDArray[np.float32]) -> NDArray[np.bool_]: ...
+
+    def rule(self) -> Stored:
+        """The same as plain data, for whoever runs an exported model."""
 
 
 class Answers(Protocol):
     """What inference asks. Pixels are uint8 `(N, H, W, 3)`."""
 
     matching: Matching | None  # how to tell items apart by their embeddings, if it has learnt that
+    selection: Selection | None
 
     def embeddings(self, network: Network, pixels: Tensor) -> Tensor:
         """Of length 1."""
@@ -95,9 +118,9 @@ class Answers(Protocol):
         """What the model is for: a probability for each of its classes, or else embeddings."""
 
     def compared(
-        self, outputs: Tensor, classes: list[str], labels: list[str], variants: Indices
+        self, outputs: Tensor, classes: list[str], test: Labelled
     ) -> tuple[Indices, dict[str, NDArray[np.float64]]]:
-        """For `compare`: the unit that each case is resampled with, and its scores."""
+        """For `compare`: the unit that each case is resampled with, and its scores, or NaN."""
 
 
 class Judge(Protocol):

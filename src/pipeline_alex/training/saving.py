@@ -39,8 +39,11 @@ class Saver:
         if self.is_leader and state.position != self._saved_position:
             with self.learner.clock("saving"):
                 weights = self._tuned() if self._frozen else self._start | self._tuned()
+                known = self.learner.objective.uncalibrated
                 snapshot = self._checkpoint(weights).replace(
-                    training=self._resumption(state), frozen=self._frozen
+                    calibration=known and known.stored(),
+                    training=self._resumption(state),
+                    frozen=self._frozen,
                 )
                 save_snapshot(self.order.folder, snapshot, self.settings.keep_snapshots)
         self._saved_position, self._saved_at = state.position, time.monotonic()

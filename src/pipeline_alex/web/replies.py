@@ -1,5 +1,6 @@
 """The shapes of `serve`'s answers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pipeline_alex.inference.live import Live
@@ -58,6 +59,11 @@ class Predicted(Guess):
 
 
 @dataclass(frozen=True)
+class Tagged(Predicted):
+    tags: list[Guess]  # all that apply
+
+
+@dataclass(frozen=True)
 class Assigned(Predicted):
     decision: str
 
@@ -74,5 +80,13 @@ class Found:
 
 
 def with_runners_up(best: Prediction | Assignment) -> dict[str, object]:
-    others = [{"label": label, "confidence": chance} for label, chance in best.runners_up]
+    others = _guesses(best.runners_up)
     return {"label": best.label, "confidence": best.confidence, "runners_up": others}
+
+
+def predicted(best: Prediction) -> dict[str, object]:
+    return with_runners_up(best) | ({} if best.tags is None else {"tags": _guesses(best.tags)})
+
+
+def _guesses(pairs: Iterable[tuple[str, float]]) -> list[dict[str, object]]:
+    return [{"label": label, "confidence": chance} for label, chance in pairs]

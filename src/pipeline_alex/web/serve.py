@@ -65,12 +65,12 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         now = live.now
         return Json({"embedding": (await through(now, now.embed, image, box))[0].tolist()})
 
-    @app.post("/predict", response_model=replies.Predicted)
+    @app.post("/predict", response_model=replies.Predicted | replies.Tagged)
     async def predict(image: Upload, box: Part = "", top: Top = 5) -> Response:
-        """The likeliest classes, for a model that has classes."""
+        """The likeliest classes. A model that tags also gives all the tags that apply."""
         now = live.now
         [best] = now.model.ranked(await through(now, now.classify, image, box), top)
-        return Json(replies.with_runners_up(best))
+        return Json(replies.predicted(best))
 
     @app.post("/search", response_model=replies.Found)
     async def search(

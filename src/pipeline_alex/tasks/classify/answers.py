@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from pipeline_alex.models.network import Network
 from pipeline_alex.records import Record, Stored
 from pipeline_alex.scoring.matching import Matching
-from pipeline_alex.tasks.parts import Indices
+from pipeline_alex.tasks.parts import Indices, Labelled, Selection
 
 
 class ClassifyCalibration(Record):
@@ -18,6 +18,7 @@ class ClassifyCalibration(Record):
 
 class ClassifyAnswers:
     matching: Matching | None = None
+    selection: Selection | None = None
 
     def __init__(self, calibration: Stored | None) -> None:
         stored = calibration or {"temperature": 1.0}
@@ -31,7 +32,7 @@ class ClassifyAnswers:
         return (network(pixels) / self.temperature).softmax(dim=1)
 
     def compared(
-        self, outputs: Tensor, classes: list[str], labels: list[str], variants: Indices
+        self, outputs: Tensor, classes: list[str], test: Labelled
     ) -> tuple[Indices, dict[str, NDArray[np.float64]]]:
         guesses = np.array(classes)[outputs.argmax(dim=1).numpy()]
-        return np.arange(len(guesses)), {"top1": (guesses == labels).astype(float)}
+        return test.groups, {"top1": (guesses == test.labels).astype(float)}

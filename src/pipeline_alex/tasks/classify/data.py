@@ -19,8 +19,11 @@ class ClassifyData:
     def split_key(self, entry: Entry) -> str:
         return entry.path
 
-    def stratum(self, unit: list[Entry]) -> str | None:
-        return unit[0].label
+    def strata(self, unit: list[Entry]) -> list[str]:
+        return [unit[0].label]
+
+    def names_in(self, label: str) -> list[str]:
+        return [label]
 
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         if len(by_label) < (2 if split == "train" else 1):

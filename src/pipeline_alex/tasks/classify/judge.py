@@ -60,13 +60,13 @@ class ClassifyJudge:
         test = self.outputs["test"]
         values = per_image(test.values, test.labels)
         return {
-            k: score_interval(values[k], test.rows, self.settings.resamples)
+            k: score_interval(values[k], test.groups, self.settings.resamples)
             for k, _ in self.columns
         }
 
     def cases(self) -> Cases:
         test = self.outputs["test"]
-        return Cases(test.rows, (self.guesses["test"] == test.labels) * 1.0, test.rows)
+        return Cases(test.rows, (self.guesses["test"] == test.labels) * 1.0, test.groups)
 
     def chance(self) -> Scores:
         """Always naming the commonest training class."""

@@ -1,5 +1,6 @@
 """How classifying is learnt: each image against its label."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from pipeline_alex.config.schema import TrainSettings
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.records import Record
 from pipeline_alex.scoring.classification import best_temperature, class_scores
 from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.tasks.classify import fit
@@ -18,6 +20,7 @@ from pipeline_alex.tasks.parts import Indices, Scores, Solution
 
 
 class ClassifyObjective:
+    uncalibrated: Record | None = None
     images_per_example = 1
 
     def __init__(self, data: Packed, settings: TrainSettings) -> None:
@@ -53,7 +56,9 @@ class ClassifyObjective:
         top1 = scores["top1"]
         return {"score": top1, "error": 1 - top1, "loss": scores["loss"], "top5": scores["top5"]}
 
-    def solve(self, train: Tensor, val: Tensor, *, final: bool) -> Solution:
+    def solve(
+        self, train: Tensor, val: Tensor, *, final: bool, widths: Sequence[int] = ()
+    ) -> Solution:
         labels, weights = (
             torch.from_numpy(values[: len(train)]) for values in (self.train.labels, self._weights)
         )

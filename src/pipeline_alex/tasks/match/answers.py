@@ -10,10 +10,12 @@ from pipeline_alex.models.network import Network
 from pipeline_alex.records import Stored
 from pipeline_alex.scoring.matching import Matching
 from pipeline_alex.scoring.retrieval import retrieve
-from pipeline_alex.tasks.parts import Indices
+from pipeline_alex.tasks.parts import Indices, Labelled, Selection
 
 
 class MatchAnswers:
+    selection: Selection | None = None
+
     def __init__(self, calibration: Stored | None) -> None:
         self.matching = Matching.from_stored(calibration, "the model") if calibration else None
 
@@ -23,10 +25,10 @@ class MatchAnswers:
     outputs = embeddings
 
     def compared(
-        self, outputs: Tensor, classes: list[str], labels: list[str], variants: Indices
+        self, outputs: Tensor, classes: list[str], test: Labelled
     ) -> tuple[Indices, dict[str, NDArray[np.float64]]]:
-        items = np.unique(labels, return_inverse=True)[1]
-        found = retrieve(outputs, items, variants)
+        items = np.unique(test.labels, return_inverse=True)[1]
+        found = retrieve(outputs, items, test.variants)
         if not len(found.queries):
             raise PipelineError("no test item has two photos, so there is nothing to compare on.")
         values = found.per_query()

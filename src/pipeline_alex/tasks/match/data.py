@@ -19,8 +19,11 @@ class MatchData:
     def split_key(self, entry: Entry) -> str:
         return entry.label
 
-    def stratum(self, unit: list[Entry]) -> str | None:
-        return "can be matched" if _can_be_matched(unit) else None
+    def strata(self, unit: list[Entry]) -> list[str]:
+        return ["can be matched"] if _can_be_matched(unit) else []
+
+    def names_in(self, label: str) -> list[str]:
+        return [label]
 
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         matchable = sum(map(_can_be_matched, by_label.values()))

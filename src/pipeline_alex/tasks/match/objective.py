@@ -1,5 +1,6 @@
 """How matching is learnt: pairs of an item's photos, set against other items."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn.functional import normalize, softplus
 
 from pipeline_alex.config.schema import TrainSettings
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.records import Record
 from pipeline_alex.scoring.matching import Matching, fit_matching
 from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.scoring.retrieval import one_of_n
@@ -22,6 +24,7 @@ _MASKED = -1e4
 
 
 class MatchObjective:
+    uncalibrated: Record | None = None
     images_per_example = 2
 
     def __init__(self, data: Packed, settings: TrainSettings) -> None:
@@ -99,7 +102,9 @@ class MatchObjective:
             "recall_at_1": scores["recall_at_1"],
         }
 
-    def solve(self, train: Tensor, val: Tensor, *, final: bool) -> Solution:
+    def solve(
+        self, train: Tensor, val: Tensor, *, final: bool, widths: Sequence[int] = ()
+    ) -> Solution:
         labels, width = torch.from_numpy(self.train.labels[: len(train)]), self.settings.embedding
         return fit.solve(train, labels, self._scored(val), width, final=final)
 

@@ -30,7 +30,8 @@ def choose(
     def score(numbers: tuple[int, ...]) -> float:
         if numbers not in tried:
             joined = (torch.cat([views[n] for n in numbers], dim=1) for views in (train, val))
-            tried[numbers] = found = objective.solve(*joined, final=False)
+            widths = [train[n].shape[1] for n in numbers]
+            tried[numbers] = found = objective.solve(*joined, final=False, widths=widths)
             names = " + ".join(describe(candidates[n]) for n in numbers)
             log.info(f"choose: {found.score:.3f} for {names}")
         return tried[numbers].score

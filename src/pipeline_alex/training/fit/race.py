@@ -6,9 +6,11 @@ The budget counts arithmetic and not seconds, so a slower machine makes the same
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, compress
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pipeline_alex.config.schema import View
@@ -95,13 +97,11 @@ class Race:
     def _needless(self, rung: Rung | None) -> str | None:
         if not self.entrants or rung is None or rung.grids:
             return None
-        grids, pooled = (
-            max((self._score((e,)) for e in self.entrants if e.is_pooled == kind), default=0.0)
-            for kind in (False, True)
-        )
-        if grids > pooled + _CLEAR:
+        parts, is_pooled = self._parts(), np.array([[e.is_pooled] for e in self.entrants])
+        grids, pooled = (parts * ~is_pooled).max(axis=0), (parts * is_pooled).max(axis=0)
+        if (grids > pooled + _CLEAR).all():
             return "it has no grids, and grids clearly beat pooled features here"
-        return "nothing is left to gain" if max(grids, pooled) > 1 - _NOISE else None
+        return "nothing is left to gain" if parts.max(axis=0).min() > 1 - _NOISE else None
 
     def _enter(self, name: str, rank: int) -> None:
         rung, size = RUNGS.get(name), None
@@ -137,23 +137,31 @@ class Race:
         if team not in self.tried:
             train = torch.cat([entrant.train for entrant in team], dim=1)
             val = torch.cat([entrant.val for entrant in team], dim=1)
-            self.tried[team] = found = self.objective.solve(train, val, final=False)
+            widths = [entrant.train.shape[1] for entrant in team]
+            self.tried[team] = found = self.objective.solve(train, val, final=False, widths=widths)
             log.info(f"choose: {found.score:.3f} for {' + '.join(_names(team))}")
         return self.tried[team].score
 
+    def _parts(self) -> NDArray[np.float64]:
+        """Each entrant's own score on each of the task's questions."""
+        scores = {(entrant,): self._score((entrant,)) for entrant in self.entrants}
+        return np.array([self.tried[team].parts or (score,) for team, score in scores.items()])
+
     def _leader(self) -> Team:
         """The best of the teams that can still encode all the images."""
-        best = max(self._score((entrant,)) for entrant in self.entrants)
+        parts = self._parts()
         each = self.left / max(1, self.data.images - self._sampled)
         # One that is far behind adds nothing, even in company.
-        close = [e for e in self.entrants if self._score((e,)) > best - 3 * _CLEAR]
+        close = list(compress(self.entrants, (parts > parts.max(axis=0) - 3 * _CLEAR).any(axis=1)))
         joined = (t for n in range(2, _MOST_JOINED + 1) for t in combinations(close, n))
         teams = [(e,) for e in self.entrants] + [team for team in joined if _cost(team) <= each]
         return max(teams, key=self._merit)
 
     def _merit(self, team: Team) -> float:
         """A small sample is noisy. A later encoder wins a tie, and each one more must earn it."""
-        return self._score(team) + _NOISE * (2 * max(e.rank for e in team) - len(team))
+        score = self._score(team)
+        noise = _NOISE / math.sqrt(len(self.tried[team].parts) or 1)
+        return score + noise * (2 * max(e.rank for e in team) - len(team))
 
 
 def _cost(team: Sequence[Entrant]) -> float:

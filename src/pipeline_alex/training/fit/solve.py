@@ -24,8 +24,9 @@ def fit(
         log.warning(
             f"the fit reads {len(train[0]):,} training images; train.fit_images allows more"
         )
-    solution = objective.solve(torch.cat(train, dim=1), torch.cat(val, dim=1), final=True)
-    parts = solution.projection.split([basis.components.shape[1] for basis in bases])
+    widths = [view.shape[1] for view in train]
+    solution = objective.solve(torch.cat(train, 1), torch.cat(val, 1), final=True, widths=widths)
+    parts = solution.projection.split(widths)
     projection = torch.cat([b.components @ part for b, part in zip(bases, parts, strict=True)])
     return {
         "projection.weight": projection.T.contiguous(),

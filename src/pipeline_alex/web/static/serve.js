@@ -13,7 +13,7 @@ async function describeServer() {
   const count = (number, one, many) => `${number.toLocaleString()} ${number === 1 ? one : many}`;
   byId("about").textContent = catalogue
     ? `${count(catalogue.items, "product", "products")}, ${count(catalogue.images, "photo", "photos")} ·`
-    : model.classes ? `${count(model.classes, "class", "classes")} ·` : "";
+    : model.classes ? `${count(model.classes, "label", "labels")} ·` : "";
   return health;
 }
 
@@ -78,8 +78,9 @@ function products({ decision, results }) {
 }
 
 function classes(best) {
-  const all = [best, ...best.runners_up];
-  return ["", best.label, "", all.map((one) => card(one.label, one.confidence))];
+  const all = best.tags ?? [best, ...best.runners_up];
+  const verdict = best.tags ? `${all.length || "No"} ${all.length === 1 ? "tag" : "tags"}` : best.label;
+  return ["", verdict, "", all.map((one) => card(one.label, one.confidence))];
 }
 
 function card(label, probability, picture, columns = {}) {

@@ -1,0 +1,70 @@
+"""Images are batched as for classifying, and each tag is wanted in every split."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.tags import column_of, tags_of
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.tasks.classify.data import ClassifyData
+from pipeline_alex.text import counted
+
+MOST_TAGS = 5000
+FEW_IMAGES = 10
+_SLIPS = 0.02  # a smaller share of images with two values looks like mistakes
+
+
+class TagData(ClassifyData):
+    label_kind: LabelKind = "tag"
+
+    def names_in(self, label: str) -> list[str]:
+        return tags_of(label)
+
+    def strata(self, unit: list[Entry]) -> list[str]:
+        return sorted({tag for label in {e.label for e in unit} for tag in tags_of(label)})
+
+    def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
+        tags = {tag for label in by_label for tag in tags_of(label)}
+        if not tags or (split == "train" and len(by_label) < 2):
+            images = sum(map(len, by_label.values()))
+            raise PipelineError(
+                f"images: too few images to split. {split} has {counted(images, 'image')} with "
+                f"{counted(len(tags), 'tag')}. Tagging needs images that differ in their tags, and "
+                "a tag that three different products have."
+            )
+        if len(tags) > MOST_TAGS:
+            column, count = Counter(map(column_of, tags)).most_common(1)[0]
+            most = f", {count:,} of them in {column!r}" if column else ""
+            raise PipelineError(
+                f"images: {split} has {len(tags):,} tags{most}, which is over the limit of "
+                f"{MOST_TAGS:,}. Name fewer columns in index.columns.label, or drop the rarest tags."
+            )
+
+    def label_findings(
+        self, sizes: Mapping[str, int], splits: Mapping[str, set[str]]
+    ) -> dict[str, list[str]]:
+        images, filled, doubled = Counter[str](), Counter[str](), Counter[str]()
+        found_in: dict[str, set[str]] = defaultdict(set)
+        for label, size in sizes.items():
+            for tag in (own := tags_of(label)):
+                images[tag] += size
+                found_in[tag] |= splits[label]
+            for column, values in Counter(map(column_of, own)).items():
+                filled[column] += size
+                doubled[column] += size * (values > 1)
+        tags, values_in = sorted(images), Counter(map(column_of, images))
+        return {
+            f"rare tags, of fewer than {FEW_IMAGES} images": [
+                f"{tag} ({images[tag]})" for tag in tags if images[tag] < FEW_IMAGES
+            ],
+            "tags with no training image": [tag for tag in tags if "train" not in found_in[tag]],
+            "tags that every image will get, since a blank cell is unknown and not a no": [
+                tag for tag in tags if column_of(tag) and values_in[column_of(tag)] == 1
+            ],
+            "columns that would get exactly one answer, but for a few images with two values": [
+                f"{column} ({counted(count, 'image')})"
+                for column, count in doubled.items()
+                if column and 0 < count < _SLIPS * filled[column]
+            ],
+        }

@@ -1,0 +1,214 @@
+"""Scores, tables and pictures for a tagger."""
+
+from dataclasses import astuple, dataclass, fields
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from pipeline_alex.files import write_csv
+from pipeline_alex.images.pictures import Gallery, Tile
+from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.tasks.parts import Cases, Features, Results, Scores
+from pipeline_alex.tasks.tag.calibration import TagCalibration
+from pipeline_alex.tasks.tag.columns import NO, UNKNOWN, YES, Labels, all_tags, with_places
+from pipeline_alex.tasks.tag.data import FEW_IMAGES
+from pipeline_alex.tasks.tag.scores import (
+    IMAGE_F1,
+    MACRO_F1,
+    MAP,
+    MICRO_F1,
+    Floats,
+    Marked,
+    accuracy_name,
+    average_precisions,
+    column_score,
+    mean_of_known,
+)
+
+_FEW_PRODUCTS = 3
+_TILES_PER_ROW, _WORST_TAGS, _SURE = 6, 6, 0.9
+
+
+@dataclass(frozen=True)
+class TagRow:
+    tag: str
+    images: int
+    products: int
+    threshold: float | None  # none in an exclusive column
+    precision: float | None
+    recall: float | None
+    f1: float | None
+    average_precision: float | None
+    enough: bool  # examples to trust these figures
+
+
+@dataclass(frozen=True)
+class ColumnRow:
+    title: str
+    tags: int
+    images: int  # that have a value
+    accuracy: str | None  # the name of that score, in an exclusive column
+    mean_average_precision: float | None
+    by_chance: float | None  # its accuracy if it has one, and otherwise the former
+
+
+class TagJudge:
+    lead, headline, val_score_title = IMAGE_F1, MAP, "score, the mean of the columns"
+    columns: tuple[tuple[str, str], ...] = (
+        (IMAGE_F1, "F1 per image"),
+        (MICRO_F1, "Micro F1"),
+        (MACRO_F1, "Macro F1"),
+        (MAP, "mAP"),
+    )
+    few_images, few_products = FEW_IMAGES, _FEW_PRODUCTS
+
+    def __init__(self, results: Results) -> None:
+        self.outputs, self.settings = results.outputs, results.config.evaluate
+        self.calibration = TagCalibration.from_stored(results.calibration, "the model")
+        self.tags = all_tags(self.calibration.columns)
+        self.labels = Labels(self.calibration.columns, results.names)
+        self.marked = {
+            split: self._marked(self.calibration.probabilities(found.values).numpy(), found)
+            for split, found in self.outputs.items()
+        }
+
+    def _marked(self, values: Floats, found: Outputs) -> Marked:
+        said, truth = self.calibration.applying(values), self.labels.truth(found.labels)
+        return Marked(self.calibration.columns, values, said, truth)
+
+    def scores(self, split: str) -> Scores:
+        return self.marked[split].scores() | {"images": len(self.outputs[split].rows)}
+
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        return self.marked["test"].intervals(self.outputs["test"].groups, self.settings.resamples)
+
+    def cases(self) -> Cases:
+        test = self.outputs["test"]
+        return Cases(test.rows, self.marked["test"].per_image()[IMAGE_F1], test.groups)
+
+    def chance(self) -> Scores:
+        return self._by_chance.scores()
+
+    @cached_property
+    def _by_chance(self) -> Marked:
+        """Every image gets each tag's share of the training images as its confidence."""
+        truth, test = self.marked["train"].truth, self.outputs["test"]
+        shares = (truth == YES).sum(axis=0) / np.maximum(1, (truth != UNKNOWN).sum(axis=0))
+        return self._marked(np.tile(shares.astype(np.float32), (len(test.rows), 1)), test)
+
+    def baseline(self, features: Features, sample_size: int) -> Scores:
+        """By the cosine with each tag's mean. That has no threshold, and so no F1."""
+        train_split, test_split = self.outputs["train"].split, self.outputs["test"].split
+        test = Outputs.of(test_split, features(test_split, sample_size))
+        train = features(train_split, min(self.settings.train_images, sample_size))
+        has = torch.from_numpy(self.labels.truth(train_split.labels[: len(train)]) == YES)
+        centre = train.mean(dim=0)
+        means = normalize(has.T.float() @ (train - centre))
+        scores = self._marked((normalize(test.values - centre) @ means.T).numpy(), test).scores()
+        ranked = {k: v for k, v in scores.items() if k not in (IMAGE_F1, MICRO_F1, MACRO_F1)}
+        return ranked | {"images": len(test.rows)}
+
+    def sentence(self, score: str) -> str:
+        images = len(self.outputs["test"].rows)
+        return f"The model's tags agree with those of {images:,} test images at an F1 of {score}"
+
+    def collapse(self) -> str | None:
+        test = self.marked["test"]
+        if (test.said != test.said[0]).any() or (test.truth == test.truth[0]).all():
+            return None
+        return "The model has collapsed: it gives every image the same tags. Change train.lr."
+
+    def column_rows(self) -> list[ColumnRow]:
+        test, rows = self.marked["test"], []
+        for column, place in with_places(test.columns):
+            truth = test.truth[:, place]
+            precision = mean_of_known(average_precisions(test.values[:, place], truth)[0])
+            rows.append(
+                ColumnRow(
+                    column.title,
+                    len(column.tags),
+                    int((truth != UNKNOWN).any(axis=1).sum()),
+                    accuracy_name(column) if column.exclusive else None,
+                    _figure(float(precision)),
+                    _figure(column_score(column, self._by_chance.values[:, place], truth)),
+                )
+            )
+        return rows
+
+    def tag_rows(self, split: str) -> list[TagRow]:
+        marked, groups, rows = self.marked[split], self.outputs[split].groups, []
+        exclusive = [column.exclusive for column in marked.columns for _ in column.tags]
+        precisions = average_precisions(marked.values, marked.truth)[0].tolist()
+        counts = zip(*(cells.sum(axis=0).tolist() for cells in marked.cells()), strict=True)
+        for tag, (hits, wrong, missed) in enumerate(counts):
+            images, products = hits + missed, len(np.unique(groups[marked.truth[:, tag] == YES]))
+            rows.append(
+                TagRow(
+                    self.tags[tag],
+                    images,
+                    products,
+                    None if exclusive[tag] else self.calibration.threshold[tag],
+                    hits / (hits + wrong) if hits + wrong else None,
+                    hits / images if images else None,
+                    2 * hits / (hits + wrong + images) if images else None,
+                    _figure(precisions[tag]),
+                    images >= FEW_IMAGES and products >= _FEW_PRODUCTS,
+                )
+            )
+        return rows
+
+    @cached_property
+    def worst_first(self) -> list[TagRow]:
+        return sorted(self.tag_rows("test"), key=lambda row: (row.f1 or 0, -row.images))
+
+    def write_tables(self, folder: Path) -> None:
+        rows = ((split, *astuple(row)) for split in self.outputs for row in self.tag_rows(split))
+        write_csv(folder / "tags.csv", ("split", *(field.name for field in fields(TagRow))), rows)
+
+    def results(self) -> list[Gallery]:
+        failing = [row for row in self.worst_first if row.images and row.f1 != 1]
+        worst = sorted(failing, key=lambda row: not row.enough)
+        return [self._mistakes(row) for row in worst[: min(_WORST_TAGS, self.settings.examples)]]
+
+    def _mistakes(self, row: TagRow) -> Gallery:
+        test, tag = self.marked["test"], self.tags.index(row.tag)
+        values, said, truth = test.values[:, tag], test.said[:, tag], test.truth[:, tag]
+        order = np.argsort(values, kind="stable")
+        missed = self._one_per_product("test", order[(~said & (truth == YES))[order]])
+        wrong = self._one_per_product("test", order[(said & (truth == NO))[order]][::-1])
+        missed = missed[: max(_TILES_PER_ROW // 2, _TILES_PER_ROW - len(wrong))]
+        cases = [(image, "missed") for image in missed] + [(i, "wrongly given") for i in wrong]
+        tiles = [
+            self.outputs["test"].tile(image, f"{fault}, {values[image]:.0%}", "wrong")
+            for image, fault in cases[:_TILES_PER_ROW]
+        ]
+        few = "" if row.enough else " That is too few to trust."
+        text = f"Its surest mistakes. F1 is {row.f1:.0%}, on {row.images:,} test images.{few}"
+        return Gallery(row.tag, text, [tiles])
+
+    def _one_per_product(self, split: str, images: np.ndarray) -> list[int]:
+        first = np.unique(self.outputs[split].groups[images], return_index=True)[1]
+        return images[np.sort(first)].tolist()
+
+    def suspects(self) -> list[Gallery]:
+        cases, most = [], 2 * self.settings.examples
+        for split in ("train", "val"):
+            marked = self.marked[split]
+            against = np.where(marked.truth == NO, marked.values, 0)
+            sure, tags = against.max(axis=1), against.argmax(axis=1)
+            images = self._one_per_product(split, np.argsort(-sure, kind="stable"))[:most]
+            cases += [(sure[n], split, n, tags[n]) for n in images if sure[n] >= _SURE]
+        tiles: list[Tile] = [
+            self.outputs[split].tile(image, f"lacks {self.tags[tag]}, {sure:.0%}")
+            for sure, split, image, tag in sorted(cases, reverse=True)[:most]
+        ]
+        rows = [tiles[n : n + _TILES_PER_ROW] for n in range(0, len(tiles), _TILES_PER_ROW)]
+        text = "Training and validation images without a tag that the model is sure of."
+        return [Gallery("Tags that may be wrong", text, rows)]
+
+
+def _figure(value: float) -> float | None:
+    return None if np.isnan(value) else value

@@ -1,0 +1,75 @@
+"""How tagging is learnt: each image against the cells that are filled in."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pipeline_alex.config.schema import TrainSettings
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.records import Record
+from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.tasks.parts import Indices, Scores, Solution
+from pipeline_alex.tasks.tag import fit
+from pipeline_alex.tasks.tag.calibration import TagCalibration, calibrate
+from pipeline_alex.tasks.tag.columns import Labels, all_tags, columns_of
+from pipeline_alex.tasks.tag.losses import by_column, error_rate, total_loss
+from pipeline_alex.tasks.tag.scores import column_score, mean_of_known
+
+
+class TagObjective:
+    images_per_example = 1
+
+    def __init__(self, data: Packed, settings: TrainSettings) -> None:
+        self.train, self.val, self.settings = data["train"], data["val"], settings
+        self.columns = columns_of(data.names)
+        self.classes, self.labels = all_tags(self.columns), Labels(self.columns, data.names)
+        self.uncalibrated: Record | None = TagCalibration.plain(self.columns)
+
+    def head_width(self) -> int:
+        return len(self.classes)
+
+    def order(self, random: np.random.Generator | None) -> Indices:
+        return random.permutation(len(self.train)) if random else np.arange(len(self.train))
+
+    def targets(self, indices: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+        return [self.labels.truth(self.train.labels[indices])]
+
+    def loss(self, outputs: Tensor, targets: list[Tensor]) -> tuple[Tensor, Tensor]:
+        total = total_loss(self.columns, outputs, targets[0], self.settings.label_smoothing)
+        error = error_rate(self.columns, outputs.detach(), targets[0])
+        return total / len(outputs) / len(self.columns), error
+
+    def validate(self, outputs: Tensor) -> Scores:
+        val = Outputs.of(self.val, outputs)
+        truth = self._truth(val.labels)
+        parts = by_column(self.columns, val.values, truth)
+        each = [column_score(c, values.numpy(), known.numpy()) for c, (values, known) in parts]
+        return {
+            "score": float(np.nan_to_num(mean_of_known(np.array(each)))),
+            "error": float(error_rate(self.columns, val.values, truth)),
+            "loss": float(total_loss(self.columns, val.values, truth)) / len(truth) / len(parts),
+        }
+
+    def solve(
+        self, train: Tensor, val: Tensor, *, final: bool, widths: Sequence[int] = ()
+    ) -> Solution:
+        held_out = Outputs.of(self.val, val)
+        return fit.solve(
+            self.columns,
+            fit.Examples(train, self._truth(self.train.labels[: len(train)])),
+            fit.Examples(held_out.values, self._truth(held_out.labels)),
+            widths,
+            final=final,
+        )
+
+    def calibrate(self, outputs: Tensor) -> TagCalibration:
+        val = Outputs.of(self.val, outputs)
+        weights = torch.from_numpy(1 / np.bincount(val.groups)[val.groups]).float()
+        return calibrate(self.columns, val.values, self.labels.truth(val.labels), weights)
+
+    def _truth(self, labels: Indices) -> Tensor:
+        return torch.from_numpy(self.labels.truth(labels))
