@@ -99,6 +99,13 @@ def test_a_dry_run_only_reads_and_asks_for_a_gpu_on_one_node(root):
     assert contents(root / "results") == before
 
 
+@slow
+def test_packing_asks_for_memory_that_holds_its_batches(root):
+    configure(root, pack={"size": [2000, 2000], "batch_size": 1000})
+    asked = re.search(r"rule pack:.*?mem_mb=(\d+)", shell(root, "snakemake -n --cores 1"), re.S)
+    assert 12_000 < int(asked[1]) < 50_000
+
+
 OWN_RULE = """
 rule size:
     input: engine.done("train")

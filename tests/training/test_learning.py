@@ -1,7 +1,17 @@
 """On images that cannot be told apart without learning."""
 
 import pytest
-from support import assert_learnt, build, hard_project, metrics
+from support import (
+    assert_learnt,
+    build,
+    hard_project,
+    manifest,
+    metrics,
+    new_project,
+    photo,
+    same_weights,
+    stored,
+)
 
 
 @pytest.mark.parametrize(
@@ -22,3 +32,15 @@ def test_each_loss_learns_what_raw_pixels_do_not_show(tmp_path, task, train):
 def test_a_model_that_learns_nothing_fails(tmp_path, task, score):
     build(hard_project(tmp_path, task, train={"lr": 1e-12, "epochs": 1}))
     assert metrics(tmp_path)["test"][score] < 0.4
+
+
+@pytest.mark.parametrize("task", ["match", "classify"])
+def test_the_test_split_has_no_part_in_the_model(tmp_path, finished, task):
+    root, before = new_project(tmp_path, task), finished[task]
+    for number, (path, row) in enumerate(manifest(before).items()):
+        if row["split"] == "test":
+            photo(root / "photos" / path, 1000 + number)
+    build(root)
+    assert same_weights(stored(root)["weights"], stored(before)["weights"])
+    assert stored(root)["calibration"] == stored(before)["calibration"]
+    assert metrics(root)["test"] != metrics(before)["test"]

@@ -64,8 +64,9 @@ def test_windows_cover_every_offset_per_image_or_once_per_batch():
     assert (windows(0, alternate=True)[:, 2] + windows(1, alternate=True)[:, 2] == 1).all()
 
 
-@pytest.mark.parametrize("resident", [False, True])
-def test_the_feed_gives_each_images_own_crop_as_uint8(finished, resident):
+@pytest.mark.parametrize(("resident", "large"), [(False, 1), (False, 999), (True, 1)])
+def test_the_feed_gives_each_images_own_crop_as_uint8(finished, monkeypatch, resident, large):
+    monkeypatch.setattr("pipeline_alex.training.loader._LARGE_CROP", large)
     split = Packed(finished["match"] / "results/pack")["train"]
     feed, indices = (
         PixelFeed(split, Augment(crop=(9, 12)), CPU, resident),

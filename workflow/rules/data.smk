@@ -21,7 +21,7 @@ rule pack_part:
         "logs/pack.{part}.log",
     threads: engine.pack_threads
     resources:
-        mem_mb=engine.memory(4000),
+        mem_mb=engine.pack_memory(4000),
         runtime=240,
     conda:
         engine.conda
@@ -39,7 +39,7 @@ rule pack:
         "logs/pack.log",
     threads: engine.pack_threads
     resources:
-        mem_mb=engine.memory(4000),
+        mem_mb=engine.pack_memory(4000),
         runtime=240,
     conda:
         engine.conda

@@ -38,6 +38,12 @@ def megabytes_for_images(project: Project) -> int:
     return math.ceil(max(project.survey.files_seen, indexed) * _BYTES_PER_IMAGE / 1e6)
 
 
+def megabytes_for_batches(config: Config, threads: int) -> int:
+    """Each packing process holds a batch, the one that it replaces, and a copy to write."""
+    batch = config.pack.batch_size * math.prod(config.pack.size) * 3
+    return math.ceil(threads * 3 * batch / 1e6)
+
+
 @cache
 def _is_slurm_without_gpus() -> bool:
     with suppress(OSError, subprocess.SubprocessError):

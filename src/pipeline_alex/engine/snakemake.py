@@ -114,6 +114,13 @@ class Engine:
         """That much for the work itself, and more for the list of images."""
         return lambda wildcards: megabytes + resources.megabytes_for_images(self.project)
 
+    def pack_memory(self, megabytes: int) -> Callable[[object, int], int]:
+        """The same, and the batches that are being made."""
+        return lambda wildcards, threads: (
+            self.memory(megabytes)(wildcards)
+            + resources.megabytes_for_batches(self.settings, threads)
+        )
+
     @property
     def _uses_conda(self) -> bool:
         return "conda" in map(str, self._workflow.deployment_settings.deployment_method)

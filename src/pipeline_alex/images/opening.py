@@ -122,8 +122,10 @@ def _format(file: IO[bytes]) -> str:
 
 @cache
 def _register_heif() -> None:
-    from pillow_heif import register_heif_opener
-
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError as error:  # some remove it, for its licence
+        raise PipelineError("a HEIC photo needs its decoder: pip install pillow-heif") from error
     register_heif_opener()
 
 
