@@ -41,6 +41,7 @@ def check(folder, expected, tables, others=(), kind="class", **settings):
             ["test/images/3.jpg"],
         ),
         ({"v1/data/train/a/1.jpg": "a train", "v1/data/val/b/2.jpg": "b val"}, ["docs/logo.jpg"]),
+        ({"train/train/1.jpg": "train train", "bus/val/2.jpg": "bus val"}, []),
         ({"a/train/1.jpg": "a train", "b/val/2.jpg": "b val"}, []),
         ({"Fold1/a/1.jpg": "a train", "Fold2/b/2.jpg": "b val", "Fold10/a/3.jpg": "a test"}, []),
         (
@@ -329,6 +330,15 @@ LISTS = {
     "a readme that mentions a file": (
         {"x/a.jpg": "x", "y/b.jpg": "y"},
         {"README.txt": "Hello.\nSee a.jpg for one.\nThanks."},
+        [],
+    ),
+    "numbers that are the names of files by chance": (
+        {f"{n % 2}000000/{n}.jpg": f"{n % 2}000000" for n in range(8)},
+        {
+            "README.txt": "Two steps:\n1 unpack it\n2 train",
+            "classes.txt": "0 hat\n1 cap",
+            "stock.csv": "id,count\n1,5\n2,6\n3,5",
+        },
         [],
     ),
     "a caption for each image": (

@@ -9,6 +9,7 @@ from support import build, configure, manifest, metrics, new_project, photo, wri
 from pipeline_alex import PipelineError
 from pipeline_alex.dataset.demo import write_catalogue
 from pipeline_alex.project.inspection import inspect_images
+from pipeline_alex.tasks import task_named
 
 
 def findings(root):
@@ -121,3 +122,11 @@ def test_too_little_data_stops_the_run_before_any_work(tmp_path, labels, message
     with pytest.raises(PipelineError, match=message):
         build(configure(tmp_path, images="photos", task="match"))
     assert not (tmp_path / "logs/runs.jsonl").exists()
+
+
+def test_the_audit_points_at_a_giant_item():
+    sizes = {"misc": 5000, "coat": 40} | {f"shirt{n}": 3 for n in range(9)}
+    findings = task_named("match").label_findings(sizes, {})
+    assert [case for cases in findings.values() for case in cases] == [
+        "misc (5,000 photos, where most have 3)"
+    ]

@@ -56,7 +56,7 @@ def _read_files(
         return layout, own
     # Folders such as `images_001` and `images_002` are labels only if nothing else is.
     labels = {entry.label for entry in own.entries if entry.used} if own else set()
-    has_labels = any(not is_container(label) or len(label) < 6 for label in labels)
+    has_labels = any(not is_container(n) or len(n) < 6 or n.isdigit() for n in labels)
     search = Search(finder, settings, kind, guesses_label=not has_labels or asked != "auto")
     search.run()
     sources = _relevant(search, has_rival=own is not None and asked == "auto")

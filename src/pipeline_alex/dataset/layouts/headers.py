@@ -1,5 +1,6 @@
 """Which column of a table means what."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -38,6 +39,8 @@ _LABEL_ORDER: dict[LabelKind, tuple[Keys, ...]] = {
 }
 PRODUCTS = (*ITEMS, *_MORE_ITEMS, "sku")
 LABELS = frozenset(key for order in _LABEL_ORDER.values() for keys in order for key in keys)
+# Headers that are never guessed to be a label.
+NO_LABEL = re.compile("description|notes?|comments?|annotator|width|height|.*(price|date|edat|url)")
 _SPLITS = ("split", "subset", "set", "partition")
 # A flag column's split where it is true, and where it is false.
 _FLAGS = {
@@ -175,7 +178,9 @@ class Chooser:
 
     def possible_labels(self) -> list[Column]:
         """Under any header: the columns whose values repeat."""
-        free = [] if "label" in self.named else self.free()
+        free = [
+            c for c in self.free() if "label" not in self.named and not NO_LABEL.fullmatch(c.key)
+        ]
         return [c for c in free if 1 < len(c.distinct()) < sum(map(bool, c.values))]
 
     def only_possible_label(self) -> Column | None:

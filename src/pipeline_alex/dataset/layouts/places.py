@@ -20,7 +20,7 @@ _MORE_SPLITS = {"trainval": "train", "eval": "val", "evaluation": "val"}
 _CONTAINERS = frozenset(
     """image images img imgs photo photos picture pictures pics file files data dataset set sets
     split jpg jpeg jpegs png raw original originals media upload uploads batch part shard chunk
-    folder dir all full resized small large thumbs thumbnails shoot session day export product
+    folder dir all full resized small large thumbs thumbnails shoot session day export
     products catalog catalogue assets static content wp v""".split()  # noqa: SIM905
 )
 _FOLD = re.compile(r"((k|cv)?[ _-]?fold|split|cv)[ _-]?\d+", re.IGNORECASE)
@@ -84,7 +84,7 @@ def folder_places(folders: Iterable[str]) -> dict[str, Place]:
         places = {folder: Place(place.parts[1:]) for folder, place in places.items()}
     places = _without_folds(places)
     return _without_folds(
-        _marked_at_top(places) or _marked_at_end(places) or _marked_within(places) or places
+        _marked_at_end(places) or _marked_at_top(places) or _marked_within(places) or places
     )
 
 
@@ -166,6 +166,9 @@ def _stepped_into(name: str, members: dict[str, Place]) -> dict[str, Place]:
 
 
 def _marked_at_end(places: dict[str, Place]) -> dict[str, Place] | None:
+    tops = {place.parts[0] for place in places.values() if place.parts}
+    if len(_marks(tops)) > len(tops) / 2:
+        return None
     marks = _marks({place.parts[-1] for place in places.values() if place.parts})
     if not all(len(place.parts) > 1 and place.parts[-1] in marks for place in places.values()):
         return None

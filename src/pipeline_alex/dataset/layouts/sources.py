@@ -146,7 +146,7 @@ class Search:
         if not (reader.names_images() and (is_list_anyway or self._is_about_these(reader))):
             return False
         source = self._read(name, head=False).read()
-        if not is_expected and self._names_classes(source):
+        if not is_expected and source.found and self._fits_by_chance(source):
             return True
         self.sources.append(source)
         return True
@@ -164,19 +164,18 @@ class Search:
             or 0 < len(paths.values) == sum(map(looks_like_image, paths.values)) > 1
         )
 
-    def _names_classes(self, source: Source) -> bool:
-        """`0 hat`, `1 shoe` is not about 0.jpg and 1.jpg."""
-        entries = source.entries
-        if len(entries) > len(self.finder.images) / 2 or place_named(source.stem).is_marked:
-            return False
+    def _fits_by_chance(self, source: Source) -> bool:
+        """`0 hat`, `1 shoe` is not about 0.jpg and 1.jpg, and nor is a table of prices."""
+        finder, entries = self.finder, source.entries
         cells = (cell for column in source.table.columns for cell in column.values[:10])
-        is_numbered = all(_stem(entry.file).isdigit() for entry in entries)
+        if place_named(source.stem).is_marked or any(map(looks_like_image, cells)):
+            return False
+        found = [entry.file for entry in entries if entry.file in finder.files]
+        trainable = sum(finder.place(name).split != "test" for name in finder.images)
+        if len(found) > trainable / 2 or not all(_stem(file).isdigit() for file in found):
+            return False
         labels = {entry.label for entry in entries}
-        return (
-            is_numbered
-            and len(labels) in (len(entries), 1)
-            and not any(map(looks_like_image, cells))
-        )
+        return source.is_list or not source.label_key or len(labels) in (len(entries), 1)
 
     def _try_by_ids(self, name: str) -> bool:
         """As in `images.txt` with `image_class_labels.txt`."""

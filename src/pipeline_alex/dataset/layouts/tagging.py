@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.finder import looks_like_image
-from pipeline_alex.dataset.layouts.headers import PRODUCTS, USE_TAG, Chooser, is_flag, is_true
+from pipeline_alex.dataset.layouts.headers import (
+    NO_LABEL,
+    PRODUCTS,
+    USE_TAG,
+    Chooser,
+    is_flag,
+    is_true,
+)
 from pipeline_alex.dataset.layouts.spellings import is_no_value
 from pipeline_alex.dataset.tables import Column
 from pipeline_alex.dataset.tags import label_of, united
@@ -17,9 +24,6 @@ from pipeline_alex.text import composed
 _SEPARATORS = "|;,\n"
 _PLURAL = ("tags", "labels", "classes", "attributes", "attributeids", "keywords", "genres")
 _SINGULAR = ("tag", "label", "class", "classname", "target")
-_NO_ATTRIBUTE = re.compile(
-    "name|title|description|notes?|comments?|categories|annotator|.*(price|date|[a-z]edat|url)"
-)
 _FIGURE = re.compile(r"[\W\d]*(T[\W\d]*Z?)?")  # a number, a sum of money or a date
 _LONGEST_VALUE = 80
 
@@ -51,7 +55,9 @@ class TagReader:
         return self._from_cells({column.name: column for column in found})
 
     def _is_attribute(self, column: Column, units: Sequence[str]) -> bool:
-        if column.key in PRODUCTS or _NO_ATTRIBUTE.fullmatch(column.key):
+        if column.key in (*PRODUCTS, "name", "title", "categories") or NO_LABEL.fullmatch(
+            column.key
+        ):
             return False
         pairs = {
             (unit, value)

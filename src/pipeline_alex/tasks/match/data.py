@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import groupby
+from statistics import median
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.splits import name_hash
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, counted
+
+_GIANT_ITEM = 100  # photos, at the least
 
 
 class MatchData:
@@ -52,7 +55,13 @@ class MatchData:
     def label_findings(
         self, sizes: Mapping[str, int], splits: Mapping[str, set[str]]
     ) -> dict[str, list[str]]:
+        usual = median(sizes.values()) if sizes else 0
         return {
+            "giant items, which may be a folder of odds and ends rather than one product": [
+                f"{label} ({size:,} photos, where most have {usual:g})"
+                for label, size in sizes.items()
+                if size > max(_GIANT_ITEM, 10 * usual)
+            ],
             "items with one photo, kept for training and as distractors": [
                 label for label, size in sizes.items() if size == 1
             ],
