@@ -56,7 +56,7 @@ def _read_files(
         return layout, own
     # Folders such as `images_001` and `images_002` are labels only if nothing else is.
     labels = {entry.label for entry in own.entries if entry.used} if own else set()
-    has_labels = any(not is_container(label) or len(label) < 6 for label in labels)
+    has_labels = any(not is_container(n) or len(n) < 6 or n.isdigit() for n in labels)
     search = Search(finder, settings, kind, guesses_label=not has_labels or asked != "auto")
     search.run()
     sources = _relevant(search, has_rival=own is not None and asked == "auto")
@@ -79,6 +79,8 @@ def _read_files(
 def _relevant(search: Search, *, has_rival: bool) -> list[Source]:
     """A table that names no file here counts only where nothing else does."""
     sources, settings = search.sources, search.settings
+    if not any(source.entries for source in sources):
+        return []
     is_any_found = any(source.found for source in sources)
     if settings.table or not (is_any_found or has_rival):
         return sources
