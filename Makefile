@@ -28,6 +28,7 @@ test-lowest: install
 
 stress: install
 	ACCIDENTS=300 $(BIN)/pytest tests/engine/test_accidents.py
+	FUZZ_EXAMPLES=4000 $(BIN)/pytest tests/dataset/test_accidents.py
 	$(BIN)/python tests/stress_kills.py
 
 bench: install

@@ -19,6 +19,12 @@ def test_a_short_file_reads_as_it_was_written(tmp_path_factory, encoding, data):
     assert read_text(path) == text
 
 
+@pytest.mark.parametrize(("text", "encoding"), [("Ñandú\n", "cp1252"), ("шляпа,£\n", "utf-16-le")])
+def test_one_word_is_not_taken_for_another_script(tmp_path, text, encoding):
+    (tmp_path / "t").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "t") == text
+
+
 @pytest.mark.parametrize("saved_as", ["cp1251", *MARKED])
 def test_a_named_encoding_is_used_unless_the_file_is_marked(tmp_path, saved_as):
     (tmp_path / "t").write_bytes("a.jpg,шляпа\r\n".encode(saved_as))

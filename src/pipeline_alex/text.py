@@ -10,7 +10,7 @@ from charset_normalizer import CharsetMatch, from_bytes
 from pipeline_alex.errors import PipelineError
 
 _SPACES = str.maketrans("\xa0\u202f", "  ")
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_NARROW, _WIDE, _MARKED = ["utf_8", "cp1252"], ["utf_16_le", "utf_16_be"], ["utf_16", "utf_32"]
 _PLAIN = frozenset(string.printable)
 
 
@@ -24,7 +24,9 @@ def read_text(path: Path, encoding: str | None = None, limit: int | None = None)
     if is_cut := len(raw) == limit:
         end = max(raw.rfind(b"\n"), raw.rfind(b"\r"), 0)
         raw = raw[: end - end % 4 if b"\0" in raw else end]  # never half a character
-    fits = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    # Almost any bytes pass for unmarked UTF-16, but separators in it leave NULs.
+    tried = _MARKED + (_WIDE if raw[:200].count(0) > len(raw[:200]) / 8 else _NARROW)
+    fits = from_bytes(raw, cp_isolation=tried, threshold=math.inf, preemptive_behaviour=False)
     fit = min(fits, key=_unlikeliness, default=None)
     try:
         text = str(fit) if fit and (fit.bom or not encoding) else raw.decode(encoding or "utf-8")
@@ -36,11 +38,11 @@ def read_text(path: Path, encoding: str | None = None, limit: int | None = None)
     return text.rpartition("\n")[0] if is_cut else text
 
 
-def _unlikeliness(fit: CharsetMatch) -> tuple[bool, float, int]:
+def _unlikeliness(fit: CharsetMatch) -> tuple[bool, float, bool]:
     """The library's own ranking suits prose. Paths and separators are mostly ASCII."""
     start = str(fit)[:1000]
     plain = sum(character in _PLAIN for character in start) / (len(start) or 1)
-    return not fit.bom, -plain, _ENCODINGS.index(fit.encoding)
+    return not fit.bom, -plain, fit.encoding != "utf_8"
 
 
 def composed(name: str) -> str:

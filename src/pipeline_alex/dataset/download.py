@@ -1,6 +1,5 @@
 """Fetching the images that a table gives as URLs, once, into a cache that all projects share."""
 
-import os
 import time
 from collections import Counter
 from collections.abc import Collection
@@ -14,7 +13,7 @@ from fsspec import filesystem
 from fsspec.callbacks import Callback
 
 from pipeline_alex.console import Progress
-from pipeline_alex.files import replacing
+from pipeline_alex.files import replacing, user_cache
 from pipeline_alex.images.formats import HEAD, image_format
 
 MAX_BYTES = 100 << 20
@@ -41,9 +40,8 @@ class _Limit(Callback):  # type: ignore[misc]
 
 
 def cached_file(url: str) -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     name = xxhash.xxh3_128_hexdigest(url.encode(errors="replace"))
-    return home / "pipeline-alex" / "downloads" / name[:2] / name
+    return user_cache().absolute() / "downloads" / name[:2] / name
 
 
 def download(urls: Collection[str]) -> dict[str, Failure]:
@@ -89,7 +87,9 @@ def _fetch_once(url: str) -> Failure | None:
         return Failure("missing", "not downloaded: the server has no such file")
     except Exception as error:  # each store has its own kinds
         code = getattr(error, "status", 0) or 0
-        lasts = isinstance(error, ValueError) or (400 <= code < 500 and code not in (408, 429))
+        lasts = isinstance(error, ValueError | ImportError) or (
+            400 <= code < 500 and code not in (408, 429)
+        )
         cause = f"HTTP {code}" if code else str(error) or "timed out"
         return Failure("missing", f"not downloaded: {cause}", may_pass=not lasts)
     return None

@@ -146,8 +146,9 @@ def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
             ) from error
     last = [column.values[-1] for column in table.columns if table.lines and column.values[-1]]
     if last and _FOOTER.fullmatch(last[0]) and not any(map(has_image_suffix, last)):
-        for values in (table.lines, *(column.values for column in table.columns)):
-            values.pop()
+        table.lines.pop()
+        for column in table.columns:
+            column.values.pop()
     if len(table.lines) > MAX_IMAGES:
         raise too_many_rows(path)
     return table

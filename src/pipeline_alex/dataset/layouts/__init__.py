@@ -24,8 +24,8 @@ _ARRAYS = {"batches": read_old_batches, "idx": read_idx_files}
 def recognise(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading:
     is_open = settings.layout == "auto" and not (settings.table or settings.pattern)
     for layout, read in _ARRAYS.items():
-        if (is_open or settings.layout == layout) and (reading := read(listing)):
-            return _described(reading, layout)
+        if (is_open or settings.layout == layout) and (arrays := read(listing)):
+            return _described(arrays, layout)
     layout, reading = _read_files(listing, settings, kind)
     if reading is None:
         raise _nothing_found(listing, settings)

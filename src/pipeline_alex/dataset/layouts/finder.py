@@ -63,6 +63,9 @@ class Finder:
     def place(self, file: str) -> Place:
         return self.places.get(file.rpartition("/")[0], _NOWHERE)
 
+    def exists(self, file: str) -> bool:
+        return file in self.files or os.path.isfile(os.path.join(self.root, file))
+
     def find_all(
         self, wanted: Iterable[Wanted], base: str, *, strict: bool = False
     ) -> dict[Wanted, str]:

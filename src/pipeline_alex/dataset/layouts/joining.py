@@ -6,10 +6,11 @@ from pathlib import Path
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.headers import CATEGORIES, PRODUCTS, same_partition
+from pipeline_alex.dataset.layouts.pairs import items_of_pairs
 from pipeline_alex.dataset.layouts.places import split_named, words
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.dataset.layouts.spellings import label_key, mend_labels
-from pipeline_alex.dataset.layouts.table import Source, items_of_pairs
+from pipeline_alex.dataset.layouts.table import Source
 from pipeline_alex.dataset.tables import header_key
 from pipeline_alex.dataset.tags import united
 from pipeline_alex.errors import PipelineError

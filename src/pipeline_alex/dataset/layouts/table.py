@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.boxes import read_boxes
 from pipeline_alex.dataset.layouts.finder import Finder, is_url, looks_like_image
-from pipeline_alex.dataset.layouts.headers import PAIR, PATHS, PRODUCTS, Chooser, is_flag, is_true
+from pipeline_alex.dataset.layouts.headers import PAIR, PATHS, PRODUCTS, Chooser
+from pipeline_alex.dataset.layouts.pairs import read_pairs
 from pipeline_alex.dataset.layouts.places import Place, place_named, split_named
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import read_export
@@ -98,7 +98,12 @@ class TableReader:
         if paths := self._path_columns():
             self._read_rows(self.columns.take("path", *paths))
         elif pair := self._pair_columns():
-            self._read_pairs(pair)
+            source = self.source
+            source.entries = read_pairs(self.columns, pair, self._places(), self.finder, self.base)
+            source.is_pairs, source.found = (
+                True,
+                sum(self.finder.exists(e.file) for e in source.entries),
+            )
         meanings = [
             f"{meaning} from {_listing(columns)}" for meaning, columns in self.columns.taken.items()
         ]
@@ -308,30 +313,6 @@ class TableReader:
 
         return upright_size(self.finder.root / file) if file else None
 
-    def _read_pairs(self, pair: list[Column]) -> None:
-        self.columns.take("pairs", *pair)
-        matches = self.columns.one("same", ("label", "target", "same", "issame"), fits=is_flag)
-        rows = list(zip(pair[0].values, pair[1].values, self._places(), strict=True))
-        found = self.finder.find_all(((cell, "") for row in rows for cell in row[:2]), self.base)
-        pairs = []
-        for row, (a, b, place) in enumerate(rows):
-            if not (a and b):
-                raise PipelineError(
-                    f"{self.table.place(row)} has only half of a pair. Fill in both A and B."
-                )
-            if not matches or is_true(matches.values[row]):
-                a, b = (
-                    found.get((c, "")) or (c if is_url(c) else self.finder.as_written(c))
-                    for c in (a, b)
-                )
-                pairs.append((a, b, place.split))
-        self.source.is_pairs, self.source.found = True, len(found)
-        self.source.entries = [
-            Entry(file, split=split, role=role, url=file if is_url(file) else "")
-            for a, b, split in pairs
-            for file, role in ((a, "A"), (b, "B"))
-        ]
-
 
 def _place_above(folder: str) -> Place:
     return Place(split=next(filter(None, map(split_named, reversed(folder.split("/")))), ""))
@@ -340,24 +321,3 @@ def _place_above(folder: str) -> Place:
 def _listing(columns: list[Column]) -> str:
     names = ", ".join(repr(column.name) for column in columns[:4])
     return names + (f" and {len(columns) - 4} more" if len(columns) > 4 else "")
-
-
-def items_of_pairs(sides: list[Entry]) -> list[Entry]:
-    """Pairs that share an image form one item, named after the first of its files."""
-    partners = defaultdict(list)
-    entries: dict[str, Entry] = {}
-    for a, b in zip(sides[::2], sides[1::2], strict=True):
-        partners[a.file].append(b.file)
-        partners[b.file].append(a.file)
-        for side in (a, b):
-            entry = entries.setdefault(side.file, side)
-            entry.role = min(entry.role, side.role)  # an image in both columns is a query
-            if side.split == "train" or not entry.split:
-                entry.split = side.split
-    for first in sorted(entries, key=composed):
-        waiting = [first]
-        while waiting:
-            if not (entry := entries[waiting.pop()]).label:
-                entry.label = composed(first)
-                waiting += partners[entry.file]
-    return list(entries.values())

@@ -97,7 +97,7 @@ class TagReader:
         if not found and (mark := next((m for m in "/+ " if _are_tags(cells, m)), "")):
             if column.key in _PLURAL and is_alone:
                 found = [mark]
-            elif is_alone:
+            elif is_alone or mark != " ":
                 raise self._unclear(column, mark, "space" if mark == " " else repr(mark))
         if not found and is_alone and column.key in _PLURAL and _recur(cells, " "):
             raise self._unclear(column, " ", "space")
