@@ -66,6 +66,9 @@ class IndexSettings(Section):
         None, "A regular expression that finds the groups `item` and `variant` in a file's name"
     )
     label_depth: Count | None = setting(None, "How many folder levels make a label; null: all")
+    classes: tuple[Name, ...] = setting(
+        (), "classify: names in plain English, from which unlabelled images get their first labels"
+    )
     val: Annotated[float, Field(gt=0, lt=0.5)] = setting(0.1, "Share for val, if none is given")
     test: Annotated[float, Field(gt=0, lt=0.5)] = setting(0.1, "Share for test, if none is given")
     corrections: Name = setting("config/corrections.csv", "The table that mends labels")

@@ -12,6 +12,7 @@ from pipeline_alex.images.box import Box
 SPLITS = ("train", "val", "test")
 MAX_IMAGES = 5_000_000
 USED, UNLABELLED = "used", "unlabelled"
+CONFIRMED = "confirmed"
 QUERY, GALLERY = "query", "gallery"
 # Statuses that count towards pack.max_bad.
 DAMAGED = frozenset({"empty", "missing", "unreadable", "too_large"})
@@ -39,6 +40,7 @@ class Entry:
     shares_file: bool = False  # with another box
     group: str = ""  # images of one group stay in one split
     url: str = ""  # where `file` was downloaded from
+    source: str = ""  # "confirmed" if its label comes from the corrections
     # The table's other cells, without the blank ones. It stays last, as it is stored apart.
     columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)
 

@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import xxhash
 
-from pipeline_alex.dataset.corrections import apply_corrections
+from pipeline_alex.dataset.corrections import Corrected, Correction, apply_corrections
 from pipeline_alex.dataset.entry import (
     DAMAGED,
     LOST,
@@ -20,7 +20,7 @@ from pipeline_alex.dataset.entry import (
 )
 from pipeline_alex.dataset.hashing import Kind
 from pipeline_alex.dataset.other_columns import load_columns, save_columns
-from pipeline_alex.dataset.splits import Splitting, assign_splits
+from pipeline_alex.dataset.splits import Splitting, assign_splits, place_answered
 from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import read_json, write_json
@@ -41,6 +41,8 @@ class Index:
     entries: list[Entry]
     layout: str
     notes: list[str]
+    answers: list[Correction] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)  # that the user has named
 
     @classmethod
     def load(cls, folder: Path) -> "Index":
@@ -64,7 +66,8 @@ class Index:
         ]
 
     def about_layout(self) -> Stored:
-        return {"layout": self.layout, "notes": self.notes}
+        later = {"answers": self.answers, "classes": self.classes}
+        return {"layout": self.layout, "notes": self.notes} | {k: v for k, v in later.items() if v}
 
 
 def build_index(survey: Survey, task: Splitting, seed: int, corrections: Path | None) -> Index:
@@ -75,14 +78,17 @@ def build_index(survey: Survey, task: Splitting, seed: int, corrections: Path | 
             f"images: {len(entries):,} images are over the limit of {MAX_IMAGES:,}. Use a sample."
         )
     entries = entries + _unnamed_images(survey)
-    notes = reading.notes + (apply_corrections(entries, corrections) if corrections else [])
+    done = apply_corrections(entries, corrections, task.amended) if corrections else Corrected()
     _add_contents(survey, entries)
     entries += _other_files(survey, {entry.file for entry in entries})
     entries.sort(key=lambda entry: (composed(entry.file), entry.row or 0))
     shares = {"val": survey.settings.val, "test": survey.settings.test}
-    assign_splits([entry for entry in entries if entry.used], task, shares, seed)
+    given = [entry for entry in entries if entry.used and entry.path not in done.first_labelled]
+    assign_splits(given, task, shares, seed)
+    place_answered(entries, done, task, shares["val"], seed)
     _set_copies_aside([entry for entry in entries if entry.used])
-    return Index(entries, reading.description, notes)
+    classes = list(map(composed, survey.settings.classes))
+    return Index(entries, reading.description, reading.notes + done.notes, done.answers, classes)
 
 
 def _add_contents(survey: Survey, entries: list[Entry]) -> None:

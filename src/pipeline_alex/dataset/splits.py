@@ -6,7 +6,8 @@ from typing import Protocol
 
 import xxhash
 
-from pipeline_alex.dataset.entry import SPLITS, Entry
+from pipeline_alex.dataset.corrections import SAMPLE, Corrected
+from pipeline_alex.dataset.entry import SPLITS, UNLABELLED, Entry
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed
 
@@ -21,6 +22,9 @@ class Splitting(Protocol):
 
     def stratum(self, unit: list[Entry]) -> str | None:
         """The kind of unit that each split should get some of. None if this one is no help."""
+
+    def amended(self, label: str, answer: str) -> str:
+        """An image's label, or "", after a reviewer's answer."""
 
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         """Refuse a split that cannot be trained on or scored."""
@@ -60,6 +64,30 @@ def assign_splits(
     for drawn in strata.values():
         drawn.sort(key=lambda unit: unit[0])
         _top_up([members for _, members in drawn], ["train", *lacking], task.fewest_units)
+
+
+def place_answered(
+    entries: list[Entry], done: Corrected, task: Splitting, val: float, seed: int
+) -> None:
+    """A model chose what review asked, so only the answers that chance chose may be scored."""
+    if not (done.first_labelled or done.moved):
+        return
+    used, answered = [e for e in entries if e.used], done.first_labelled.keys() | done.moved
+    units = defaultdict(list)
+    for name, entry in zip(_unit_names(used, task), used, strict=True):
+        units[name].append(entry)
+    is_mostly_labelled = len(used) > sum(entry.status == UNLABELLED for entry in entries)
+    for name, members in units.items():
+        asked = [entry for entry in members if entry.path in answered]
+        actions = {entry.path: done.first_labelled.get(entry.path) for entry in asked}
+        others = [e.split for e in members if e.path not in answered]
+        others += [entry.split for entry in asked if not actions[entry.path]]
+        to_val = is_mostly_labelled and name_hash(name, seed + 1) / 2**64 < val
+        own = "test" if SAMPLE in actions.values() else "val" if to_val else "train"
+        for entry in asked:
+            entry.split = others[0] if others else own
+            if entry.split == "test" and actions[entry.path] != SAMPLE:
+                entry.scored, entry.reason = False, "a model proposed its label"
 
 
 def _unit_names(entries: list[Entry], task: Splitting) -> list[str]:

@@ -22,6 +22,9 @@ class ClassifyData:
     def stratum(self, unit: list[Entry]) -> str | None:
         return unit[0].label
 
+    def amended(self, label: str, answer: str) -> str:
+        return answer
+
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         if len(by_label) < (2 if split == "train" else 1):
             raise PipelineError(

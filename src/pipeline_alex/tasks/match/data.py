@@ -25,6 +25,9 @@ class MatchData:
     def stratum(self, unit: list[Entry]) -> str | None:
         return "can be matched" if _can_be_matched(unit) else None
 
+    def amended(self, label: str, answer: str) -> str:
+        return answer
+
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         matchable = sum(map(_can_be_matched, by_label.values()))
         if not matchable or len(by_label) < self.fewest_units:

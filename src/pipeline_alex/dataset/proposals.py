@@ -1,0 +1,51 @@
+"""What a model says of the labels, and what it would like a person to settle."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pipeline_alex.dataset.corrections import Correction
+from pipeline_alex.records import Record
+
+DOUBTFUL = "doubtful"  # a reason, as is the status `unlabelled`
+MOST_QUESTIONS = 2000  # of each kind, in one run
+
+
+class Proposal(NamedTuple):
+    path: str
+    label: str
+    confidence: float
+    reason: str
+
+
+class Picture(Record):
+    path: str
+    caption: str = ""
+    # Taking it out turns its `confirm` row, in whichever option is chosen, into `differ`.
+    removable: bool = False
+
+
+class Option(Record):
+    text: str
+    rows: list[Correction]  # that choosing it adds to the corrections
+
+
+class Question(Record):
+    text: str
+    pictures: list[Picture]
+    options: list[Option]  # nine at most, the model's own first
+    confidence: float | None = None  # in the first option
+    typed: Correction | None = None  # a row whose value a typed name completes
+    # A new correction of one of these paths or labels settles it, if its value has the `prefix`.
+    about: list[str]
+    prefix: str = ""
+
+
+@dataclass
+class Proposals:
+    rows: list[Proposal] = field(default_factory=list)
+    # Each list is in the order of asking, and `review` takes from all of them in turn.
+    unlabelled: list[Question] = field(default_factory=list)  # what teaches most comes first
+    doubts: list[Question] = field(default_factory=list)
+    merges: list[Question] = field(default_factory=list)
+    sample: list[Question] = field(default_factory=list)  # about `Evidence.drawn`
+    names: list[str] = field(default_factory=list)  # offered while a name is typed
