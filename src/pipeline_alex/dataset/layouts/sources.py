@@ -68,13 +68,15 @@ class Search:
 
     def check_all_read(self) -> None:
         """Images pass for unlabelled only where no table may have been meant to label them."""
-        tables = [n for n in self._candidates() if n.lower().endswith(_ONLY_TABLES)]
+        tables = [
+            name
+            for name in self._candidates()
+            if name.lower().endswith(_ONLY_TABLES)
+            or self._is_usual(name)
+            or self.finder.files[name][0] == 0
+        ]
         if self.unread or tables:
-            cause = (
-                self.unread[0]
-                if self.unread
-                else f"{tables[0]} has no header row that names {_NEEDS}."
-            )
+            cause = (self.unread or [f"{tables[0]} has no rows under a header of {_NEEDS}."])[0]
             raise NoHeader(
                 f"images: nothing labels the images in {self.finder.root}. {cause} Name its "
                 "columns in index.columns, or set index.layout to folders if they have no labels."
@@ -99,8 +101,8 @@ class Search:
                 by_depth[name.count("/")].append(name)
         names = []
         for _, found in sorted(by_depth.items()):
-            # A file with an image's name describes that image alone.
-            found = [n for n in found if self._is_usual(n) or not self._has_images_name(n)]
+            if len(found) > 1:  # a file with an image's name describes that image alone
+                found = [n for n in found if self._is_usual(n) or not self._has_images_name(n)]
             if len(found) > _MOST_AT_ONE_DEPTH:
                 if self._mentions_images(found[-1]):
                     self.unread.append(
@@ -144,7 +146,7 @@ class Search:
         if not (reader.names_images() and (is_list_anyway or self._is_about_these(reader))):
             return False
         source = self._read(name, head=False).read()
-        if not is_expected and self._names_classes(source):
+        if not is_expected and source.found and self._fits_by_chance(source):
             return True
         self.sources.append(source)
         return True
@@ -162,19 +164,18 @@ class Search:
             or 0 < len(paths.values) == sum(map(looks_like_image, paths.values)) > 1
         )
 
-    def _names_classes(self, source: Source) -> bool:
-        """`0 hat`, `1 shoe` is not about 0.jpg and 1.jpg."""
-        entries = source.entries
-        if len(entries) > len(self.finder.images) / 2 or place_named(source.stem).is_marked:
-            return False
+    def _fits_by_chance(self, source: Source) -> bool:
+        """`0 hat`, `1 shoe` is not about 0.jpg and 1.jpg, and nor is a table of prices."""
+        finder, entries = self.finder, source.entries
         cells = (cell for column in source.table.columns for cell in column.values[:10])
-        is_numbered = all(_stem(entry.file).isdigit() for entry in entries)
+        if place_named(source.stem).is_marked or any(map(looks_like_image, cells)):
+            return False
+        found = [entry.file for entry in entries if entry.file in finder.files]
+        trainable = sum(finder.place(name).split != "test" for name in finder.images)
+        if len(found) > trainable / 2 or not all(_stem(file).isdigit() for file in found):
+            return False
         labels = {entry.label for entry in entries}
-        return (
-            is_numbered
-            and len(labels) in (len(entries), 1)
-            and not any(map(looks_like_image, cells))
-        )
+        return source.is_list or not source.label_key or len(labels) in (len(entries), 1)
 
     def _try_by_ids(self, name: str) -> bool:
         """As in `images.txt` with `image_class_labels.txt`."""
