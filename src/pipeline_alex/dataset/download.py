@@ -13,7 +13,7 @@ from fsspec import filesystem
 from fsspec.callbacks import Callback
 
 from pipeline_alex.console import Progress
-from pipeline_alex.files import replacing, user_cache
+from pipeline_alex.files import cache_folder, replacing
 from pipeline_alex.images.formats import HEAD, image_format
 
 MAX_BYTES = 100 << 20
@@ -41,7 +41,7 @@ class _Limit(Callback):  # type: ignore[misc]
 
 def cached_file(url: str) -> Path:
     name = xxhash.xxh3_128_hexdigest(url.encode(errors="replace"))
-    return user_cache().absolute() / "downloads" / name[:2] / name
+    return cache_folder().absolute() / "downloads" / name[:2] / name
 
 
 def download(urls: Collection[str]) -> dict[str, Failure]:

@@ -12,8 +12,7 @@ from pipeline_alex.dataset.index import build_index
 from pipeline_alex.dataset.survey import Survey, images_root
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import digest
-from pipeline_alex.inference.store import cache_folder
+from pipeline_alex.files import cache_folder, digest
 from pipeline_alex.tasks import Task
 from pipeline_alex.workspace import Project
 

@@ -13,7 +13,7 @@ from pipeline_alex.console import log
 from pipeline_alex.dataset.hashing import hash_files, is_settled
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import digest
+from pipeline_alex.files import cache_folder, digest
 from pipeline_alex.inference.batch import NOTHING_READ
 from pipeline_alex.inference.model import Floats, Forward, Model, Reader
 
@@ -25,10 +25,6 @@ _TABLES = """
     CREATE TABLE IF NOT EXISTS embeddings (content TEXT PRIMARY KEY, vector BLOB);
 """
 Result = TypeVar("Result")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pipeline-alex"
 
 
 def gallery_embeddings(model: Model, paths: list[str]) -> tuple[list[str], Floats]:

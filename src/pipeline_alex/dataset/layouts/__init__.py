@@ -46,6 +46,7 @@ def _read_files(
     finder, asked = Finder(listing), settings.layout
     if asked in _ARRAYS or (asked == "names" and not settings.pattern):
         return asked, None
+    own: Reading | None
     if settings.pattern and (asked == "names" or (asked == "auto" and not settings.table)):
         layout, own = "names", read_names(finder, settings.pattern)
     else:
