@@ -93,7 +93,7 @@ def search(
     """Print the catalogue's likeliest items, or a gallery's nearest images, best first."""
     from pipeline_alex.inference import search as searching
 
-    opened, more = open_model(model, device, trust), more or []
+    opened, more = open_model(model, device, trust, few=True), more or []
     if gallery:
         found = searching.search(opened, query, gallery + more, top, draw)
     else:

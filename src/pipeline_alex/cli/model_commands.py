@@ -31,14 +31,20 @@ Trust = Annotated[
 ]
 
 
-def open_model(path: Path | None, device: str, trust: list[str] | None) -> "Model":
-    from pipeline_alex import load
+def open_model(
+    path: Path | None, device: str, trust: list[str] | None, *, few: bool = False
+) -> "Model":
+    """`few` is for a command that may have only a few images to embed."""
     from pipeline_alex.config.loading import CONFIG_FILE
+    from pipeline_alex.inference.model import Model
+    from pipeline_alex.inference.traced import TracedModel
     from pipeline_alex.workspace import Project
 
     if path is None and CONFIG_FILE.is_file():
         trust = [*(trust or ()), *Project.open().config.train.model_names]
-    return load(path or "results/train/model.pt", device=device, trust=trust or ())
+    return (TracedModel if few else Model)(
+        path or Path("results/train/model.pt"), device, trust or ()
+    )
 
 
 def embed(

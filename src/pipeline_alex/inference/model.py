@@ -71,13 +71,24 @@ class Model:
         self.stamp = stamp(path)  # before it is read, to tell later whether it was replaced
         stored = Checkpoint.read(path)
         self.path, self.hardware = path, find_hardware(device)
-        self.network = self.hardware.place(stored.network(trust, path))
+        self.spec, self._unbuilt = stored.spec, (stored, trust)
         self.task: str = stored.spec.task
         self.classes: list[str] = stored.spec.classes
         self.answers = task_named(self.task).answers(stored.calibration)  # a snapshot has none
         self.framing = stored.spec.framing
         self.size: tuple[int, int] = self.framing.size
         self.batch_size = chunk_size(self.size, self.hardware.device)
+        self._start()
+
+    def _start(self) -> None:
+        self.network.eval()  # built now, so that a model that cannot be is refused now
+
+    @cached_property
+    def network(self) -> Network:
+        stored, trust = self._unbuilt
+        network = self.hardware.place(stored.network(trust, self.path))
+        del self._unbuilt  # or the weights would be held twice
+        return network
 
     @cached_property
     def digest(self) -> str | None:
@@ -98,7 +109,7 @@ class Model:
         """What the model is for: a probability for each of its classes, or else embeddings."""
         return self._all(images, self.answerer())
 
-    def embedder(self) -> Answerer:
+    def embedder(self) -> Forward:
         return Answerer(self.network, self.answers.embeddings).eval()
 
     def answerer(self) -> Answerer:

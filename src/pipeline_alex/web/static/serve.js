@@ -74,7 +74,7 @@ function products({ decision, results }) {
     new: ["", "Not in the catalogue", "These come closest."],
   };
   const cards = results.map((one) => card(one.label, one.probability, one.picture, one.columns));
-  return [...words[decision], cards];
+  return [...(words[decision] ?? ["", "The nearest products", ""]), cards];
 }
 
 function classes(best) {
@@ -83,13 +83,14 @@ function classes(best) {
 }
 
 function card(label, probability, picture, columns = {}) {
+  const known = probability !== null;
   const cells = Object.entries(columns).filter(([, value]) => value);
   const list = (some) =>
     element("dl", { className: "quiet" },
       ...some.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
   const text = element("div", {},
-    element("p", {}, element("strong", {}, label), element("span", {}, percent(probability))),
-    element("progress", { value: probability, ariaHidden: "true" }),
+    element("p", {}, element("strong", {}, label), element("span", {}, known ? percent(probability) : "")),
+    element("progress", { value: probability, ariaHidden: "true", hidden: !known }),
     list(cells.slice(0, COLUMNS_SHOWN)));
   if (cells.length > COLUMNS_SHOWN) {
     const more = element("summary", { className: "quiet" }, `${cells.length - COLUMNS_SHOWN} more`);
