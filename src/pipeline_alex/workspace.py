@@ -13,6 +13,7 @@ from pipeline_alex.files import home_expanded
 from pipeline_alex.records import Stored
 from pipeline_alex.tasks import Task, checked_config, task_named
 
+SCRATCH = ".pipeline-alex"
 _HASH_PREFIX = "content of "  # how format 1 tells a hash from a setting
 
 
@@ -51,7 +52,7 @@ class Project:
     @property
     def scratch(self) -> Path:
         """Locks and caches. Deleting it between runs loses only time."""
-        return self.root / ".pipeline-alex"
+        return self.root / SCRATCH
 
     @property
     def archive(self) -> Path:

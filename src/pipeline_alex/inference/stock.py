@@ -19,6 +19,7 @@ from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.inference.labelled import LabelledImages, searched_among
 from pipeline_alex.inference.model import Floats, Model
+from pipeline_alex.inference.recalled import Recaller
 from pipeline_alex.inference.store import with_store
 from pipeline_alex.packing.originals import FileChanged, arrays_kept_open, entry_pixels
 from pipeline_alex.scoring.assigning import PRECISION
@@ -74,18 +75,20 @@ class Stock:
         state = images.state()  # first, so that a change from here on is seen next time
         entries = sorted(images.entries(), key=lambda entry: entry.label)
         named = {os.path.join(images.root, entry.path): entry for entry in entries}
+        recaller = Recaller.of(model)
+        kind = " recalled" if recaller else ""  # kept apart from the exact embeddings of galleries
+        contents = {name: entry.content + kind for name, entry in named.items()}
 
         def read(name: str) -> tuple[str, Pixels]:
             entry = named[name]
             try:
-                return entry.content, entry_pixels(images.root, entry, model.framing)
+                return contents[name], entry_pixels(images.root, entry, model.framing)
             except FileChanged as error:
                 images.survey.forget(entry.file)
                 raise BadImage("unreadable", "it changed while it was being read") from error
 
-        contents = {name: entry.content for name, entry in named.items()}
         with arrays_kept_open():
-            names, unit = with_store(model, lambda s: s.embeddings(contents, "catalogue", read))
+            names, unit = with_store(model, lambda s: s.embeddings(contents, "catalogue", read, recaller))
         return cls(model, images, state, [named[name] for name in names], unit)
 
     def path_of(self, entry: Entry) -> str:
