@@ -40,13 +40,18 @@ class Recaller:
         return self._model.answers.embeddings(network, pixels)
 
     def _views(self, pixels: Tensor, windows: None = None) -> list[Tensor]:
-        images, views = [xxhash.xxh3_64_intdigest(one.tobytes()) for one in pixels.cpu().numpy()], []
+        images, views = (
+            [xxhash.xxh3_64_intdigest(one.tobytes()) for one in pixels.cpu().numpy()],
+            [],
+        )
         for passes in self._passes:
             exact = passes[0][0]
             found, lacking = exact.blank(len(images)), np.arange(len(images))
             for each, keys in passes:
                 kept, wanted = each.blank(len(lacking)), [images[row] for row in lacking]
-                filled = [self._store.fill(k, wanted, v.numpy()) for k, v in zip(keys, kept, strict=True)]
+                filled = [
+                    self._store.fill(k, wanted, v.numpy()) for k, v in zip(keys, kept, strict=True)
+                ]
                 known = np.all(filled, axis=0)
                 for view, rows in zip(found, kept, strict=True):
                     view[lacking[known]] = rows[known].float()

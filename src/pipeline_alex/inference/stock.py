@@ -88,7 +88,9 @@ class Stock:
                 raise BadImage("unreadable", "it changed while it was being read") from error
 
         with arrays_kept_open():
-            names, unit = with_store(model, lambda s: s.embeddings(contents, "catalogue", read, recaller))
+            names, unit = with_store(
+                model, lambda s: s.embeddings(contents, "catalogue", read, recaller)
+            )
         return cls(model, images, state, [named[name] for name in names], unit)
 
     def path_of(self, entry: Entry) -> str:

@@ -7,7 +7,7 @@ from pipeline_alex.records import Record
 from pipeline_alex.scoring.assigning import Assigner, fit_assigner
 from pipeline_alex.scoring.grouping import GroupingRule, choose_rule, find_groups
 from pipeline_alex.scoring.photos import Floats, Photos
-from pipeline_alex.scoring.reranking import fit_reranker
+from pipeline_alex.scoring.reranking import Reranker, fit_reranker
 from pipeline_alex.scoring.retrieval import Integers, retrieve
 
 MOST_FITTED = 4000  # photos
@@ -19,8 +19,12 @@ class Matching(Record):
     grouping: GroupingRule
     assigner: Assigner | None = None  # with the re-ranker
 
+    @property
+    def reranker(self) -> Reranker | None:
+        return self.assigner.reranker if self.assigner else None
+
     def groups(self, unit: Floats, prefer: str = "balanced") -> Integers:
-        return find_groups(torch.from_numpy(unit), self.grouping, prefer)
+        return find_groups(torch.from_numpy(unit), self.grouping, prefer, self.reranker)
 
 
 def fit_matching(photos: Photos) -> Matching:
@@ -31,6 +35,6 @@ def fit_matching(photos: Photos) -> Matching:
         assigner = fit_assigner(some, fit_reranker(some))
     return Matching(
         same_item_cosine=float(np.quantile(right, 0.05)) if len(right) else 1.0,
-        grouping=choose_rule(unit, photos.labels),
+        grouping=choose_rule(unit, photos.labels, assigner.reranker if assigner else None),
         assigner=assigner,
     )

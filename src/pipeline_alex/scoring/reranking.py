@@ -15,9 +15,12 @@ from pipeline_alex.scoring.logistic import Features, Linear, Numbers, fit_choice
 from pipeline_alex.scoring.photos import Floats, Photos
 from pipeline_alex.scoring.retrieval import Integers
 
-POOL = 40
-_BLOCK_NUMBERS = 1 << 23
+POOL = 32
+_BLOCK_NUMBERS, _QUERIES_AT_ONCE = 1 << 23, 64
 _RIDGE = 1.0
+# Stored weights are for features made with these. To change one, give its feature a new name.
+_CROWD, _NEAREST, _RELATIVE, _NOISE = 10, 0.001, 0.4, 0.5
+_ITSELF = np.eye(POOL + 1, dtype=bool)
 
 
 @dataclass(frozen=True)
@@ -55,39 +58,53 @@ def pool_among(photos: Photos, queries: Integers) -> Pool:
 
 
 def pair_features(pool: Pool, gallery: Floats, floor: float) -> Features:
-    """`floor` stands in for the cosines to photos that a small gallery lacks."""
+    """Of the query with each photo of its pool. Here the query is row 0, and the pool follows."""
     count, size = pool.rows.shape
-    filled = np.isfinite(pool.cosines)
-    between = np.empty((count, size, size), np.float32)
-    for block in blocks(count, size * gallery.shape[1]):
-        vectors = gallery[pool.rows[block]]
-        between[block] = vectors @ vectors.transpose(0, 2, 1)
-    others = filled[:, None, :] & ~np.eye(size, dtype=bool)
-    between = np.where(others, between, np.float32(floor))
-    cosines = np.where(filled, pool.cosines, np.float32(floor))
-    theirs = -np.sort(-between, axis=2)
-    everywhere = np.ones_like(cosines)
-    return {
-        "cosine": cosines,
-        "crowding": _crowding(cosines, 10, floor)[:, None] * everywhere,
-        "its_crowding": _crowding(theirs, 10, floor),
+    vectors, filled = gallery[pool.rows], np.zeros((count, POOL + 1), bool)
+    filled[:, 0], filled[:, 1 : size + 1] = True, np.isfinite(pool.cosines)
+    cosines = np.zeros((count, POOL + 1, POOL + 1), np.float32)
+    cosines[:, 1 : size + 1, 1 : size + 1] = vectors @ vectors.transpose(0, 2, 1)
+    cosines[:, 0, 1 : size + 1] = cosines[:, 1 : size + 1, 0] = pool.cosines
+    real = filled[:, :, None] & filled[:, None, :] & ~_ITSELF
+    # Photos that a small gallery lacks count as far ones, and so do all that are farther still.
+    near = np.maximum(np.where(real, cosines, -1), np.float32(floor))
+    ranked = np.sort(near, axis=2)
+    crowding = ranked[..., -_CROWD:].mean(axis=2)
+    # Each photo's neighbourhood, as weights that add up to 1. It counts as its own nearest.
+    distances = 1 + _NEAREST - np.where(_ITSELF, ranked[..., -1:], near).clip(max=1)
+    weights = 1 / (distances * distances * distances)
+    weights /= weights.sum(axis=2, keepdims=True)
+    relative = near - _RELATIVE * crowding[:, :, None]
+    third = np.maximum(weights[:, :1], weights) * ~(_ITSELF | _ITSELF[0])
+    inverse = np.linalg.inv(np.where(real, cosines, 0) + _ITSELF * np.float32(1 + _NOISE))
+    spread = np.sqrt(inverse.diagonal(axis1=1, axis2=2))
+    features = {
+        "cosine": np.where(real[:, 0], cosines[:, 0], floor),
+        "crowding": crowding[:, :1] + crowding,
+        # How much of their neighbourhoods the two have in common.
+        "overlap": np.minimum(weights[:, :1], weights).sum(axis=2),
+        # How differently they lie to the photos near either.
+        "discord": (abs(relative[:, :1] - relative) * third).sum(axis=2) / third.sum(axis=2),
+        # What they share that the rest of the pool does not explain.
+        "partial_correlation": -inverse[:, 0] / (spread[:, :1] * spread),
     }
+    return {name: values[:, 1 : size + 1].astype(np.float64) for name, values in features.items()}
 
 
-def _crowding(nearest: Floats, count: int, floor: float) -> Floats:
-    some = np.maximum(nearest[..., :count], floor)
-    return np.maximum((some.sum(axis=-1) + floor * (count - some.shape[-1])) / count, floor)
+def features_of(pool: Pool, gallery: Floats, floor: float) -> Iterator[Features]:
+    """A few queries at a time, so that their work stays in the processor's cache."""
+    for start in range(0, len(pool.rows), _QUERIES_AT_ONCE):
+        block = slice(start, start + _QUERIES_AT_ONCE)
+        yield pair_features(Pool(pool.rows[block], pool.cosines[block]), gallery, floor)
 
 
 class Reranker(Record):
     pairs: Linear  # the odds that two photos show one item
-    floor: float
+    floor: float  # a cosine that counts as far
 
     def odds(self, pool: Pool, gallery: Floats) -> Numbers:
-        parts = []
-        for block in blocks(len(pool.rows), 8 * POOL**2):
-            some = Pool(pool.rows[block], pool.cosines[block])
-            parts.append(self.pairs.odds(pair_features(some, gallery, self.floor)))
+        """Their logarithm, for each place of the pool."""
+        parts = [self.pairs.odds(features) for features in features_of(pool, gallery, self.floor)]
         return np.where(np.isfinite(pool.cosines), np.concatenate(parts), -np.inf)
 
 
@@ -96,8 +113,8 @@ def fit_reranker(photos: Photos) -> Reranker:
     pool = pool_among(photos, queries)
     filled = np.isfinite(pool.cosines)
     floor = float(np.quantile(pool.cosines[filled], 0.05))
-    features = pair_features(pool, photos.unit, floor)
+    parts = list(features_of(pool, photos.unit, floor))
+    features = {name: np.concatenate([p[name] for p in parts]).reshape(-1, 1) for name in parts[0]}
     right = photos.labels[pool.rows] == photos.labels[queries, None]
-    flat = {name: values.reshape(-1, 1).astype(np.float64) for name, values in features.items()}
-    pairs = fit_choice(flat, right.reshape(-1, 1), filled.reshape(-1, 1), _RIDGE)
+    pairs = fit_choice(features, right.reshape(-1, 1), filled.reshape(-1, 1), _RIDGE)
     return Reranker(pairs=pairs, floor=floor)

@@ -1,0 +1,40 @@
+"""Each embedding's nearest others: exactly, or among very many through an index."""
+
+import numpy as np
+import torch
+
+from pipeline_alex.scoring.photos import Floats
+from pipeline_alex.scoring.reranking import POOL, Pool
+from pipeline_alex.scoring.retrieval import nearest_others
+
+MOST_EXACT = 50_000  # up to here, the index saves too little time to be worth a missed neighbour
+_CELL, _CELLS_SEARCHED = 250, 16  # embeddings in a cell, on average
+
+
+def neighbours_of(unit: Floats) -> Pool:
+    if len(unit) > MOST_EXACT:
+        return indexed_neighbours(unit)
+    cosines, rows = nearest_others(torch.from_numpy(unit), POOL)
+    return Pool(rows.numpy(), cosines.numpy())
+
+
+def indexed_neighbours(unit: Floats) -> Pool:
+    """k-means cuts the space into cells, and each embedding looks in the few nearest to it."""
+    import faiss
+
+    index = faiss.index_factory(
+        unit.shape[1], f"IVF{max(1, len(unit) // _CELL)},Flat", faiss.METRIC_INNER_PRODUCT
+    )
+    index.cp.max_points_per_centroid, index.nprobe = 40, _CELLS_SEARCHED
+    index.train(unit)
+    index.add(unit)
+    lists = index.invlists
+    rows, cosines = np.empty((len(unit), POOL), np.int64), np.empty((len(unit), POOL), np.float32)
+    for cell in filter(lists.list_size, range(index.nlist)):  # its members read the same cells
+        members = faiss.rev_swig_ptr(lists.get_ids(cell), lists.list_size(cell))
+        similar, found = index.search(unit[members], POOL + 1)
+        others = np.argsort(found == members[:, None], axis=1, kind="stable")[:, :POOL]
+        rows[members] = np.take_along_axis(found, others, 1)
+        cosines[members] = np.take_along_axis(similar, others, 1)
+    cosines[rows < 0] = -np.inf
+    return Pool(rows.clip(min=0), cosines)
