@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from pipeline_alex.errors import explained_os_errors
+from pipeline_alex.inference.filters import Where
 from pipeline_alex.inference.labelled import LabelledImages
 from pipeline_alex.inference.model import Floats, Images, Model
-from pipeline_alex.inference.stock import Assignment, Match, Stock, Where
+from pipeline_alex.inference.stock import Assignment, Match, Stock
 from pipeline_alex.scoring.assigning import NEW, PRECISION
 from pipeline_alex.tasks import task_named
 

@@ -7,11 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pipeline_alex.console import log
-from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import write_csv, write_text
 from pipeline_alex.inference.batch import embed_files
 from pipeline_alex.inference.catalogue import Catalogue
-from pipeline_alex.inference.stock import Match, Where
+from pipeline_alex.inference.stock import Match
 from pipeline_alex.scoring.assigning import DECISIONS
 from pipeline_alex.text import counted
 
@@ -41,17 +40,6 @@ def write_assignments(
     counts = Counter(one.decision for one in found)
     summary = ", ".join(f"{counts[decision]:,} {decision}" for decision in DECISIONS)
     log.info(f"wrote {counted(len(paths), 'photo')} to {out}: {summary}")
-
-
-def filters(conditions: list[str]) -> Where:
-    """From `COLUMN=VALUE`s. Two for one column let either pass."""
-    where: dict[str, list[str]] = {}
-    for condition in conditions:
-        column, equals, value = condition.partition("=")
-        if not equals:
-            raise PipelineError(f"the filter {condition!r:.80} must read COLUMN=VALUE.")
-        where.setdefault(column, []).append(value)
-    return where
 
 
 def _search_table(searches: Searches) -> tuple[list[str], list[list[object]]]:

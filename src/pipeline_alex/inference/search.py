@@ -15,7 +15,8 @@ from pipeline_alex.images.decode import Framing, load_pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.inference.batch import embed_files, find_images
 from pipeline_alex.inference.catalogue import Catalogue
-from pipeline_alex.inference.filing import filters, search_lines, write_searches
+from pipeline_alex.inference.filing import search_lines, write_searches
+from pipeline_alex.inference.filters import filters
 from pipeline_alex.inference.model import Floats, Model
 from pipeline_alex.inference.store import gallery_embeddings
 from pipeline_alex.scoring.assigning import NEW

@@ -1,12 +1,11 @@
 """A catalogue at one moment: its images, their embeddings, and the answers that they give."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +16,7 @@ from pipeline_alex.dataset.other_columns import column_names
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.opening import BadImage
+from pipeline_alex.inference.filters import Filter, Where
 from pipeline_alex.inference.labelled import LabelledImages, searched_among
 from pipeline_alex.inference.model import Floats, Model
 from pipeline_alex.inference.recalled import Recaller
@@ -26,9 +26,6 @@ from pipeline_alex.scoring.assigning import PRECISION
 from pipeline_alex.scoring.items import ItemPhotos
 from pipeline_alex.scoring.matching import MOST_FITTED, Matching, fit_matching
 from pipeline_alex.scoring.photos import Photos
-from pipeline_alex.text import composed
-
-Where: TypeAlias = Mapping[str, str | Collection[str]]
 
 
 @dataclass(frozen=True)
@@ -66,6 +63,8 @@ class Stock:
         self._by_content = {entry.content: entry for entry in self.entries}
         items = _numbered([entry.label for entry in self.entries])
         self._photos = ItemPhotos(unit if searched.all() else unit[searched], items)
+        self._every_row = np.arange(len(items))
+        self._last_narrowed: tuple[NDArray[np.int64], ItemPhotos] | None = None
         self._matching = model.answers.matching
         if not (self._matching and self._matching.assigner):
             self._matching = _fitted_on(known, unit, searched, images.project is not None)
@@ -131,18 +130,21 @@ class Stock:
             raise PipelineError(f"precision is {precision}. Give 0.5 or more, and under 1.")
         if top < 1:
             raise PipelineError(f"top is {top}. Ask for 1 or more.")
-        allowed = self._allowed(where or {})
+        rows, photos = self._narrowed(where) if where else (self._every_row, self._photos)
+        if not len(queries):
+            return []
         if not (self._matching and (assigner := self._matching.assigner)):
-            plain = self._photos.shortlist(queries, top, allowed)
+            lists = [photos.shortlist(block, top) for block in photos.blocks(queries)]
             return [
-                ([self._match(*one, None) for one in zip(rows, cosines, strict=True)], None)
-                for rows, cosines in zip(plain.photos, plain.cosines, strict=True)
+                ([self._match(*one, None) for one in zip(*row, strict=True)], None)
+                for found in lists
+                for row in zip(rows[found.photos], found.cosines, strict=True)
             ]
-        ranked = assigner.rank(self._photos, queries, top, allowed)
+        ranked = assigner.rank(photos, queries, top)
         decisions = assigner.decisions(ranked.probabilities, precision)
-        parts = (part[:, :top] for part in (ranked.photos, ranked.cosines, ranked.probabilities))
+        parts = rows[ranked.photos], ranked.cosines, ranked.probabilities
         return [
-            ([self._match(*one) for one in zip(*row, strict=True)], decision)
+            ([self._match(*one) for one in zip(*row, strict=True)][:top], decision)
             for *row, decision in zip(*parts, decisions, strict=True)
         ]
 
@@ -159,40 +161,17 @@ class Stock:
         score = cosine if chance is None else chance
         return Match(entry.label, self.path_of(entry), score, chance, cosine, dict(entry.columns))
 
-    def _allowed(self, where: Where) -> NDArray[np.bool_] | None:
-        allowed = None
-        for column, wanted in where.items():
-            if (name := _plain(column)) not in self._cells:
-                raise PipelineError(
-                    f"the catalogue has no column {column!r:.80} to filter by. "
-                    f"It has: {', '.join(['label', *self.columns])}."
-                )
-            values = [wanted] if isinstance(wanted, str | int | float) else list(wanted)
-            numbers, cells = self._cells[name]
-            fits = np.isin(cells, [numbers.get(_plain(str(value)), -1) for value in values])
-            if not (allowed := fits if allowed is None else allowed & fits).any():
-                some = ", ".join(list(filter(None, numbers))[:8])
-                raise PipelineError(
-                    f"no image of the catalogue is left by {column}={', '.join(map(str, values))}. "
-                    + ("Drop a filter." if fits.any() else f"Its values include: {some:.300}.")
-                )
-        return allowed
+    def _narrowed(self, where: Where) -> tuple[NDArray[np.int64], ItemPhotos]:
+        """A filter makes a smaller catalogue. The last is kept, since clients repeat theirs."""
+        rows, last = np.flatnonzero(self._filter.passing(where)), self._last_narrowed
+        if last is None or not np.array_equal(rows, last[0]):
+            last = rows, ItemPhotos(self._photos.unit[rows], self._photos.items[rows])
+        self._last_narrowed = last
+        return last
 
     @cached_property
-    def _cells(self) -> dict[str, tuple[dict[str, int], NDArray[np.int64]]]:
-        """For each column: a number for each of its values, and each image's number."""
-        columns = {"label": [entry.label for entry in self.entries]}
-        columns |= {n: [entry.columns.get(n, "") for entry in self.entries] for n in self.columns}
-        found = {}
-        for name, cells in columns.items():
-            numbers: dict[str, int] = {}
-            rows = [numbers.setdefault(_plain(cell), len(numbers)) for cell in cells]
-            found[_plain(name)] = numbers, np.array(rows)
-        return found
-
-
-def _plain(text: str) -> str:
-    return composed(text).strip().casefold()
+    def _filter(self) -> Filter:
+        return Filter(self.entries)
 
 
 def _numbered(values: Sequence[object]) -> NDArray[np.int64]:

@@ -2,22 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import cycle, islice
 
 import numpy as np
 
 from pipeline_alex.records import Record
-from pipeline_alex.scoring.items import ItemPhotos
+from pipeline_alex.scoring.items import WEIGHED, ItemPhotos
 from pipeline_alex.scoring.logistic import Linear, Numbers, fit_choice, probabilities
-from pipeline_alex.scoring.photos import Floats, Mask, Photos
+from pipeline_alex.scoring.photos import Floats, Photos
 from pipeline_alex.scoring.reranking import Reranker
 from pipeline_alex.scoring.retrieval import Integers
 
 KNOWN, NEW, UNSURE = DECISIONS = ("known", "new", "unsure")
 PRECISION = 0.95
-ABSENT = 1 / 3  # the share of photos that are taken to show new items
-WEIGHED = 10  # items for each photo. Any others have the probability 0.
-_TRIALS, _RIDGE = 4000, 1.0
+FEWEST_ITEMS = 3  # that have a photo to find, so that a trial can leave one out
+_ABSENT = 1 / 3  # the share of photos that are taken to show new items
+# Catalogues of several sizes teach how the odds change with size.
+_SHARES = (1, 1 / 2, 1 / 4, 1, 1 / 2, 1 / 8)
+_CASES, _MOST_TRIALS, _RIDGE = 5000, 60, 0.5
 _SAME_PHOTO, _SAME_PHOTO_ODDS = 0.99999, 10.0
 
 
@@ -38,29 +40,30 @@ class Trial:
     truths: Integers
     catalogue: ItemPhotos
     labels: Integers  # of the catalogue's photos
+    share: float  # of the items that took part
 
 
 class Assigner(Record):
     reranker: Reranker
     choice: Linear
-    # In the trials, photos with at least each confidence were right in that share.
+    # In the largest trials, photos with at least each confidence had that mean confidence.
     confidences: list[float]
     precisions: list[float]
 
-    def rank(
-        self, catalogue: ItemPhotos, queries: Floats, count: int, allowed: Mask | None = None
-    ) -> Ranked:
-        found = catalogue.shortlist(queries, max(count, WEIGHED), allowed, WEIGHED)
-        chances = np.zeros(found.photos.shape)
-        if len(queries):
-            odds = self.choice.odds(catalogue.features(found, WEIGHED, self.reranker))
+    def rank(self, catalogue: ItemPhotos, queries: Floats, count: int = 1) -> Ranked:
+        """Of all the items that are weighed. Any further ones have the probability 0."""
+        parts = []
+        for block in catalogue.blocks(queries):
+            found = catalogue.shortlist(block, max(count, WEIGHED))
+            odds = self.choice.odds(catalogue.features(block, found, self.reranker))
             # No trial has a photo that is in the catalogue already.
             certain = odds.max(axis=1, keepdims=True, initial=0) + _SAME_PHOTO_ODDS
             odds = np.where(found.cosines[:, :WEIGHED] >= _SAME_PHOTO, certain, odds)
+            chances = np.zeros(found.photos.shape)
             chances[:, :WEIGHED] = probabilities(odds)
-        order = np.argsort(-chances, axis=1, kind="stable")
-        parts: list[Any] = [found.photos, found.cosines, chances]
-        return Ranked(*(np.take_along_axis(part, order, 1) for part in parts))
+            order = np.arange(len(block))[:, None], np.argsort(-chances, axis=1, kind="stable")
+            parts.append((found.photos[order], found.cosines[order], chances[order]))
+        return Ranked(*map(np.concatenate, zip(*parts, strict=True)))
 
     def bar(self, precision: float) -> float:
         """The least confidence of a photo that is `known`."""
@@ -72,44 +75,47 @@ class Assigner(Record):
         return np.select([known, new], [KNOWN, NEW], UNSURE).tolist()
 
 
-def trials(photos: Photos, wanted: int, seed: int = 0) -> Iterator[Trial]:
-    """One photo of each item is new, with its variant, and a third of the items are left out."""
-    random, made = np.random.default_rng(seed), 0
+def trials(photos: Photos, cases: int, shares: tuple[float, ...] = (1,)) -> Iterator[Trial]:
+    """One photo of each item is new, with its variant, and a third of those items are left out."""
+    random, made = np.random.default_rng(0), 0
     photos = photos.take(np.argsort(photos.labels, kind="stable"))
     answerable, items = np.flatnonzero(photos.answerable()), photos.labels.max() + 1
-    for _ in range(100 if len(answerable) else 0):
-        drawn = random.permutation(answerable)
+    for share in islice(cycle(shares), _MOST_TRIALS):
+        present = random.random(items) < share
+        drawn = random.permutation(answerable[present[photos.labels[answerable]]])
         queries = drawn[np.unique(photos.labels[drawn], return_index=True)[1]]
-        absent = np.zeros(items, bool)
-        absent[random.permutation(photos.labels[queries])[: round(len(queries) * ABSENT)]] = True
-        kept = photos.searched & ~absent[photos.labels]
+        if len(queries) < FEWEST_ITEMS:
+            continue
+        present[random.permutation(photos.labels[queries])[: round(len(queries) * _ABSENT)]] = False
+        kept = photos.searched & present[photos.labels]
         kept &= ~np.isin(photos.variants, photos.variants[queries])
-        labels = photos.labels[kept]
-        catalogue = ItemPhotos(photos.unit[kept], labels)
-        yield Trial(photos.unit[queries], photos.labels[queries], catalogue, labels)
-        if (made := made + len(queries)) >= wanted:
+        catalogue = ItemPhotos(photos.unit[kept], labels := photos.labels[kept])
+        yield Trial(photos.unit[queries], photos.labels[queries], catalogue, labels, share)
+        if (made := made + len(queries)) >= cases:
             return
 
 
 def fit_assigner(photos: Photos, reranker: Reranker) -> Assigner:
-    features, right, offered = [], [], []
-    for trial in trials(photos, _TRIALS):
-        found = trial.catalogue.shortlist(trial.queries, WEIGHED, pooled=WEIGHED)
+    features, right, offered, whole = [], [], [], []
+    for trial in trials(photos, _CASES, _SHARES):
+        found = trial.catalogue.shortlist(trial.queries)
         lacking = (0, 0), (0, WEIGHED - found.photos.shape[1])
-        weighed = trial.catalogue.features(found, WEIGHED, reranker)
+        weighed = trial.catalogue.features(trial.queries, found, reranker)
         features.append({name: np.pad(values, lacking) for name, values in weighed.items()})
         right.append(np.pad(trial.labels[found.photos] == trial.truths[:, None], lacking))
         offered.append(np.pad(np.ones(found.photos.shape, bool), lacking))
+        whole += [trial.share == 1] * len(trial.queries)
     joined = {name: np.concatenate([part[name] for part in features]) for name in features[0]}
     is_offered = np.concatenate(offered)
     repeats = len(is_offered) / photos.answerable().sum()  # which are no further evidence
     choice = fit_choice(joined, np.concatenate(right), is_offered, _RIDGE * repeats)
-    best = np.sort(probabilities(np.where(is_offered, choice.odds(joined), -np.inf)).max(axis=1))
-    expected = np.cumsum(best[::-1])[::-1] / np.arange(len(best), 0, -1)
+    chances = probabilities(np.where(is_offered, choice.odds(joined), -np.inf))
+    best = np.sort(chances.max(axis=1)[whole])
+    means = np.cumsum(best[::-1])[::-1] / np.arange(len(best), 0, -1)
     some = np.linspace(0, len(best) - 1, 50).astype(int)
     return Assigner(
         reranker=reranker,
         choice=choice,
         confidences=best[some].tolist(),
-        precisions=expected[some].tolist(),
+        precisions=means[some].tolist(),
     )

@@ -22,7 +22,7 @@ from pipeline_alex.scoring.retrieval import Integers
 
 _LINKS = 30  # groups are compared only if one holds a neighbour of the other
 _CORRECTIONS = ((10, 1.0), (10, 0.75), (30, 0.5), (30, 0.75), (4, 1.0), (10, 0.0))
-_LEAST_PROBABILITY = 0.01
+_LEAST_PROBABILITY, _NEARLY = 0.01, 0.02
 _HEAD_START = 0.03  # in F1, for the re-ranker: the best of the corrections is partly luck
 # How much recall counts against precision, as the beta of an F score.
 PREFERENCES = {"precision": 0.4, "balanced": 1.0, "recall": 2.5}
@@ -140,7 +140,9 @@ def _best_rule(
         for name, beta in PREFERENCES.items()
     }
     midway = (scores + np.append(scores[1:], scores[-1])) / 2
-    thresholds = {name: float(midway[curve.argmax()]) for name, curve in curves.items()}
+    # The very best is partly luck, so the middle of those that come near it is taken.
+    good = {name: midway[curve >= curve.max() - _NEARLY] for name, curve in curves.items()}
+    thresholds = {name: float(found[0] + found[-1]) / 2 for name, found in good.items()}
     return curves["balanced"].max(), GroupingRule(correction=correction, thresholds=thresholds)
 
 

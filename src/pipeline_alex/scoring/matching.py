@@ -4,14 +4,13 @@ import numpy as np
 import torch
 
 from pipeline_alex.records import Record
-from pipeline_alex.scoring.assigning import Assigner, fit_assigner
+from pipeline_alex.scoring.assigning import FEWEST_ITEMS, Assigner, fit_assigner
 from pipeline_alex.scoring.grouping import GroupingRule, choose_rule, find_groups
 from pipeline_alex.scoring.photos import Floats, Photos
 from pipeline_alex.scoring.reranking import Reranker, fit_reranker
 from pipeline_alex.scoring.retrieval import Integers, retrieve
 
 MOST_FITTED = 4000  # photos
-_FEWEST_ITEMS = 3  # that have a photo to find, so that a trial can leave one out
 
 
 class Matching(Record):
@@ -31,7 +30,7 @@ def fit_matching(photos: Photos) -> Matching:
     unit = torch.from_numpy(photos.unit)
     found = retrieve(unit, photos.labels, photos.variants, photos.asks, photos.searched)
     right, some, assigner = found.cosines[found.first_hit == 0, 0], photos.sample(MOST_FITTED), None
-    if len(np.unique(some.labels[some.answerable()])) >= _FEWEST_ITEMS:
+    if len(np.unique(some.labels[some.answerable()])) >= FEWEST_ITEMS:
         assigner = fit_assigner(some, fit_reranker(some))
     return Matching(
         same_item_cosine=float(np.quantile(right, 0.05)) if len(right) else 1.0,

@@ -25,7 +25,7 @@ _ITSELF = np.eye(POOL + 1, dtype=bool)
 
 @dataclass(frozen=True)
 class Pool:
-    """Each query's nearest photos, best first. A place that no photo fills has the cosine -inf."""
+    """Each query's nearest photos. A place that no photo fills has the cosine -inf."""
 
     rows: Integers  # (queries, POOL or fewer)
     cosines: Floats
@@ -76,8 +76,6 @@ def pair_features(pool: Pool, gallery: Floats, floor: float) -> Features:
     weights /= weights.sum(axis=2, keepdims=True)
     relative = near - _RELATIVE * crowding[:, :, None]
     third = np.maximum(weights[:, :1], weights) * ~(_ITSELF | _ITSELF[0])
-    inverse = np.linalg.inv(np.where(real, cosines, 0) + _ITSELF * np.float32(1 + _NOISE))
-    spread = np.sqrt(inverse.diagonal(axis1=1, axis2=2))
     features = {
         "cosine": np.where(real[:, 0], cosines[:, 0], floor),
         "crowding": crowding[:, :1] + crowding,
@@ -85,13 +83,19 @@ def pair_features(pool: Pool, gallery: Floats, floor: float) -> Features:
         "overlap": np.minimum(weights[:, :1], weights).sum(axis=2),
         # How differently they lie to the photos near either.
         "discord": (abs(relative[:, :1] - relative) * third).sum(axis=2) / third.sum(axis=2),
-        # What they share that the rest of the pool does not explain.
-        "partial_correlation": -inverse[:, 0] / (spread[:, :1] * spread),
+        "partial_correlation": partial_correlations(np.where(real, cosines, _ITSELF), _NOISE),
     }
     return {name: values[:, 1 : size + 1].astype(np.float64) for name, values in features.items()}
 
 
-def features_of(pool: Pool, gallery: Floats, floor: float) -> Iterator[Features]:
+def partial_correlations(cosines: Floats, noise: float) -> Floats:
+    """What the first of each set of vectors shares with each, and the rest do not explain."""
+    inverse = np.linalg.inv(cosines + noise * np.eye(cosines.shape[1], dtype=np.float32))
+    spread = np.sqrt(inverse.diagonal(axis1=1, axis2=2))
+    return -inverse[:, 0] / (spread[:, :1] * spread)
+
+
+def _features_of(pool: Pool, gallery: Floats, floor: float) -> Iterator[Features]:
     """A few queries at a time, so that their work stays in the processor's cache."""
     for start in range(0, len(pool.rows), _QUERIES_AT_ONCE):
         block = slice(start, start + _QUERIES_AT_ONCE)
@@ -104,8 +108,17 @@ class Reranker(Record):
 
     def odds(self, pool: Pool, gallery: Floats) -> Numbers:
         """Their logarithm, for each place of the pool."""
-        parts = [self.pairs.odds(features) for features in features_of(pool, gallery, self.floor)]
+        parts = [self.pairs.odds(features) for features in _features_of(pool, gallery, self.floor)]
         return np.where(np.isfinite(pool.cosines), np.concatenate(parts), -np.inf)
+
+
+def reranked_hits(photos: Photos, reranker: Reranker) -> tuple[Integers, Numbers]:
+    """The photos that have an answer to find, and whether each one's first is right."""
+    if not len(queries := np.flatnonzero(photos.answerable())):
+        return queries, np.zeros(0)
+    pool = pool_among(photos, queries)
+    first = pool.rows[np.arange(len(queries)), reranker.odds(pool, photos.unit).argmax(axis=1)]
+    return queries, (photos.labels[first] == photos.labels[queries]).astype(np.float64)
 
 
 def fit_reranker(photos: Photos) -> Reranker:
@@ -113,7 +126,7 @@ def fit_reranker(photos: Photos) -> Reranker:
     pool = pool_among(photos, queries)
     filled = np.isfinite(pool.cosines)
     floor = float(np.quantile(pool.cosines[filled], 0.05))
-    parts = list(features_of(pool, photos.unit, floor))
+    parts = list(_features_of(pool, photos.unit, floor))
     features = {name: np.concatenate([p[name] for p in parts]).reshape(-1, 1) for name in parts[0]}
     right = photos.labels[pool.rows] == photos.labels[queries, None]
     pairs = fit_choice(features, right.reshape(-1, 1), filled.reshape(-1, 1), _RIDGE)

@@ -14,7 +14,7 @@ from pipeline_alex.images.box import Box
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.images.sources import pixels_of
-from pipeline_alex.inference.filing import filters
+from pipeline_alex.inference.filters import filters
 from pipeline_alex.inference.live import Live, Serving
 from pipeline_alex.inference.model import Floats
 from pipeline_alex.inference.stock import Stock

@@ -1,0 +1,60 @@
+"""Choosing a catalogue's images by the table's columns, whatever their case."""
+
+from collections.abc import Collection, Mapping
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.other_columns import columns_of
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.text import composed
+
+Where: TypeAlias = Mapping[str, str | Collection[str]]
+
+
+def filters(conditions: list[str]) -> Where:
+    """From `COLUMN=VALUE`s. Two for one column let either pass."""
+    where: dict[str, list[str]] = {}
+    for condition in conditions:
+        column, equals, value = condition.partition("=")
+        if not equals:
+            raise PipelineError(f"the filter {condition!r:.80} must read COLUMN=VALUE.")
+        where.setdefault(column, []).append(value)
+    return where
+
+
+class Filter:
+    def __init__(self, entries: list[Entry]) -> None:
+        columns = {"label": [entry.label for entry in entries]} | columns_of(entries)
+        self._names, self._count = list(columns), len(entries)
+        # For each column: a number for each of its values, and each image's number.
+        self._cells: dict[str, tuple[dict[str, int], NDArray[np.int64]]] = {}
+        for name, cells in columns.items():
+            numbers: dict[str, int] = {}
+            rows = [numbers.setdefault(_plain(cell), len(numbers)) for cell in cells]
+            self._cells[_plain(name)] = numbers, np.array(rows)
+
+    def passing(self, where: Where) -> NDArray[np.bool_]:
+        passing = np.ones(self._count, bool)
+        for column, wanted in where.items():
+            if _plain(column) not in self._cells:
+                raise PipelineError(
+                    f"the catalogue has no column {column!r:.80} to filter by. "
+                    f"It has: {', '.join(self._names)}."
+                )
+            values = [*map(str, [wanted] if isinstance(wanted, str | int | float) else wanted)]
+            numbers, cells = self._cells[_plain(column)]
+            fits = np.isin(cells, [numbers.get(_plain(value), -1) for value in values])
+            if not (passing := passing & fits).any():
+                some = ", ".join(list(filter(None, numbers))[:8])
+                raise PipelineError(
+                    f"no image of the catalogue is left by {column}={', '.join(values):.200}. "
+                    + ("Drop a filter." if fits.any() else f"Its values include: {some:.300}.")
+                )
+        return passing
+
+
+def _plain(text: str) -> str:
+    return composed(text).strip().casefold()
