@@ -10,6 +10,8 @@ from support import build, model_of, new_project, photo, pixels, stored, table, 
 
 import pipeline_alex
 from pipeline_alex import Catalogue, PipelineError
+from pipeline_alex.inference.store import cache_folder
+from pipeline_alex.models.checkpoint import Checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +39,8 @@ def shop(tmp_path):
 
 def without_probabilities(root, path):
     model = stored(root)
-    model["calibration"] = {k: model["calibration"][k] for k in ("same_item_cosine", "grouping")}
-    model["calibration"]["grouping"].pop("reranked", None)
+    del model["calibration"]["assigner"]
+    model["calibration"]["grouping"]["correction"] = {"neighbours": 4, "weight": 1.0, "floor": 0.0}
     torch.save(model, path)
     return path
 
@@ -242,3 +244,39 @@ def test_a_file_that_changes_and_changes_back_keeps_its_own_embedding(
         assert Catalogue(model, "g").labels == ["q"]
     assert cli("search", path, "--gallery", "g", "--model", model.path).out.startswith("1.0000")
     assert Catalogue(model, "g").search(path)[0][0].cosine == pytest.approx(1, abs=1e-5)
+
+
+@pytest.fixture(scope="module")
+def frozen(tmp_path_factory, encoders):
+    views = [{"model": encoders["dino"], "layer": 1}, {"model": encoders["resnet"], "layer": 2}]
+    train = {"views": views, "freeze": True, "epochs": 0}
+    build(
+        root := new_project(tmp_path_factory.mktemp("frozen"), pack={"size": [32, 32]}, train=train)
+    )
+    return root
+
+
+def test_what_training_has_encoded_is_not_encoded_again(frozen, tmp_path):
+    root = shutil.copytree(frozen, tmp_path / "project")
+    model, encoded = pipeline_alex.load(model_of(root)), []
+    new = photo(root / "photos/label0/new.png", 0, 77)
+    for tower in model.network.each_tower:
+        tower.register_forward_hook(lambda _, given, __: encoded.append(len(given[0])))
+    catalogue = Catalogue(model, root)
+    assert encoded == [1, 1]
+    paths = [new, *sorted(root.glob("photos/*/0.png"))]
+    assert [found[0].cosine for found in catalogue.search(paths)] == pytest.approx(
+        [1] * 25, abs=0.01
+    )
+
+
+def test_a_second_search_builds_no_network_and_prints_the_same(cli, frozen, monkeypatch):
+    query = frozen / "photos/label3/0.png"
+    search = "search", query, "--gallery", frozen / "photos", "--model", model_of(frozen)
+    first = cli(*search).out
+    with monkeypatch.context() as patch:
+        patch.delattr(Checkpoint, "network")
+        assert cli(*search).out == first
+    for trace in cache_folder().glob("traces/*"):
+        trace.write_bytes(trace.read_bytes()[:5000] + bytes(99) + trace.read_bytes()[5099:])
+    assert cli(*search).out == first

@@ -141,7 +141,7 @@ class Stock:
                 for row in zip(rows[found.photos], found.cosines, strict=True)
             ]
         ranked = assigner.rank(photos, queries, top)
-        decisions = assigner.decisions(ranked.probabilities, precision)
+        decisions = assigner.decisions(ranked.probabilities, precision, photos)
         parts = rows[ranked.photos], ranked.cosines, ranked.probabilities
         return [
             ([self._match(*one) for one in zip(*row, strict=True)][:top], decision)

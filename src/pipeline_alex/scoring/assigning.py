@@ -20,6 +20,7 @@ _ABSENT = 1 / 3  # the share of photos that are taken to show new items
 # Catalogues of several sizes teach how the odds change with size.
 _SHARES = (1, 1 / 2, 1 / 4, 1, 1 / 2, 1 / 8)
 _CASES, _MOST_TRIALS, _RIDGE = 5000, 60, 0.5
+_FEW_ITEMS = 50
 _SAME_PHOTO, _SAME_PHOTO_ODDS = 0.99999, 10.0
 
 
@@ -46,6 +47,7 @@ class Trial:
 class Assigner(Record):
     reranker: Reranker
     choice: Linear
+    items: int  # that it was fitted on
     # In the largest trials, photos with at least each confidence had that mean confidence.
     confidences: list[float]
     precisions: list[float]
@@ -65,13 +67,19 @@ class Assigner(Record):
             parts.append((found.photos[order], found.cosines[order], chances[order]))
         return Ranked(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def bar(self, precision: float) -> float:
-        """The least confidence of a photo that is `known`."""
-        found = np.interp(precision, self.precisions, self.confidences, right=precision)
-        return float(np.clip(found, 0.5, precision))
+    def bar(self, precision: float, catalogue: ItemPhotos) -> float:
+        """The least confidence of a photo that is `known`.
 
-    def decisions(self, chances: Numbers, precision: float) -> list[str]:
-        known, new = chances[:, 0] >= self.bar(precision), chances.sum(axis=1) < 0.5
+        A larger catalogue has fewer sure answers to make up for those just over the bar. So the
+        less that the trials can speak for it, the nearer the bar comes to the one that would suit
+        confidences that are spread evenly.
+        """
+        tried = np.interp(precision, self.precisions, self.confidences, right=precision)
+        trust = self.items / (self.items + _FEW_ITEMS + len(catalogue) / 2)
+        return float(np.clip(trust * tried + (1 - trust) * (2 * precision - 1), 0.5, precision))
+
+    def decisions(self, chances: Numbers, precision: float, catalogue: ItemPhotos) -> list[str]:
+        known, new = chances[:, 0] >= self.bar(precision, catalogue), chances.sum(axis=1) < 0.5
         return np.select([known, new], [KNOWN, NEW], UNSURE).tolist()
 
 
@@ -116,6 +124,7 @@ def fit_assigner(photos: Photos, reranker: Reranker) -> Assigner:
     return Assigner(
         reranker=reranker,
         choice=choice,
+        items=len(np.unique(photos.labels[photos.answerable()])),
         confidences=best[some].tolist(),
         precisions=means[some].tolist(),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline_alex.scoring.assigning import Assigner, trials
+from pipeline_alex.scoring.items import ItemPhotos
 from pipeline_alex.scoring.logistic import Numbers
 from pipeline_alex.scoring.photos import Mask, Photos
 
@@ -27,7 +28,7 @@ class Filing:
     confidences: Numbers
     right: Mask  # whether its likeliest item is its own
     absent: Mask  # whether the catalogue lacks its item
-    images: int  # in a trial's catalogue
+    catalogue: ItemPhotos  # of one trial
 
     @classmethod
     def tried(cls, assigner: Assigner, photos: Photos) -> "Filing | None":
@@ -39,7 +40,7 @@ class Filing:
         if not parts:
             return None
         confidences, right, absent = map(np.concatenate, zip(*parts, strict=True))
-        return cls(assigner, confidences, right, absent, len(trial.labels))
+        return cls(assigner, confidences, right, absent, trial.catalogue)
 
     def scores(self) -> dict[str, float]:
         decided = np.where(self.confidences >= 0.5, self.right, self.absent)
@@ -52,7 +53,7 @@ class Filing:
     def filed(self) -> list[Filed]:
         found = []
         for precision in PRECISIONS:
-            right = self.right[self.confidences >= self.assigner.bar(precision)]
+            right = self.right[self.confidences >= self.assigner.bar(precision, self.catalogue)]
             share = float(right.sum() / (~self.absent).sum())
             found.append(Filed(precision, share, float(right.mean()) if len(right) else None))
         return found

@@ -41,6 +41,9 @@ class ItemPhotos:
         )
         self._sums = np.add.reduceat(unit, self._starts)
 
+    def __len__(self) -> int:
+        return len(self._sizes)
+
     def blocks(self, queries: Floats) -> list[Floats]:
         """As many at a time as `shortlist` and `features` take in bounded memory."""
         each = max(len(self.unit), POOL * self.unit.shape[1])
@@ -79,6 +82,6 @@ class ItemPhotos:
             "centre_margin": partial_correlations(cosines, _NOISE)[:, 1:],  # over its rivals
             "tightness": lengths / self._sizes[items],
             "log_photos": np.log(self._sizes[items].clip(max=_MANY)),
-            "log_items": np.log(len(self._sizes)),
+            "log_items": np.log(len(self)),
         }
         return {name: np.zeros(items.shape) + values for name, values in features.items()}

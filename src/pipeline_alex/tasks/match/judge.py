@@ -10,13 +10,16 @@ from torch.nn.functional import normalize
 from pipeline_alex.files import write_csv
 from pipeline_alex.images.pictures import Gallery, Tile
 from pipeline_alex.scoring.algebra import label_means
-from pipeline_alex.scoring.grouping import find_groups, pairwise_scores
+from pipeline_alex.scoring.filing import Filing
+from pipeline_alex.scoring.grouping import pairwise_scores
 from pipeline_alex.scoring.intervals import score_interval
 from pipeline_alex.scoring.matching import Matching
 from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.scoring.reranking import reranked_hits
 from pipeline_alex.scoring.retrieval import Retrieval, nearest_others, one_of_n, retrieve
 from pipeline_alex.tasks.match.search import (
     CatalogueHits,
+    photos_of,
     search_catalogue,
     search_split,
     without_excess,
@@ -24,6 +27,8 @@ from pipeline_alex.tasks.match.search import (
 from pipeline_alex.tasks.parts import Cases, Features, Results, Scores
 
 _NEAREST_SHOWN = 5
+_RERANKED = "reranked_recall_at_1"
+_MOST_FILED = 20_000  # photos
 
 
 def _prefixed(searches: dict[str, Retrieval]) -> Scores:
@@ -40,12 +45,19 @@ class MatchJudge:
         self.found = {split: search_split(outputs) for split, outputs in self.outputs.items()}
         held_out = {split: self.outputs[split] for split in ("val", "test")}
         self.catalogue = search_catalogue(held_out, results.everything())
+        self._reranked, self.filings = {}, {}
+        if assigner := self.calibration.assigner:
+            for split, outputs in held_out.items():
+                photos = photos_of(outputs)
+                self._reranked[split] = reranked_hits(photos, assigner.reranker)
+                self.filings[split] = Filing.tried(assigner, photos.sample(_MOST_FILED))
         self.directed = self.outputs["test"].split.directed
         self._prefix = "query_to_gallery_" if self.directed else ""
         self.headline = f"{self._prefix}recall_at_1"
         self.columns: tuple[tuple[str, str], ...] = (
             (self.lead, "Recall@1, whole catalogue"),
             (self.headline, "Recall@1, own split"),
+            *[(_RERANKED, "The same, re-ranked")] * bool(self._reranked),
             (f"{self._prefix}recall_at_5", "Recall@5"),
             (f"{self._prefix}map_at_r", "MAP@R"),
         )
@@ -64,24 +76,33 @@ class MatchJudge:
         outputs, train = self.outputs[split], self.config.train
         searches = self._searches(outputs, self.found[split])
         labelled = outputs.values, outputs.labels, outputs.variants
-        groups = find_groups(outputs.values, self.calibration.grouping)
+        groups = self.calibration.groups(photos_of(outputs).unit)
         scores = _prefixed(searches) | {
             "images": len(outputs.rows),
             "queries": len(searches[""].queries),
             "one_of_n_error": one_of_n(*labelled, train.negatives, train.temperature)[0],
         }
         scores |= {f"group_{k}": v for k, v in pairwise_scores(groups, outputs.labels).items()}
+        if split in self._reranked:
+            hits = self._reranked[split][1]
+            scores[_RERANKED] = float(hits.mean()) if len(hits) else 0.0
+        if filing := self.filings.get(split):
+            scores |= filing.scores()
         return scores | (self.catalogue[split].scores() if split in self.catalogue else {})
 
     def intervals(self) -> dict[str, tuple[float, float]]:
         test, resamples = self.outputs["test"], self.config.evaluate.resamples
         searches: list[tuple[str, Retrieval | CatalogueHits]] = [("", self.catalogue["test"])]
         searches += self._searches(test, self.found["test"]).items()
-        return {
+        intervals = {
             prefix + name: score_interval(values, test.labels[found.queries], resamples)
             for prefix, found in searches
             for name, values in found.per_query().items()
         }
+        if self._reranked:
+            queries, hits = self._reranked["test"]
+            intervals[_RERANKED] = score_interval(hits, test.labels[queries], resamples)
+        return intervals
 
     def cases(self) -> Cases:
         test, hits = self.outputs["test"], self.catalogue["test"]

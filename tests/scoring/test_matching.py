@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
+from sklearn.linear_model import LogisticRegression
+
+from pipeline_alex.scoring import neighbours
+from pipeline_alex.scoring.assigning import trials
+from pipeline_alex.scoring.filing import Filing
+from pipeline_alex.scoring.grouping import choose_rule, find_groups, pairwise_scores
+from pipeline_alex.scoring.linkage import average_linkage
+from pipeline_alex.scoring.logistic import fit_choice
+from pipeline_alex.scoring.matching import Matching, fit_matching
+from pipeline_alex.scoring.photos import Photos
+from pipeline_alex.scoring.reranking import partial_correlations, pool_among, reranked_hits
+
+
+def shop(seed, items, width=48):
+    """Kinds of look-alikes, and some photos far plainer than others, so that cosines mislead."""
+    random = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(items), random.integers(2, 5, items))
+    kinds = np.random.default_rng(0).normal(size=(12, width))[random.integers(12, size=items)]
+    detail = random.normal(size=(items, width))[labels] + 1.1 * random.normal(
+        size=(len(labels), width)
+    )
+    vectors = kinds[labels] + random.uniform(0.4, 1.4, (len(labels), 1)) * detail
+    unit = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    everyone = np.ones(len(labels), bool)
+    return Photos(unit, labels, np.arange(len(labels)), everyone, everyone)
+
+
+@pytest.fixture(scope="module")
+def matching():
+    return Matching.from_stored(fit_matching(shop(1, 200)).stored(), "the model")
+
+
+def test_the_reranker_beats_the_cosine_on_other_items(matching):
+    test = shop(2, 400)
+    cosines = test.unit @ test.unit.T - 2 * np.eye(len(test))
+    plain = np.mean(test.labels[cosines.argmax(axis=1)] == test.labels)
+    assert reranked_hits(test, matching.reranker)[1].mean() > plain + 0.05
+
+
+def test_groups_by_the_reranker_beat_those_by_crowding(matching):
+    val, test = shop(1, 200), shop(2, 400)
+    crowding = choose_rule(torch.from_numpy(val.unit), val.labels)
+    ours, theirs = matching.groups(test.unit), find_groups(torch.from_numpy(test.unit), crowding)
+    assert pairwise_scores(ours, test.labels)["f1"] > pairwise_scores(theirs, test.labels)["f1"]
+    assert matching.groups(test.unit[:1]).tolist() == [0]
+
+
+@pytest.mark.parametrize("items", [200, 2000])
+def test_confidence_and_precision_hold_in_a_catalogue_ten_times_the_size(matching, items):
+    filing = Filing.tried(matching.assigner, shop(3, items))
+    assert filing.confidences.mean() == pytest.approx(filing.right.mean(), abs=0.05)
+    usual = next(filed for filed in filing.filed() if filed.precision == 0.95)
+    assert usual.right == pytest.approx(0.95, abs=0.03)
+    assert usual.share > 0.1
+
+
+def test_a_trial_hides_the_new_photos_variant_and_a_third_of_the_items():
+    photos = shop(4, 30)
+    twice = photos.take(np.repeat(np.arange(len(photos)), 2))  # two photos of each variant
+    for trial in trials(twice, 100):
+        assert sorted(trial.truths) == list(range(30))
+        assert len(set(trial.labels)) == 20
+        assert (trial.queries @ trial.catalogue.unit.T).max() < 0.999
+
+
+def test_only_queries_ask_and_only_the_gallery_answers():
+    photos = shop(5, 20)
+    asks = np.append(True, np.diff(photos.labels) > 0)
+    directed = Photos(photos.unit, photos.labels, photos.variants, asks, ~asks)
+    pool = pool_among(directed, np.flatnonzero(directed.answerable()))
+    assert len(pool.rows) == 20
+    assert not asks[pool.rows[np.isfinite(pool.cosines)]].any()
+
+
+def test_too_few_items_give_no_probabilities():
+    assert fit_matching(shop(6, 2)).assigner is None
+    assert fit_matching(shop(6, 3)).assigner is not None
+
+
+def test_a_partial_correlation_is_that_of_the_residuals():
+    vectors = np.random.default_rng(0).normal(size=(5, 20))
+    others = vectors[2:].T
+    a, b = (v - others @ np.linalg.lstsq(others, v)[0] for v in vectors[:2])
+    found = partial_correlations((vectors @ vectors.T)[None], noise=0)[0, 1]
+    assert found == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+def test_one_option_a_case_is_scikit_learns_logistic_regression():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(300, 2))
+    right = x @ [2, -1] + random.logistic(size=300) > 1
+    ours = fit_choice({"a": x[:, :1], "b": x[:, 1:]}, right[:, None], np.ones((300, 1), bool), 0)
+    theirs = LogisticRegression(C=1e9, tol=1e-8).fit(x, right)
+    assert [*ours.weights.values()] == pytest.approx(theirs.coef_[0], abs=0.01)
+
+
+@given(st.integers(0, 999), st.floats(0.05, 0.9))
+def test_merges_equal_scipys_average_linkage(seed, lowest):
+    random = np.random.default_rng(seed)
+    pairs = np.triu(random.random((25, 25)) * (random.random((25, 25)) < 0.3), 1)
+    pairs += pairs.T
+    theirs = 1 - linkage(squareform(1 - pairs, checks=False), "average")[:, 2]
+    ours = [score for score, _, _ in average_linkage(sparse.csr_array(pairs), lowest)]
+    assert ours == pytest.approx(theirs[theirs >= lowest], abs=1e-5)
+
+
+def test_many_copies_of_one_photo_end_and_take_in_nothing_else(matching):
+    photos = shop(7, 20)
+    groups = matching.groups(np.concatenate([photos.unit[[0] * 10], photos.unit]))
+    assert len(set(groups[:11])) == 1
+    assert set(photos.labels[groups[10:] == groups[0]]) == {0}
+
+
+def test_the_index_finds_nearly_the_exact_neighbours_and_groups(matching, monkeypatch):
+    photos = shop(8, 1500)
+    exact, groups = neighbours.neighbours_of(photos.unit), matching.groups(photos.unit)
+    monkeypatch.setattr(neighbours, "MOST_EXACT", 1000)
+    monkeypatch.setattr(neighbours, "_CELL", 50)
+    found = neighbours.neighbours_of(photos.unit)
+    assert not (found.rows == np.arange(len(photos))[:, None]).any()
+    assert (exact.rows[:, :, None] == found.rows[:, None]).any(axis=2).mean() > 0.95
+    assert pairwise_scores(matching.groups(photos.unit), groups)["f1"] > 0.95
