@@ -76,7 +76,10 @@ def test_the_dataset_serves_a_dataloader(finished):
     assert [data.names[label] for label in labels] == [path.split("/")[0] for path in data.paths]
 
 
-def test_search_keeps_its_gallery_updates_it_and_never_mixes_models(cli, finished, tmp_path):
+def test_search_keeps_its_gallery_updates_it_and_never_mixes_models(
+    cli, finished, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     gallery = shutil.copytree(finished["match"] / "photos", tmp_path / "gallery")
     query = photo(tmp_path / "query.png", 5, 77)
 

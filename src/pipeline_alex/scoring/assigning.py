@@ -17,8 +17,7 @@ KNOWN, NEW, UNSURE = DECISIONS = ("known", "new", "unsure")
 PRECISION = 0.95
 FEWEST_ITEMS = 3  # that have a photo to find, so that a trial can leave one out
 _ABSENT = 1 / 3  # the share of photos that are taken to show new items
-# Catalogues of several sizes teach how the odds change with size.
-_SHARES = (1, 1 / 2, 1 / 4, 1, 1 / 2, 1 / 8)
+_SHARES = (1, 1 / 2)  # catalogues of two sizes teach how the odds change with size
 _CASES, _MOST_TRIALS, _RIDGE = 5000, 60, 0.5
 _FEW_ITEMS = 50
 _SAME_PHOTO, _SAME_PHOTO_ODDS = 0.99999, 10.0
@@ -57,7 +56,7 @@ class Assigner(Record):
         parts = []
         for block in catalogue.blocks(queries):
             found = catalogue.shortlist(block, max(count, WEIGHED))
-            odds = self.choice.odds(catalogue.features(block, found, self.reranker))
+            odds = self.choice.odds(catalogue.features(block, found, self.reranker, self.items))
             # No trial has a photo that is in the catalogue already.
             certain = odds.max(axis=1, keepdims=True, initial=0) + _SAME_PHOTO_ODDS
             odds = np.where(found.cosines[:, :WEIGHED] >= _SAME_PHOTO, certain, odds)
@@ -104,11 +103,12 @@ def trials(photos: Photos, cases: int, shares: tuple[float, ...] = (1,)) -> Iter
 
 
 def fit_assigner(photos: Photos, reranker: Reranker) -> Assigner:
+    items = len(np.unique(photos.labels[photos.answerable()]))
     features, right, offered, whole = [], [], [], []
     for trial in trials(photos, _CASES, _SHARES):
         found = trial.catalogue.shortlist(trial.queries)
         lacking = (0, 0), (0, WEIGHED - found.photos.shape[1])
-        weighed = trial.catalogue.features(trial.queries, found, reranker)
+        weighed = trial.catalogue.features(trial.queries, found, reranker, items)
         features.append({name: np.pad(values, lacking) for name, values in weighed.items()})
         right.append(np.pad(trial.labels[found.photos] == trial.truths[:, None], lacking))
         offered.append(np.pad(np.ones(found.photos.shape, bool), lacking))
@@ -124,7 +124,7 @@ def fit_assigner(photos: Photos, reranker: Reranker) -> Assigner:
     return Assigner(
         reranker=reranker,
         choice=choice,
-        items=len(np.unique(photos.labels[photos.answerable()])),
+        items=items,
         confidences=best[some].tolist(),
         precisions=means[some].tolist(),
     )

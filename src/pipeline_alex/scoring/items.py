@@ -20,7 +20,7 @@ from pipeline_alex.scoring.retrieval import Integers
 WEIGHED = 10  # items for each photo
 _ABOVE_ANY = 4  # cosine
 _MANY = 10  # photos of an item, beyond which their number says no more
-_NOISE = 0.2
+_NOISE, _SMALLEST = 0.2, 3
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,10 @@ class ItemPhotos:
         pools = [self.shortlist(block, 1).pool.rows for block in self.blocks(queries)]
         return self.unit[np.unique(np.concatenate(pools))]
 
-    def features(self, queries: Floats, found: Shortlist, reranker: Reranker) -> Features:
+    def features(
+        self, queries: Floats, found: Shortlist, reranker: Reranker, fitted: int
+    ) -> Features:
+        """`fitted` is the number of items that the features' weights are fitted on."""
         photos, pool = found.photos[:, :WEIGHED], found.pool
         items, pairs = self.items[photos], pair_features(pool, self.unit, reranker.floor)
         own = items[:, :, None] == self.items[pool.rows][:, None, :]
@@ -82,6 +85,7 @@ class ItemPhotos:
             "centre_margin": partial_correlations(cosines, _NOISE)[:, 1:],  # over its rivals
             "tightness": lengths / self._sizes[items],
             "log_photos": np.log(self._sizes[items].clip(max=_MANY)),
-            "log_items": np.log(len(self)),
+            # It levels off both ways. A logarithm made large catalogues too sure of themselves.
+            "smallness": min(fitted / len(self), _SMALLEST),
         }
         return {name: np.zeros(items.shape) + values for name, values in features.items()}
