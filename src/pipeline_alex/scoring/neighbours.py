@@ -1,5 +1,7 @@
 """Each embedding's nearest others: exactly, or among very many through an index."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -22,7 +24,7 @@ def indexed_neighbours(unit: Floats) -> Pool:
     """k-means cuts the space into cells, and each embedding looks in the few nearest to it."""
     import faiss
 
-    index = faiss.index_factory(
+    index: Any = faiss.index_factory(
         unit.shape[1], f"IVF{max(1, len(unit) // _CELL)},Flat", faiss.METRIC_INNER_PRODUCT
     )
     index.cp.max_points_per_centroid, index.nprobe = 40, _CELLS_SEARCHED
