@@ -24,8 +24,8 @@ _ARRAYS = {"batches": read_old_batches, "idx": read_idx_files}
 def recognise(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading:
     is_open = settings.layout == "auto" and not (settings.table or settings.pattern)
     for layout, read in _ARRAYS.items():
-        if (is_open or settings.layout == layout) and (reading := read(listing)):
-            return _described(reading, layout)
+        if (is_open or settings.layout == layout) and (arrays := read(listing)):
+            return _described(arrays, layout)
     layout, reading = _read_files(listing, settings, kind)
     if reading is None:
         raise _nothing_found(listing, settings)
@@ -46,6 +46,7 @@ def _read_files(
     finder, asked = Finder(listing), settings.layout
     if asked in _ARRAYS or (asked == "names" and not settings.pattern):
         return asked, None
+    own: Reading | None
     if settings.pattern and (asked == "names" or (asked == "auto" and not settings.table)):
         layout, own = "names", read_names(finder, settings.pattern)
     else:
@@ -56,7 +57,7 @@ def _read_files(
         return layout, own
     # Folders such as `images_001` and `images_002` are labels only if nothing else is.
     labels = {entry.label for entry in own.entries if entry.used} if own else set()
-    has_labels = any(not is_container(label) or len(label) < 6 for label in labels)
+    has_labels = any(not is_container(n) or len(n) < 6 or n.isdigit() for n in labels)
     search = Search(finder, settings, kind, guesses_label=not has_labels or asked != "auto")
     search.run()
     sources = _relevant(search, has_rival=own is not None and asked == "auto")

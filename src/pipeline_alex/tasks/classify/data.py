@@ -25,6 +25,9 @@ class ClassifyData:
     def names_in(self, label: str) -> list[str]:
         return [label]
 
+    def amended(self, label: str, answer: str) -> str:
+        return answer
+
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         if len(by_label) < (2 if split == "train" else 1):
             raise PipelineError(
