@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline_alex import PipelineError
-from pipeline_alex.dataset.tags import Vocabulary, label_of, tags_of, unknown_tags_of
+from pipeline_alex.dataset.tags import label_of, tags_of, unknown_tags_of
 
 TAGS = st.sets(st.text("a|?\\(none)=", min_size=1, max_size=6) | st.just("(none)"), max_size=4)
 NAMES = ["a.jpg", "b.jpg", "c.jpg", "d.jpg"]
@@ -14,15 +14,6 @@ NAMES = ["a.jpg", "b.jpg", "c.jpg", "d.jpg"]
 def test_any_tags_come_back_from_their_label(tags, unknown):
     label = label_of(tags, unknown)
     assert (tags_of(label), unknown_tags_of(label)) == (sorted(tags), sorted(unknown - tags))
-
-
-def test_a_column_without_a_value_is_unknown_and_a_missing_plain_tag_is_a_no():
-    labels = ["c=red|m=silk|m=wool|x", "c=blue|?x", "(none)"]
-    words = Vocabulary.of(labels)
-    assert words.tags == ["c=blue", "c=red", "m=silk", "m=wool", "x"]
-    assert (words.columns, words.exclusive) == ({"c": [0, 1], "m": [2, 3], "": [4]}, ["c"])
-    truths = [[0, 1, 1, 1, 1], [1, 0, -1, -1, -1], [-1, -1, -1, -1, 0], [-1] * 5]
-    assert list(map(words.truth, [*labels, ""])) == truths
 
 
 def labels(folder, **settings):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
     from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
+    from pipeline_alex.tasks.proposing import Proposer
 
 
 class Tag(TagData):
@@ -41,6 +42,11 @@ class Tag(TagData):
         from pipeline_alex.tasks.tag.judge import TagJudge
 
         return TagJudge(results)
+
+    def proposer(self) -> Proposer:
+        from pipeline_alex.tasks.tag.proposer import TagProposer
+
+        return TagProposer()
 
 
 TASK: Task = Tag()

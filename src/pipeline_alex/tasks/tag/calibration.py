@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pipeline_alex.records import Record, Stored
 from pipeline_alex.scoring.classification import best_temperature
+from pipeline_alex.tasks.parts import Indices
 from pipeline_alex.tasks.tag.columns import UNKNOWN, YES, Column, Truth, all_tags, with_places
 from pipeline_alex.tasks.tag.losses import by_column
 from pipeline_alex.tasks.tag.scores import Flags, Floats, ranked_counts
@@ -60,9 +61,10 @@ class TagCalibration(Record):
 
 
 def calibrate(
-    columns: list[Column], logits: Tensor, truth: Truth, weights: Tensor
+    columns: list[Column], logits: Tensor, truth: Truth, groups: Indices
 ) -> TagCalibration:
-    """An image's weight is its share of its product, whose photos are one piece of evidence."""
+    # The photos of one product are one piece of evidence.
+    weights = torch.from_numpy(1 / np.bincount(groups)[groups]).float()
     scales, shifts, thresholds = [], [], []
     for column, (own, known) in by_column(columns, logits, torch.from_numpy(truth)):
         scale, shift = column_scaling(column, own, known)

@@ -24,6 +24,14 @@ class Column(Record):
     def title(self) -> str:
         return self.name or "tags"
 
+    @property
+    def prefix(self) -> str:
+        return self.name and f"{self.name}="
+
+    @property
+    def values(self) -> list[str]:
+        return [tag.removeprefix(self.prefix) for tag in self.tags]
+
 
 def columns_of(labels: Iterable[str]) -> list[Column]:
     tags: set[str] = set()

@@ -1,11 +1,11 @@
 """Images are batched as for classifying, and each tag is wanted in every split."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.reading import LabelKind
-from pipeline_alex.dataset.tags import column_of, tags_of
+from pipeline_alex.dataset.tags import column_of, label_of, tags_of, unknown_tags_of
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.tasks.classify.data import ClassifyData
 from pipeline_alex.text import counted
@@ -13,6 +13,14 @@ from pipeline_alex.text import counted
 MOST_TAGS = 5000
 FEW_IMAGES = 10
 _SLIPS = 0.02  # a smaller share of images with two values looks like mistakes
+
+
+def cells_in(answer: str) -> tuple[list[str], set[str]]:
+    """Its tags, and the columns that it is about. `colour=` is a blank, and `size=S|M` two tags."""
+    tags = tags_of(answer)
+    if tags and (first := column_of(tags[0])):
+        tags = [tag if column_of(tag) else f"{first}={tag}" for tag in tags]
+    return [tag for tag in tags if tag != f"{column_of(tag)}="], set(map(column_of, tags or [""]))
 
 
 class TagData(ClassifyData):
@@ -23,6 +31,22 @@ class TagData(ClassifyData):
 
     def strata(self, unit: list[Entry]) -> list[str]:
         return sorted({tag for label in {e.label for e in unit} for tag in tags_of(label)})
+
+    def amended(self, label: str, answer: str) -> str:
+        """An answer replaces the cells of the columns that it names, and leaves the others."""
+        tags, columns = cells_in(answer)
+        return label_of(
+            [tag for tag in tags_of(label) if column_of(tag) not in columns] + tags,
+            [t for t in unknown_tags_of(label) if column_of(t) not in columns]
+            + unknown_tags_of(answer),
+        )
+
+    def check_start(self, names: Collection[str]) -> None:
+        if len(names) < 2:
+            raise PipelineError(
+                "images: tagging needs some images that have different tags already. Add a table "
+                "with a path column and the tags, and name its columns in index.columns.label."
+            )
 
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         tags = {tag for label in by_label for tag in tags_of(label)}
@@ -38,7 +62,7 @@ class TagData(ClassifyData):
             most = f", {count:,} of them in {column!r}" if column else ""
             raise PipelineError(
                 f"images: {split} has {len(tags):,} tags{most}, which is over the limit of "
-                f"{MOST_TAGS:,}. Name fewer columns in index.columns.label, or drop the rarest tags."
+                f"{MOST_TAGS:,}. Name fewer columns in index.columns.label, or drop rare tags."
             )
 
     def label_findings(

@@ -21,7 +21,7 @@ _SHRINKAGES, _QUICK_SHRINKAGES = (30.0, 5.0, 1.0, 0.2), (5.0, 0.5)
 _BLENDED = 4
 _MOST_LOGISTIC_LOGITS = 20_000_000  # images times tags
 _MOST_VAL_LOGITS = 5_000_000
-COMPONENTS = 256  # with which the projection begins. No label has a say in them.
+_COMPONENTS = 256
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Contest:
         return chosen
 
     def score(self, logits: Tensor) -> float:
-        """Accuracy or precision alone is too coarse on a small val, so likelihood counts as much."""
+        """The plain score is too coarse on a small val, so the likelihood counts as much."""
         plain = column_score(self.column, logits.numpy(), self.val_truth.numpy())
         answers = int((self.val_truth == YES).sum())
         return (plain + math.exp(-self._loss(logits) / answers)) / 2 if answers else math.nan
@@ -104,6 +104,17 @@ def solve(
     return _solution(contests, spaces, train.features.shape[1], val.truth)
 
 
+def factored(weight: Tensor, space: Space) -> tuple[Tensor, Tensor]:
+    """A narrow projection, and the same head after it.
+
+    It keeps the head's own directions, and the main components for `embed` and for tuning.
+    """
+    main = space.directions[:, :_COMPONENTS]
+    basis, scale = torch.linalg.qr(torch.cat([main, weight.T], dim=1)).Q, main[:, 0].norm()
+    scale = scale if scale > 0 else 1.0
+    return basis * scale, weight @ basis / scale
+
+
 def _enter_regressions(space: Space, val: Tensor, contests: list[Contest]) -> None:
     columns = [contest.column for contest in contests]
     truth = torch.cat([contest.train_truth for contest in contests], dim=1)
@@ -126,17 +137,15 @@ def _solution(contests: list[Contest], spaces: list[Space], width: int, truth: T
             logits[-1] = logits[-1].log_softmax(dim=1)
         most = Counter(spaces.index(part.space) for part in blend).most_common(1)[0][0]
         methods.append(f"{contest.column.title} ({f'view {most}' if most else 'all views'})")
-    weight, main = torch.cat(weights), spaces[0].directions[:, :COMPONENTS]
-    # The main components serve `embed` and tuning, and the heads' own directions lose nothing.
-    basis, length = torch.linalg.qr(torch.cat([main, weight.T], dim=1)).Q, 1 / main[:, 0].norm()
+    projection, weight = factored(torch.cat(weights), spaces[0])
     precisions = average_precisions(torch.cat(logits, dim=1).numpy(), truth.numpy())
     parts = tuple(score for score in scores if not math.isnan(score)) or (0.0,)
     return Solution(
         score=float(np.mean(parts)),
         headline=float(np.nan_to_num(mean_of_known(precisions[0]))),
         method="blended linear fits, mainly on: " + ", ".join(methods),
-        projection=basis / length,
-        weight=weight @ basis * length,
+        projection=projection,
+        weight=weight,
         bias=torch.cat(biases),
         parts=parts,
     )

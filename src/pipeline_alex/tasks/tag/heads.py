@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from pipeline_alex.scoring.algebra import WIDEST, eigen, label_means
 from pipeline_alex.tasks.tag.columns import UNKNOWN, YES, Column
@@ -30,11 +31,15 @@ class Space:
     @classmethod
     def of(cls, features: Tensor, place: slice) -> "Space":
         own = features[:, place]
-        variances, directions = eigen(own.T @ own / len(own))
-        total, count = variances.sum().clamp(min=1e-12), min(WIDEST, len(own))
-        directions = directions.flip(1)[:, :count] / total.sqrt()
-        variances = (variances.flip(0)[:count] / total).clamp(min=1e-10)
-        return cls(place, directions, variances, own @ directions)
+        is_wide = own.shape[1] > len(own)  # so the images' own products are the smaller matrix
+        variances, directions = eigen((own @ own.T if is_wide else own.T @ own) / len(own))
+        total = variances.sum().clamp(min=1e-12)
+        count = min(WIDEST, max(1, int((variances > 1e-6 * total).sum())))
+        variances, directions = variances.flip(0)[:count], directions.flip(1)[:, :count]
+        directions = (
+            normalize(own.T @ directions, dim=0) if is_wide else directions
+        ) / total.sqrt()
+        return cls(place, directions, (variances / total).clamp(min=1e-10), own @ directions)
 
 
 def discriminants(

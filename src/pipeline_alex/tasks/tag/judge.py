@@ -86,8 +86,9 @@ class TagJudge:
         return self.marked["test"].intervals(self.outputs["test"].groups, self.settings.resamples)
 
     def cases(self) -> Cases:
-        test = self.outputs["test"]
-        return Cases(test.rows, self.marked["test"].per_image()[IMAGE_F1], test.groups)
+        test, values = self.outputs["test"], self.marked["test"].per_image()[IMAGE_F1]
+        known = ~np.isnan(values)
+        return Cases(test.rows[known], values[known], test.groups[known])
 
     def chance(self) -> Scores:
         return self._by_chance.scores()

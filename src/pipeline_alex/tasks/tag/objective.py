@@ -68,8 +68,7 @@ class TagObjective:
 
     def calibrate(self, outputs: Tensor) -> TagCalibration:
         val = Outputs.of(self.val, outputs)
-        weights = torch.from_numpy(1 / np.bincount(val.groups)[val.groups]).float()
-        return calibrate(self.columns, val.values, self.labels.truth(val.labels), weights)
+        return calibrate(self.columns, val.values, self.labels.truth(val.labels), val.groups)
 
     def _truth(self, labels: Indices) -> Tensor:
         return torch.from_numpy(self.labels.truth(labels))

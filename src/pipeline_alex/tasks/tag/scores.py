@@ -77,7 +77,8 @@ class Marked:
     def per_image(self) -> dict[str, Numbers]:
         hits, wrong, missed = (cells.sum(axis=1) for cells in self.cells())
         # An image with no tag, and given none, is wholly right.
-        found = {IMAGE_F1: np.nan_to_num(ratio(2.0 * hits, 2.0 * hits + wrong + missed), nan=1.0)}
+        f1 = np.nan_to_num(ratio(2.0 * hits, 2.0 * hits + wrong + missed), nan=1.0)
+        found = {IMAGE_F1: np.where((self.truth == UNKNOWN).all(axis=1), np.nan, f1)}
         for column, place in with_places(self.columns):
             if column.exclusive:
                 found[accuracy_name(column)] = rights(self.values[:, place], self.truth[:, place])
@@ -108,7 +109,7 @@ class Marked:
         return found
 
     def _weighted(self, weights: Numbers) -> dict[str, Numbers]:
-        hits, wrong, missed = (weights.astype(np.float32) @ c * np.ones(1) for c in self.cells())
+        hits, wrong, missed = (weights @ cells for cells in self.cells())
         right, whole = 2 * hits, 2 * hits + wrong + missed
         return {
             MAP: mean_of_known(average_precisions(self.values, self.truth, weights)),

@@ -5,7 +5,7 @@ The budget counts arithmetic and not seconds, so a slower machine makes the same
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, compress
 
 import numpy as np
@@ -137,8 +137,12 @@ class Race:
         if team not in self.tried:
             train = torch.cat([entrant.train for entrant in team], dim=1)
             val = torch.cat([entrant.val for entrant in team], dim=1)
-            widths = [entrant.train.shape[1] for entrant in team]
-            self.tried[team] = found = self.objective.solve(train, val, final=False, widths=widths)
+            found = self.objective.solve(train, val, final=False)
+            if found.parts and len(team) > 1:  # each question may be left to one member
+                alone = self._parts()[[self.entrants.index(entrant) for entrant in team]]
+                parts = np.maximum(found.parts, alone.max(axis=0))
+                found = replace(found, score=float(parts.mean()), parts=tuple(parts))
+            self.tried[team] = found
             log.info(f"choose: {found.score:.3f} for {' + '.join(_names(team))}")
         return self.tried[team].score
 
