@@ -34,12 +34,18 @@ def draw(folder, products):
     folder.mkdir(parents=True)
     rows = [("path", "product", "split", *DRAWN)]
     for product, number in np.ndindex(products, 2):
-        cut, random = np.random.default_rng(product).random(8), np.random.default_rng([product, number, 1])
+        cut, random = (
+            np.random.default_rng(product).random(8),
+            np.random.default_rng([product, number, 1]),
+        )
         photo = demo._photo(kind := demo._KINDS[product % 4], cut, random)
         photo.save(folder / (name := f"{product}-{number}.jpg"), quality=90)
         cloth = np.median(np.asarray(photo)[22:32, 27:37], axis=(0, 1))
         colour = min(COLOURS, key=lambda name: np.linalg.norm(cloth - COLOURS[name]))
-        length, flare = ("short", "middle", "long")[int(3 * cut[1])], ("slim", "wide")[int(2 * cut[2])]
+        length, flare = (
+            ("short", "middle", "long")[int(3 * cut[1])],
+            ("slim", "wide")[int(2 * cut[2])],
+        )
         cells = colour, kind, length, flare, "belted" if cut[6] < 0.5 else "plain"
         split = (["train"] * 4 + ["val"] + ["test"] * 5)[product // 4 % 10]
         rows.append((name, f"p{product}", split, *(c * (random.random() > 0.1) for c in cells)))
@@ -56,7 +62,17 @@ def write(path, rows):
 def run(root, images, task, minutes, settings):
     """The scores, and the CPU seconds from `init` to the report."""
     started = cpu_of_commands()
-    words = ["pipeline-alex", "init", root, "--images", images, "--task", task, "--minutes", minutes]
+    words = [
+        "pipeline-alex",
+        "init",
+        root,
+        "--images",
+        images,
+        "--task",
+        task,
+        "--minutes",
+        minutes,
+    ]
     command(words + [word for setting in settings for word in ("--set", setting)], ".")
     command(["pipeline-alex", "evaluate"], root)
     scores = json.loads((root / "results/evaluate/metrics.json").read_text())["test"]
@@ -69,10 +85,18 @@ def main(scratch, options):
     named = f"index.columns.label=[{', '.join(columns)}]"
     ours, seconds = run(scratch / "tag", images, "tag", options.minutes, [*options.set, named])
     config = Project.open(scratch / "tag").config
-    same = [*options.set, f"train.budget={config.train.budget}", f"pack.size={list(config.pack.size)}"]
+    same = [
+        *options.set,
+        f"train.budget={config.train.budget}",
+        f"pack.size={list(config.pack.size)}",
+    ]
     with (scratch / "tag/results/pack/manifest.csv").open(newline="") as file:
         used = [row for row in csv.DictReader(file) if row["status"] == "used"]
-    print("| column | test images | tag | classify | CPU time of tag, against it |\n" + "|---" * 5 + "|")
+    print(
+        "| column | test images | tag | classify | CPU time of tag, against it |\n"
+        + "|---" * 5
+        + "|"
+    )
     for column in columns:
         rows = [
             (images / row["path"], tag.partition("=")[2], row["split"])
@@ -85,7 +109,9 @@ def main(scratch, options):
             (folder / f"{number}{path.suffix}").write_bytes(path.read_bytes())
         cells = ((f"{n}{path.suffix}", *rest) for n, (path, *rest) in enumerate(rows))
         write(folder / "table.csv", [("path", "label", "split"), *cells])
-        theirs, alone = run(scratch / "classify" / column, folder, "classify", options.minutes, same)
+        theirs, alone = run(
+            scratch / "classify" / column, folder, "classify", options.minutes, same
+        )
         scores = f"{ours[f'accuracy_{column}']:.3f} | {theirs['top1']:.3f}"
         times = f"{seconds:.0f} s / {alone:.0f} s = {seconds / alone:.2f}"
         print(f"| {column} | {theirs['images']} | {scores} | {times} |", flush=True)

@@ -1,9 +1,7 @@
 """An image's tags as one label, such as `colour=red|material=cotton|material=wool`."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 NO_TAGS = "(none)"
 _UNSURE = "?"  # before a tag that may or may not apply

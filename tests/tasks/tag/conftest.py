@@ -18,7 +18,9 @@ def write_shop(folder, products=100):
         tint[2:] = np.multiply.outer(2 * has - 1, (0, 12, -12))[:, None]
         light = np.random.default_rng([product, photo, 1]).uniform(25, 230, (4, 4, 1))
         image = Image.fromarray((light + tint).astype(np.uint8))
-        image.resize((16, 16), Image.Resampling.NEAREST).save(folder / (name := f"{product}-{photo}.png"))
+        image.resize((16, 16), Image.Resampling.NEAREST).save(
+            folder / (name := f"{product}-{photo}.png")
+        )
         extras = [extra for extra, on in zip(("belt", "<b>zip"), has, strict=True) if on]
         cells = [("red", "green", "blue")[colour], ("hat", "cap")[shape], "|".join(extras)]
         truth[name] = dict(zip(COLUMNS, cells, strict=True))

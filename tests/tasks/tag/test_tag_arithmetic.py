@@ -153,7 +153,7 @@ def test_each_column_takes_the_view_that_tells_it():
         columns = [column("colour", 3, True), column("shape", 3, True)]
         found = fit.solve(columns, train, val, widths, final=True)
         logits = (features @ found.projection @ found.weight.T + found.bias).view(400, 2, 3)
-        return (logits.argmax(dim=2).numpy().T == [colour, shape])[:, 200:].mean(axis=1)
+        return ([colour, shape] == logits.argmax(dim=2).numpy().T)[:, 200:].mean(axis=1)
 
     assert accuracies([10, 300]).min() > 0.95
     assert accuracies([310])[0] < 0.5
