@@ -88,17 +88,17 @@ def test_intervals_hold_the_true_scores_although_a_products_photos_agree():
         arrays = (array.repeat(photos, axis=0) for array in (values, values > 0.8, truth))
         return Marked([column("m", 4, False)], *arrays)
 
-    true, units = marked(0, 50_000, 1).scores(), np.arange(80).repeat(5)
-    found = [marked(seed, 80, 5).intervals(units, 100) for seed in range(1, 41)]
+    true, units = marked(0, 200_000, 1).scores(), np.arange(80).repeat(5)
+    found = [marked(seed, 80, 5).intervals(units, 100) for seed in range(1, 151)]
     for name, score in true.items():
         low, high = np.array([intervals[name] for intervals in found]).T
-        assert np.mean((low < score) & (score < high)) >= 0.85
+        assert np.mean((low < score) & (score < high)) >= 0.88
         assert np.mean(high - low) < 0.25
 
 
 @pytest.mark.parametrize("exclusive", [True, False])
 def test_the_loss_is_the_likelihood_of_the_filled_cells(exclusive):
-    logits = floats(np.random.default_rng(0).normal(size=(9, 3))).requires_grad_()
+    logits = torch.tensor(np.random.default_rng(0).normal(size=(9, 3))).requires_grad_()
     truth = one_hot(np.arange(9) % 3, 3)
     truth[6:] = -1
     loss = column_loss(column("c", 3, exclusive), logits, torch.from_numpy(truth))

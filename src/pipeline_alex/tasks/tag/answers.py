@@ -12,19 +12,17 @@ from pipeline_alex.tasks.tag.scores import Marked, Numbers
 
 
 class TagAnswers(ClassifyAnswers):
-    selection: TagCalibration
-
     def __init__(self, calibration: Stored | None) -> None:
-        self.selection = TagCalibration.from_stored(calibration, "the model")
+        self.selection = self.calibration = TagCalibration.from_stored(calibration, "the model")
 
     def outputs(self, network: Network, pixels: Tensor) -> Tensor:
-        return self.selection.probabilities(network(pixels))
+        return self.calibration.probabilities(network(pixels))
 
     def compared(
         self, outputs: Tensor, classes: list[str], test: Labelled
     ) -> tuple[Indices, dict[str, Numbers]]:
-        columns, values = self.selection.columns, outputs.numpy()
+        columns, values = self.calibration.columns, outputs.numpy()
         truth = truth_of(columns, test.labels)
         return test.groups, Marked(
-            columns, values, self.selection.applying(values), truth
+            columns, values, self.calibration.applying(values), truth
         ).per_image()

@@ -65,7 +65,7 @@ def calibrate(
 ) -> TagCalibration:
     # The photos of one product are one piece of evidence.
     weights = torch.from_numpy(1 / np.bincount(groups)[groups]).float()
-    scales, shifts, thresholds = [], [], []
+    scales, shifts, thresholds = [], [], list[float]()
     for column, (own, known) in by_column(columns, logits, torch.from_numpy(truth)):
         scale, shift = column_scaling(column, own, known)
         if not column.exclusive:

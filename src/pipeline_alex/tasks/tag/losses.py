@@ -30,7 +30,7 @@ def total_loss(
     columns: Sequence[Column], logits: Tensor, truth: Tensor, smoothing: float = 0.0
 ) -> Tensor:
     parts = by_column(columns, logits, truth)
-    return torch.stack([column_loss(c, *own, smoothing) for c, own in parts]).sum()
+    return torch.stack([column_loss(c, own, known, smoothing) for c, (own, known) in parts]).sum()
 
 
 def error_rate(columns: Sequence[Column], logits: Tensor, truth: Tensor) -> Tensor:

@@ -100,7 +100,11 @@ class Marked:
         draws = np.random.default_rng(0).multinomial(
             len(names), np.full(len(names), 1 / len(names)), count
         )
-        resampled, per_image, found = self._weighted(draws[:, unit] * 1.0), self.per_image(), {}
+        resampled, per_image, found = (
+            self._weighted(draws[:, unit].astype(float)),
+            self.per_image(),
+            {},
+        )
         for name, score in self.scores().items():
             reach = Z * float(np.nanstd(np.append(resampled[name], score)))
             known = unit[~np.isnan(per_image[name])] if name in per_image else unit
