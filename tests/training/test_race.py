@@ -2,16 +2,23 @@ import shutil
 from dataclasses import replace
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import build, configure, new_project, same_weights, shell, stored
+from support import build, configure, metrics, new_project, same_weights, shell, stored
 
+import pipeline_alex
 from pipeline_alex import PipelineError
+from pipeline_alex.inference.onnx import export_onnx
 from pipeline_alex.models.encoders import hub
 from pipeline_alex.models.features import FeatureCache
+from pipeline_alex.packing.packed import Packed
 from pipeline_alex.project.retime import take_budget
 from pipeline_alex.project.upgrade import upgrade_project
-from pipeline_alex.training.fit.ladder import RUNGS, Rung
+from pipeline_alex.scoring.retrieval import retrieve
+from pipeline_alex.training import builder
+from pipeline_alex.training.fit import mixing
+from pipeline_alex.training.fit.ladder import LADDER, Rung
 from pipeline_alex.training.fit.race import Race
 from pipeline_alex.workspace import Project
 
@@ -20,8 +27,11 @@ from pipeline_alex.workspace import Project
 def racing(tmp_path, encoders, monkeypatch):
     """A project whose second candidate costs a hundred times the first."""
     cheap, dear = encoders["resnet"], encoders["dino"]
-    monkeypatch.setitem(RUNGS, cheap, Rung(cheap, 1e3, 8, (16, 24, 24), (1, 2), 0.5))
-    monkeypatch.setitem(RUNGS, dear, Rung(dear, 1e5, 7, (14, 28, 28), (1, 2), 0.75))
+    ladder = [
+        Rung(cheap, 1e3, 8, (16, 24, 24), (1, 2), 0.5),
+        Rung(dear, 1e5, 7, (14, 28, 28), (1, 2), 0.75),
+    ]
+    monkeypatch.setattr(builder, "LADDER", ladder)
     train = {"model": "auto", "candidates": [cheap, dear], "freeze": True, "epochs": 1, "budget": 1}
     return new_project(tmp_path, pack={"size": [32, 32]}, train=train)
 
@@ -62,6 +72,28 @@ def test_a_changed_label_encodes_no_image_again(racing, monkeypatch):
     assert "train" in build(racing)
 
 
+def test_a_model_of_mixed_grids_answers_as_it_was_scored_and_exports(racing, encoders, tmp_path):
+    views = [{"model": encoders["resnet"], "layer": n, "size": [24, 16]} for n in (None, 1)]
+    build(racing, train={"views": views, "epochs": 0, "embedding": 8})
+    assert stored(racing)["spec"]["mixed"][0] is None
+    assert stored(racing)["spec"]["mixed"][1]
+    model = pipeline_alex.load(racing / "results/train/model.pt")
+    test = Packed(racing / "results/pack")["test"]
+    embeddings = torch.from_numpy(model.embed(list(test.take(range(len(test))))))
+    found = retrieve(embeddings, test.labels, test.variants).scores()["map_at_r"]
+    assert found == pytest.approx(metrics(racing)["test"]["map_at_r"], abs=0.02)
+    export_onnx(model, tmp_path / "model.onnx")  # which compares it with torch
+
+
+def test_mixing_keeps_the_channel_that_tells_labels_apart_over_louder_ones():
+    random, labels = torch.Generator().manual_seed(0), torch.arange(200) // 4
+    grids = 5 * torch.randn(200, 100, 6, generator=random)
+    grids[:, 7] = 4 * torch.randn(50, 6, generator=random)[labels] + grids[:, 7] / 50
+    grids[:, :7] *= 2
+    channels = mixing._mix(grids.flatten(1), (100, 6), labels).channels
+    assert channels[:, 0].abs().argmax() == 7
+
+
 def test_an_encoder_ends_at_the_last_layer_that_is_read(racing, encoders):
     views = [{"model": encoders["dino"], "layer": 1}, {"model": encoders["resnet"], "layer": 2}]
     build(racing, "train", train={"views": views})
@@ -87,23 +119,21 @@ def test_a_candidate_that_cannot_be_downloaded_is_skipped(racing, monkeypatch, s
 
 
 @pytest.mark.parametrize(("grids", "enters"), [(0.9, False), (0.5, True)])
-def test_an_encoder_without_grids_stays_out_where_grids_lead(
-    racing, encoders, monkeypatch, grids, enters
-):
+def test_an_encoder_without_grids_stays_out_where_grids_lead(racing, monkeypatch, grids, enters):
     score = Race._score
 
     def rigged(race, team):
         score(race, team)
         return 0.5 if team[0].is_pooled else grids
 
-    monkeypatch.setitem(RUNGS, encoders["dino"], replace(RUNGS[encoders["dino"]], grids=()))
+    builder.LADDER[1] = replace(builder.LADDER[1], grids=())
     monkeypatch.setattr(Race, "_score", rigged)
     build(racing, "train")
     assert ("dino" in tried(racing)) == enters
 
 
 @given(
-    st.sampled_from(list(RUNGS.values())),
+    st.sampled_from(LADDER),
     st.tuples(st.integers(8, 2000), st.integers(8, 2000)),
     st.floats(1e6, 1e13),
 )

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pipeline_alex.models.encoders import rebuild_encoder
 from pipeline_alex.models.encoders.encoder import Encoder
+from pipeline_alex.models.projection import MixedProjection, view_shapes
 from pipeline_alex.models.spec import NetworkSpec
 from pipeline_alex.models.tower import Tower, centre
 
@@ -25,7 +26,11 @@ class Network(nn.Module):
             for tower, encoder in zip(spec.towers, encoders, strict=True)
         )
         width = sum(sum(tower.widths) for tower in self.each_tower)
-        self.projection = _linear(width, spec.projection).requires_grad_(False)
+        self.projection = (
+            MixedProjection(view_shapes(self.each_tower), spec.mixed, spec.projection)
+            if spec.mixed
+            else _linear(width, spec.projection)
+        ).requires_grad_(False)
         self.head = _linear(spec.projection or width, spec.head)
 
     @property

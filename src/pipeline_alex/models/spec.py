@@ -6,7 +6,7 @@ from pipeline_alex.config.schema import TaskName
 from pipeline_alex.images.decode import StoredFraming
 from pipeline_alex.records import Record, Stored
 
-GRID_NUMBERS = 16384  # for new models
+GRID_NUMBERS, FINE_GRID_NUMBERS = 16384, 40_000  # for new models; the second where grids are mixed
 
 
 class EncoderSpec(Record):
@@ -40,3 +40,4 @@ class NetworkSpec(Record):
     towers: list[TowerSpec]
     projection: int  # its width, or 0 for none
     head: int  # likewise
+    mixed: list[tuple[int, int] | None] | None = None  # the channels and cells kept of each view

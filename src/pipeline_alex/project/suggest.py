@@ -17,17 +17,17 @@ from pipeline_alex.text import counted
 from pipeline_alex.training.fit.ladder import (
     DINO,
     DINO_BASE,
+    GREY_RESNET,
+    LADDER,
     RESNET,
-    RUNGS,
     SIGLIP,
     TRILLION,
-    Rung,
     shaped,
 )
 
 _SAMPLED = 200
 USUAL_MINUTES = 15
-_START_SECONDS, _CORE_SECONDS_PER_IMAGE, _LEAST_SECONDS = 20, 0.005, 10
+_START_SECONDS, _CORE_SECONDS_PER_IMAGE, _LEAST_SECONDS = 20, 0.005, 35
 _GPU_OPERATIONS = 10e12  # in a second, on a modest one
 _LEAST_PACKED = 64 * 64
 # In passes of the large encoders: enough for the larger DINOv2 and mirror images, and to fine-tune.
@@ -154,19 +154,18 @@ def racing(facts: Facts, given: Config) -> Settings:
     budget = float(f"{seconds * facts.operations_per_second / TRILLION:.2g}")
     per_image, native = budget * TRILLION / facts.images, (facts.height, facts.width)
     spare = per_image / (SIGLIP.cost((224, 224)) + DINO_BASE.cost((224, 224)))
-    rungs: tuple[Rung, ...]
-    rungs = (RESNET, DINO_BASE if _is_generous(facts) and spare >= _AMPLE else DINO, SIGLIP)
-    mirrors = spare >= _AMPLE and task_named(given.task).ignores_direction
+    task = task_named(given.task)
+    mirrors = spare >= _AMPLE and task.ignores_direction
+    dino = DINO_BASE if _is_generous(facts) and spare >= _AMPLE else DINO
+    rungs = [*([GREY_RESNET] if task.ignores_colour else []), RESNET, dino, SIGLIP]
     if given.train.model != "auto":
-        rungs = (RUNGS.get(given.train.model, DINO),)
+        rungs = [rung for rung in LADDER if rung.name == given.train.model] or [DINO]
     sizes = [rung.size(native, per_image) or rungs[0].least_size(native) for rung in rungs]
     area = max(_LEAST_PACKED, min(max(map(math.prod, sizes)), math.prod(native)))
-    # The cheap encoder alone gets its pixels as they are packed.
-    size = list(sizes[0]) if len(set(sizes)) == 1 else _shaped(facts, area, 2)
     train: Settings = {"budget": budget, "mirror_average": mirrors}
     if given.train.model == "auto":
-        train["candidates"] = [rung.name for rung in rungs]
-    return {"pack": {"size": size}, "train": train}
+        train["candidates"] = list(dict.fromkeys(rung.name for rung in rungs))
+    return {"pack": {"size": _shaped(facts, area, 2)}, "train": train}
 
 
 def _overhead(facts: Facts) -> float:

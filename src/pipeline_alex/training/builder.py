@@ -15,13 +15,19 @@ from pipeline_alex.models.encoders.encoder import Encoder, Size
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
-from pipeline_alex.models.spec import GRID_NUMBERS, EncoderSpec, NetworkSpec, TowerSpec
+from pipeline_alex.models.spec import (
+    FINE_GRID_NUMBERS,
+    GRID_NUMBERS,
+    EncoderSpec,
+    NetworkSpec,
+    TowerSpec,
+)
 from pipeline_alex.models.tower import centre, is_pyramid, survives_cut
 from pipeline_alex.models.weights import load_weights, weights_of
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
 from pipeline_alex.training.fit.choose import choose
-from pipeline_alex.training.fit.ladder import RUNGS, TRILLION
+from pipeline_alex.training.fit.ladder import LADDER, TRILLION, Rung
 from pipeline_alex.training.fit.race import Race
 from pipeline_alex.training.fit.solve import fit
 from pipeline_alex.training.fit.views import describe, usual_grids
@@ -50,10 +56,8 @@ class Builder:
             return Choice(tried=[], views=list(train.views), method="")
         if train.budget:
             operations = train.budget * TRILLION / (2 if train.mirror_average else 1)
-            race = Race(
-                self.data, self.objective, cache, self.crop, operations, self._offers, self.network
-            )
-            return race.run(self._names())
+            race = Race(self.data, self.objective, cache, self.crop, operations, self.network)
+            return race.run(self._names(), self._rungs)
         if len(views := self._candidates()) == 1:
             return Choice(tried=[], views=views, method="")
         network = cache.hardware.place(self.network(views))
@@ -63,11 +67,10 @@ class Builder:
     def fitted(self, choice: Choice, cache: FeatureCache) -> Checkpoint:
         train, views = self.config.train, choice.views
         network = cache.hardware.place(self.network(views))
-        head, solution = fit(network, self.data, self.objective, cache, train.fit_images)
+        spec, head, solution = fit(network, self.data, self.objective, cache, train.fit_images)
         log.info(f"fit: {' + '.join(map(describe, views))}; {solution.method}")
-        widths = {name: len(head[f"{name}.bias"]) for name in ("projection", "head")}
         return Checkpoint(
-            spec=network.spec.replace(**widths),
+            spec=spec,
             weights=weights_of(network) | head,
             choice=choice.replace(method=solution.method),
         )
@@ -85,7 +88,7 @@ class Builder:
         keeps_head = (old.task, old.classes) == (self.config.task, self.objective.classes)
         head = old.head if keeps_head else self.objective.head_width()
         torch.manual_seed(self.config.train_seed)
-        spec = self._spec(old.towers, old.projection, head)
+        spec = self._spec(old.towers, old.projection, head).replace(mixed=old.mixed)
         network = Network(spec, [tower.encoder for tower in taken.each_tower])
         kept = {k: w for k, w in other.weights.items() if keeps_head or not k.startswith("head.")}
         load_weights(network, kept, strict=False)
@@ -118,7 +121,7 @@ class Builder:
             layers=layers,
             root=bool(grids) and is_pyramid(encoder, size, view.model),
             unit=unit,
-            grid_numbers=GRID_NUMBERS,
+            grid_numbers=FINE_GRID_NUMBERS if view.size and unit else GRID_NUMBERS,
             size=view.size,
             cut=grids == layers and survives_cut(encoder, size, grids),
         )
@@ -145,14 +148,15 @@ class Builder:
             self._opened[key] = open_encoder(Request(*key, self.config.train, self.project.root))
         return self._opened[key]
 
-    def _offers(self, name: str, size: Size | None) -> list[list[View]]:
-        """What an encoder enters in a race: its pooled output, and its grids together."""
-        encoder = self._open(name, size)[0]
-        pyramid = is_pyramid(encoder, size or self.crop, name)
-        grids = RUNGS[name].grids if name in RUNGS else usual_grids(encoder.depth, pyramid=pyramid)
-        grey = pyramid and self.project.task.ignores_colour
-        together = [View(model=name, layer=layer, grey=grey, size=size) for layer in grids]
-        return [[View(model=name, size=size)], *([together] if together else [])]
+    def _rungs(self, name: str) -> list[Rung]:
+        """The passes that an encoder enters a race with. What an unknown one costs is not counted."""
+        if not (rungs := [rung for rung in LADDER if rung.name == name]):
+            encoder = self._open(name)[0]
+            pyramid = is_pyramid(encoder, self.crop, name)
+            grids = usual_grids(encoder.depth, pyramid=pyramid)
+            rungs = [Rung(name, grids=grids, grey=True)] if pyramid else []
+            rungs.append(Rung(name, grids=grids))
+        return [rung for rung in rungs if self.project.task.ignores_colour or not rung.grey]
 
     def _candidates(self) -> list[View]:
         views: list[View] = []

@@ -11,22 +11,27 @@ _SHARE_FOR_DETAIL = 0.1
 
 @dataclass(frozen=True)
 class Rung:
+    """One pass of an encoder over an image."""
+
     name: str
-    operations: float  # for each pixel, through all its layers
-    unit: int  # its sides are multiples of this
-    sides: tuple[int, int, int]  # of a square as large as its least, usual and largest input
+    operations: float = 0  # for each pixel
+    unit: int = 1  # its sides are multiples of this
+    sides: tuple[int, int, int] | None = None  # of squares like its least, usual and largest input
     grids: tuple[int, ...] = ()  # the layers whose grids are tried
     grid_share: float = 1.0  # of the operations, up to the last of those
+    grey: bool = False  # then it gives its grids alone
     square: bool = False  # it learnt on images squashed to one size, and gets that if it can
 
     def cost(self, size: Size) -> float:
         return self.operations * size[0] * size[1]
 
     def least_size(self, image: Size) -> Size:
-        return self._shaped(image, self.sides[0] ** 2)
+        return self._shaped(image, 0)
 
     def size(self, image: Size, per_image: float) -> Size | None:
         """The input that so many operations buy for images of that size, if any."""
+        if not self.sides:
+            return image
         least, usual, largest = (side**2 for side in self.sides)
         affordable = per_image / self.operations
         if affordable < least:
@@ -35,9 +40,12 @@ class Rung:
         return self._shaped(image, min(affordable, wanted))
 
     def _shaped(self, image: Size, area: float) -> Size:
+        if not self.sides:
+            return image
+        area = max(self.sides[0] ** 2, area if self.square else min(area, math.prod(image)))
         if self.square:
             return (side := int(math.sqrt(area)) // self.unit * self.unit), side
-        return shaped(image, max(self.sides[0] ** 2, min(area, math.prod(image))), self.unit)
+        return shaped(image, area, self.unit)
 
 
 def shaped(image: Size, area: float, unit: int) -> Size:
@@ -48,8 +56,9 @@ def shaped(image: Size, area: float, unit: int) -> Size:
     return rows, columns
 
 
-RESNET = Rung("resnet18.a1_in1k", 80e3, 16, (64, 118, 160), (2, 3), 0.8)
-DINO = Rung("facebook/dinov2-small", 235e3, 14, (84, 140, 224), (5, 7), 0.67)
-DINO_BASE = Rung("facebook/dinov2-base", 900e3, 14, (112, 168, 280), (5, 7), 0.67)
+GREY_RESNET = Rung("resnet18.a1_in1k", 45e3, 8, (80, 206, 256), (2,), grey=True)
+RESNET = Rung("resnet18.a1_in1k", 80e3, 16, (64, 128, 160), (3,), 0.8)
+DINO = Rung("facebook/dinov2-small", 235e3, 14, (84, 140, 224), (7,), 0.67)
+DINO_BASE = Rung("facebook/dinov2-base", 900e3, 14, (112, 168, 280), (7,), 0.67)
 SIGLIP = Rung("google/siglip2-base-patch16-224", 700e3, 16, (144, 224, 224), square=True)
-RUNGS = {rung.name: rung for rung in (RESNET, DINO, DINO_BASE, SIGLIP)}
+LADDER = [GREY_RESNET, RESNET, DINO, DINO_BASE, SIGLIP]

@@ -6,10 +6,10 @@ The budget counts arithmetic and not seconds, so a slower machine makes the same
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from itertools import combinations, groupby
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pipeline_alex.config.schema import View
 from pipeline_alex.console import log
@@ -21,7 +21,8 @@ from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks.parts import Objective, Solution
 from pipeline_alex.training.fit.basis import Basis
 from pipeline_alex.training.fit.choose import enough_of_val
-from pipeline_alex.training.fit.ladder import RUNGS, Rung, Size
+from pipeline_alex.training.fit.ladder import Rung, Size
+from pipeline_alex.training.fit.mixing import mixed, mixes_of
 from pipeline_alex.training.fit.views import describe, views_of
 
 _TRAIN_IMAGES, _PER_CLASS, _MOST_TRAIN_IMAGES, _VAL_IMAGES = 400, 5, 3000, 400
@@ -54,19 +55,19 @@ class Race:
     cache: FeatureCache
     crop: Size
     left: float  # operations
-    offers: Callable[[str, Size | None], list[list[View]]]  # an encoder's entrants, at a size
     network: Callable[[list[View]], Network]
     entrants: list[Entrant] = field(default_factory=list)
     tried: dict[Team, Solution] = field(default_factory=dict)
     unaffordable: list[str] = field(default_factory=list)
 
-    def run(self, names: Sequence[str]) -> Choice:
+    def run(self, names: Sequence[str], rungs_of: Callable[[str], list[Rung]]) -> Choice:
         for rank, name in enumerate(names):
-            if reason := self._needless(RUNGS.get(name)):
-                log.info(f"choose: {name} is not tried, since {reason}")
-                continue
             try:
-                self._enter(name, rank)
+                for rung in rungs_of(name):
+                    if reason := self._needless(rung):
+                        log.info(f"choose: {name} is not tried, since {reason}")
+                    else:
+                        self._enter(rung, rank)
             except Unavailable as error:
                 if not self.entrants and rank == len(names) - 1:
                     raise
@@ -92,8 +93,8 @@ class Race:
             "val": enough_of_val(self.data, _VAL_IMAGES),
         }
 
-    def _needless(self, rung: Rung | None) -> str | None:
-        if not self.entrants or rung is None or rung.grids:
+    def _needless(self, rung: Rung) -> str | None:
+        if not self.entrants or rung.grids or not rung.operations:
             return None
         grids, pooled = (
             max((self._score((e,)) for e in self.entrants if e.is_pooled == kind), default=0.0)
@@ -103,31 +104,31 @@ class Race:
             return "it has no grids, and grids clearly beat pooled features here"
         return "nothing is left to gain" if max(grids, pooled) > 1 - _NOISE else None
 
-    def _enter(self, name: str, rank: int) -> None:
-        rung, size = RUNGS.get(name), None
-        if rung:
-            size = rung.size(self.crop, self.left / self.data.images)
-            if size is None and self.entrants:
-                log.info(f"choose: train.budget does not reach to {name}")
-                self.unaffordable.append(name)
-                return
-            size = size or rung.least_size(self.crop)
-        offers = self.offers(name, size)
-        network = self.cache.hardware.place(self.network([v for views in offers for v in views]))
-        train, val = (
-            dict(zip(views_of(network), self._sample(network, split), strict=True))
-            for split in ("train", "val")
-        )
-        whole = rung.cost(size) if rung and size else 0.0
-        for views in offers:
-            joined = [torch.cat([side[view] for view in views], dim=1) for side in (train, val)]
-            cost = whole * (rung.grid_share if rung and views[0].layer is not None else 1)
-            self.entrants.append(Entrant(views, rank, cost, *map(Basis.of(joined[0]), joined)))
-        self.left -= _cost(self.entrants[-len(offers) :]) * self._sampled
+    def _enter(self, rung: Rung, rank: int) -> None:
+        size = rung.size(self.crop, self.left / self.data.images)
+        if size is None and any(entrant.rank < rank for entrant in self.entrants):
+            log.info(f"choose: train.budget does not reach to {rung.name}")
+            self.unaffordable.append(rung.name)
+            return
+        size = size or rung.least_size(self.crop)
+        views = [
+            View(model=rung.name, layer=layer, grey=rung.grey, size=size)
+            for layer in (rung.grids if rung.grey else (None, *rung.grids))
+        ]
+        network = self.cache.hardware.place(self.network(views))
+        mixes = mixes_of(network, self.data["train"], self.cache, _TRAIN_IMAGES)
+        train, val = (self._sample(network, split, mixes) for split in ("train", "val"))
+        for pooled, group in groupby(views, key=lambda view: view.layer is None):
+            own = list(group)
+            joined = [torch.cat([side[view] for view in own], dim=1) for side in (train, val)]
+            cost = rung.cost(size) * (1 if pooled else rung.grid_share)
+            self.entrants.append(Entrant(own, rank, cost, *map(Basis.of(joined[0]), joined)))
+        self.left -= rung.cost(size) * self._sampled
 
-    def _sample(self, network: Network, split: str) -> list[Tensor]:
+    def _sample(self, network: Network, split: str, mixes: list[nn.Module]) -> dict[View, Tensor]:
         batches = self.cache.views(network, self.data[split], self._sample_sizes[split])
-        return [torch.cat(parts) for parts in zip(*batches, strict=True)]
+        views = (torch.cat(parts) for parts in zip(*mixed(batches, mixes), strict=True))
+        return dict(zip(views_of(network), views, strict=True))
 
     @property
     def _sampled(self) -> int:
