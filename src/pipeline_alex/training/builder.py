@@ -149,7 +149,7 @@ class Builder:
         return self._opened[key]
 
     def _rungs(self, name: str) -> list[Rung]:
-        """The passes that an encoder enters a race with. What an unknown one costs is not counted."""
+        """The passes that an encoder enters a race with. An unknown one's cost is not counted."""
         if not (rungs := [rung for rung in LADDER if rung.name == name]):
             encoder = self._open(name)[0]
             pyramid = is_pyramid(encoder, self.crop, name)
