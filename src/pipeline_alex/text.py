@@ -25,7 +25,7 @@ def read_text(path: Path, encoding: str | None = None, limit: int | None = None)
         end = max(raw.rfind(b"\n"), raw.rfind(b"\r"), 0)
         raw = raw[: end - end % 4 if b"\0" in raw else end]  # never half a character
     # Almost any bytes pass for unmarked UTF-16, but separators in it leave NULs.
-    tried = _MARKED + (_WIDE if raw[:200].count(0) > 1 + len(raw[:200]) / 10 else _NARROW)
+    tried = _MARKED + (_WIDE if raw[:200].count(0) > len(raw[:200]) / 8 else _NARROW)
     fits = from_bytes(raw, cp_isolation=tried, threshold=math.inf, preemptive_behaviour=False)
     fit = min(fits, key=_unlikeliness, default=None)
     try:
