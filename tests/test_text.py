@@ -31,7 +31,9 @@ def test_a_named_encoding_is_used_unless_the_file_is_marked(tmp_path, saved_as):
     assert read_text(tmp_path / "t", "cp1251") == "a.jpg,шляпа\n"
 
 
-@pytest.mark.parametrize(("raw", "message"), [(b"a.jpg,b\0c\n", "NUL"), (b"a\x81b", "known encoding")])
+@pytest.mark.parametrize(
+    ("raw", "message"), [(b"a.jpg,b\0c\n", "NUL"), (b"a\x81b", "known encoding")]
+)
 def test_what_is_not_text_is_refused(tmp_path, raw, message):
     (tmp_path / "t").write_bytes(raw)
     with pytest.raises(PipelineError, match=message):

@@ -42,6 +42,28 @@ def check(folder, expected, tables, others=(), kind="class", **settings):
         ),
         ({"v1/data/train/a/1.jpg": "a train", "v1/data/val/b/2.jpg": "b val"}, ["docs/logo.jpg"]),
         ({"train/train/1.jpg": "train train", "bus/val/2.jpg": "bus val"}, []),
+        (
+            {
+                "train_cat/1.jpg": "cat train",
+                "test_cat/2.jpg": "cat test",
+                "train_dog/3.jpg": "dog train",
+                "test_dog/4.jpg": "dog test",
+            },
+            [],
+        ),
+        (
+            {"all/all/train/a/1.jpg": "a train", "all/all/valid/b/2.jpg": "b val"},
+            ["test/test/3.jpg"],
+        ),
+        (
+            {
+                "train/Hat/1.jpg": "Hat train",
+                "train/cap/2.jpg": "cap train",
+                "holdout/hat/3.jpg": "Hat test",
+            },
+            [],
+        ),
+        ({"queries/a/1.jpg": "a  query", "database/b/2.jpg": "b  gallery"}, []),
         ({"a/train/1.jpg": "a train", "b/val/2.jpg": "b val"}, []),
         ({"Fold1/a/1.jpg": "a train", "Fold2/b/2.jpg": "b val", "Fold10/a/3.jpg": "a test"}, []),
         (
@@ -208,6 +230,34 @@ TABLES = {
         {"t.csv": "image,x,y\na,1.0e+00,0.0e+00\nb,0.0e+00,1.0e+00\nc,0,1\nTotal,1,2"},
         [],
     ),
+    "a flag under a longer header": (
+        ABC,
+        {"t.csv": "file,class,used_for_validation\na,x,no\nb,y,no\nc,x,yes"},
+        [],
+    ),
+    "the split first, and no header": (
+        ABC,
+        {"t.csv": "TRAIN,gs://b/a.jpg,x\nTRAIN,gs://b/b.jpg,y\nVALIDATION,gs://b/c.jpg,x"},
+        [],
+    ),
+    "the folders' labels under any header": (
+        {
+            "train/x/a.jpg": "x train",
+            "train/y/b.jpg": "y train",
+            "val/c.jpg": "y val",
+            "val/d.jpg": "x val",
+        },
+        {"answers.csv": "name,answer\nc.jpg,y\nd.jpg,x"},
+        [],
+    ),
+    "a test table whose other column is no label": (
+        {"a.jpg": "x train", "b.jpg": "y train"},
+        {
+            "train.csv": "file,label,camera\na.jpg,x,p\nb.jpg,y,p",
+            "test.csv": "file,camera\nc.jpg,p\nd.jpg,p\ne.jpg,q",
+        },
+        ["c.jpg", "d.jpg", "e.jpg"],
+    ),
     "no header": ({"a.jpg": "x", "b.jpg": "y"}, {"labels.csv": "a.jpg,x\nb.jpg,y"}, []),
     "spoilt labels": (
         {"a.jpg": "3", "b.jpg": "3", "c.jpg": "Hat", "d.jpg": "Hat", "e.jpg": "Hat"},
@@ -339,6 +389,16 @@ LISTS = {
             "classes.txt": "0 hat\n1 cap",
             "stock.csv": "id,count\n1,5\n2,6\n3,5",
         },
+        [],
+    ),
+    "labels in a list of their own": (
+        {"a.jpg": "x train", "b.jpg": "y train", "c.jpg": "x train"},
+        {"train_images.txt": "a.jpg\nb.jpg\nc.jpg", "train_labels.txt": "x\ny\nx\n"},
+        [],
+    ),
+    "a list for each label": (
+        {"a.jpg": "hat", "b.jpg": "hat", "c.jpg": "cap"},
+        {"hat.txt": "a.jpg\nb.jpg", "cap.txt": "c.jpg"},
         [],
     ),
     "a caption for each image": (

@@ -138,7 +138,7 @@ def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
         ("name,kind\nsmith,x", "no header row"),
         ("path,label,class\na.jpg,x,y", "both 'label' and 'class'"),
         ("path,label\na.jpg,red, large", "line 2 has more cells"),
-        ("path,label,split\na.jpg,x,holdout", "line 2: 'holdout' is not a split"),
+        ("path,label,split\na.jpg,x,spare", "line 2: 'spare' is not a split"),
         ('path,label\na.jpg,"x\nb.jpg,y\nc.jpg,z\n', "stray quote"),
         ("path,label\na.jpg,x\0y", "NUL bytes"),
         ("path,p,q,r\na.jpg,o,1,0\nb.jpg,0,0,1\nc.jpg,0,1,0", "line 2: 'o' in 'p' is neither"),

@@ -58,7 +58,7 @@ def _read_files(
     # Folders such as `images_001` and `images_002` are labels only if nothing else is.
     labels = {entry.label for entry in own.entries if entry.used} if own else set()
     has_labels = any(not is_container(n) or len(n) < 6 or n.isdigit() for n in labels)
-    search = Search(finder, settings, kind, guesses_label=not has_labels or asked != "auto")
+    search = Search(finder, settings, kind, labels, guesses_label=not has_labels or asked != "auto")
     search.run()
     sources = _relevant(search, has_rival=own is not None and asked == "auto")
     check_named_columns(sources, settings, listing.root)
@@ -105,7 +105,7 @@ def _with_tables(
     kind: LabelKind,
 ) -> Reading:
     tables = join(sources, listing.root, kind)
-    labelled = [s for s in sources if s.is_pairs or any(entry.label for entry in s.entries)]
+    labelled = [s for s in sources if s.has_labels]
     if own is None:
         if not labelled and (unsure := next((s for s in sources if s.possible_labels), None)):
             raise PipelineError(
@@ -114,6 +114,14 @@ def _with_tables(
                 f"{', '.join(unsure.possible_labels)}, or to null if they have none. {USE_TAG}"
             )
         return tables
+    in_folders = {entry.file for entry in own.entries if entry.used}
+    own.notes += [
+        f"{s.name} names images that have no label, but no column of it is plainly one. If one is, "
+        "rename its header to label."
+        for s in sources
+        if not s.has_labels
+        and any(e.columns and e.split != "test" and e.file not in in_folders for e in s.entries[:1])
+    ]
     weighing = Weighing(own, tables, kind, listing.root)
     if layout == "names":
         return weighing.without_tables_labels()

@@ -26,6 +26,10 @@ def read_unlabelled(finder: Finder) -> Reading:
 def read_folders(finder: Finder, settings: IndexSettings) -> Reading | None:
     places = finder.places
     labels = {folder: "/".join(p.parts[: settings.label_depth]) for folder, p in places.items()}
+    trained = {label for folder, label in labels.items() if places[folder].split == "train"}
+    spelt = {label.casefold(): label for label in sorted(trained) if len(label) > 1}
+    if len(spelt) == len(trained):  # `test/hat` is `train/Hat`
+        labels = {f: spelt.get(n.casefold(), n) if _is_word(n) else n for f, n in labels.items()}
     names = set(labels.values()) - {""}
     if len(names) < 2:
         return read_unlabelled(finder) if settings.layout == "folders" else None
@@ -54,3 +58,8 @@ def read_folders(finder: Finder, settings: IndexSettings) -> Reading | None:
             "Set index.label_depth to 1 to label by the top folder alone."
         )
     return reading
+
+
+def _is_word(name: str) -> bool:
+    """Rather than a code such as `xQ3b`, whose case matters."""
+    return name.islower() or name.isupper() or name.istitle()

@@ -1,7 +1,7 @@
 """Which column of a table means what."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -43,15 +43,8 @@ LABELS = frozenset(key for order in _LABEL_ORDER.values() for keys in order for 
 NO_LABEL = re.compile("description|notes?|comments?|annotator|width|height|.*(price|date|edat|url)")
 _SPLITS = ("split", "subset", "set", "partition")
 # A flag column's split where it is true, and where it is false.
-_FLAGS = {
-    **dict.fromkeys(
-        ("isvalid", "isval", "isvalidation", "valid", "val", "validation"), ("val", "train")
-    ),
-    **dict.fromkeys(("istest", "test"), ("test", "train")),
-    **dict.fromkeys(
-        ("istrain", "istraining", "istrainingimg", "istrainingimage", "train"), ("train", "test")
-    ),
-}
+_FLAG_SIDES = {"val": ("val", "train"), "test": ("test", "train"), "train": ("train", "test")}
+_FLAG_HEADER = re.compile("(?:is|in|used?|for)*(.+?)(?:set|split|flag|img|image|data)?")
 _TRUTH = {
     **dict.fromkeys(("true", "yes", "y", "t", "x", "wahr", "vrai", "verdadero"), True),
     **dict.fromkeys(("false", "no", "n", "f", "", "falsch", "faux", "falso"), False),
@@ -74,6 +67,12 @@ def is_true(cell: str) -> bool:
 
 def is_flag(column: Column) -> bool:
     return all(_truth(cell) is not None for cell in column.values)
+
+
+def _flag_sides(column: Column) -> tuple[str, str] | None:
+    """For a header such as `is_valid` or `use_for_training`."""
+    found = _FLAG_HEADER.fullmatch(column.key)
+    return _FLAG_SIDES.get(place_named(found[1]).split) if found else None
 
 
 def is_split_column(cells: list[str]) -> bool:
@@ -143,7 +142,7 @@ class Chooser:
         if "label" in self.named:
             return self.asked_for("label")
         flags = [c for c in self.free() if is_flag(c) and any(c.values)]
-        marks = [c for c in flags if c.key in (*_FLAGS, "isquery", "isgallery", "iscrowd")]
+        marks = [c for c in flags if _flag_sides(c) or c.key in ("isquery", "isgallery", "iscrowd")]
         if [column.key for column in marks] != ["train"]:
             flags = [column for column in flags if column not in marks]
         if len(flags) < 2:
@@ -189,6 +188,14 @@ class Chooser:
             return self.take("label", found[0])[0]
         return None
 
+    def holding(self, labels: Collection[str]) -> Column | None:
+        """Under any header: a column of labels that are known from elsewhere."""
+        for column in [] if "label" in self.named else self.free():
+            found = column.distinct()
+            if len(found) > 1 and all(cell in labels and not cell.isdigit() for cell in found):
+                return self.take("label", column)[0]
+        return None
+
     def split_cells(self) -> list[str] | None:
         """Each row's split or role, as a word."""
         column = self.one("split", _SPLITS, fits=lambda c: is_split_column(c.values))
@@ -199,27 +206,24 @@ class Chooser:
             return self._flagged_splits()
         if column.key == "partition" and column.distinct() <= {"0", "1", "2"}:
             return [cell and ("train", "val", "test")[int(cell)] for cell in column.values]
-        if column.distinct() and is_flag(column):  # named in the settings
-            mark = place_named(column.name).split
-            if sides := _FLAGS.get(column.key) or _FLAGS.get(mark):
-                return [sides[not is_true(cell)] for cell in column.values]
+        sides = _flag_sides(column) or _FLAG_SIDES.get(place_named(column.name).split)
+        if sides and is_flag(column):  # named in the settings
+            return [sides[not is_true(cell)] for cell in column.values]
         return column.values
 
     def _flagged_splits(self) -> list[str] | None:
-        def fits(column: Column) -> bool:  # where most rows are "valid", it means something else
-            share = sum(map(is_true, column.values)) / (len(column.values) or 1)
-            return (
-                is_flag(column) and share > 0 and (_FLAGS[column.key][0] != "val" or share <= 0.5)
-            )
-
-        flags = (
-            [] if "split" in self.named else [c for c in self.free() if c.key in _FLAGS and fits(c)]
-        )
+        flags = {}
+        for column in [] if "split" in self.named else self.free():
+            if (sides := _flag_sides(column)) and is_flag(column):
+                share = sum(map(is_true, column.values)) / (len(column.values) or 1)
+                # Where most rows are "valid", it means something else.
+                if share > 0 and (sides[0] != "val" or share <= 0.5):
+                    flags[column] = sides
         if not self.take("split", *flags):
             return None
-        rest = _FLAGS[flags[0].key][1] if len(flags) == 1 else "train"
+        rest = next(iter(flags.values()))[1] if len(flags) == 1 else "train"
         return [
-            next((_FLAGS[c.key][0] for c in flags if is_true(c.values[row])), rest)
+            next((sides[0] for c, sides in flags.items() if is_true(c.values[row])), rest)
             for row in range(len(self.table.lines))
         ]
 

@@ -66,9 +66,8 @@ def check_named_columns(sources: list[Source], settings: IndexSettings, root: Pa
 
 def _precedence(source: Source, kind: LabelKind) -> tuple[bool, bool, bool, bool]:
     """Labels of the wanted kind come first, and `train` before `trainval`."""
-    is_labelled = any(entry.label for entry in source.entries)
     is_named = bool(split_named(source.stem))
-    return not is_labelled, _is_other_kind(source, kind), _is_union(source), not is_named
+    return not source.has_labels, _is_other_kind(source, kind), _is_union(source), not is_named
 
 
 def _is_other_kind(source: Source, kind: LabelKind) -> bool:

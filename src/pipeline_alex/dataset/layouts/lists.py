@@ -19,6 +19,7 @@ _SPACED_PATH = (
     re.compile(rf"(?!.*(?:{_SUFFIX})$)(.+?)(\s+-?\d++(?:\s+[-\d.]++)*+)", re.IGNORECASE),
 )
 _PLAIN_PATH = (re.compile(r"([^\s,;]+)(.*)"),)
+_TWO_CELLS = re.compile(r"[,;\t ](/|\w+://)")
 _GAP = re.compile(r"[\s,;]+")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 _MOST_LEADING, _LONGEST_LINE, _LONGEST_PATH = 3, 1 << 16, 1024
@@ -52,7 +53,12 @@ def read_list(
         columns = [Column(name, [row[n] for row in cells]) for n, name in enumerate(header)]
         return Table(path, columns, numbers[1:])
     forms = [(n, ends) for n in range(_MOST_LEADING + 1) for ends in (_SPACED_PATH, _PLAIN_PATH)]
-    form = max(forms, key=lambda f: count_found([_parts(row, f)[1] for row in rows[:HEAD_ROWS]]))
+
+    def merit(form: Form) -> tuple[int, ...]:
+        paths = [_parts(row, form)[1] for row in rows[:HEAD_ROWS]]
+        return *count_found(paths), -sum(bool(_TWO_CELLS.search(written)) for written in paths)
+
+    form = max(forms, key=merit)
     parts = [_parts(row, form) for row in rows]
     leading = [[before[n] for before, _, _ in parts] for n in range(form[0])]
     paths = Column("path", [written for _, written, _ in parts])

@@ -15,7 +15,8 @@ _SPLIT_SPELLINGS = {
     **dict.fromkeys(("test", "testing", "tst", "testset"), "test"),
 }
 ROLES = {**dict.fromkeys(("query", "queries", "probe"), QUERY), "gallery": GALLERY}
-_MORE_SPLITS = {"trainval": "train", "eval": "val", "evaluation": "val"}
+_MORE_SPLITS = {"trainval": "train", "eval": "val", "evaluation": "val", "holdout": "test"}
+_GALLERIES = ("index", "database", "db", "reference", "references", "catalog", "catalogue")
 # Words of a folder that only holds files, and says nothing of what they show.
 _CONTAINERS = frozenset(
     """image images img imgs photo photos picture pictures pics file files data dataset set sets
@@ -88,13 +89,15 @@ def folder_places(folders: Iterable[str]) -> dict[str, Place]:
     )
 
 
+def _rest(name: str) -> str:
+    """`cars` of `cars_train`."""
+    return " ".join(word for word in _WORD.findall(name) if not place_named(word).is_marked)
+
+
 def _marks(siblings: Collection[str]) -> dict[str, Place]:
     """The folders that are splits or roles. `train_station` beside `test_tube` is neither."""
     named = {name: place for name in siblings if (place := place_named(name)).is_marked}
-    rests = {
-        name: " ".join(word for word in words(name) if not place_named(word).is_marked)
-        for name in named
-    }
+    rests = {name: _rest(name).lower() for name in named}
     kinds = defaultdict(set)
     for name, place in named.items():
         kinds[rests[name]].add(place)
@@ -103,6 +106,8 @@ def _marks(siblings: Collection[str]) -> dict[str, Place]:
         for name, place in named.items()
         if split_named(name) or is_container(rests[name]) or len(kinds[rests[name]]) > 1
     }
+    if any(place.role == QUERY for place in marks.values()):
+        marks |= {name: Place(role=GALLERY) for name in siblings if name.lower() in _GALLERIES}
     roles = {place.role or place.split for place in marks.values()}
     if QUERY in roles and roles & {GALLERY, "test"}:
         return marks
@@ -120,12 +125,17 @@ def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
         if not any(len(parts) > 1 or place_named(parts[0]).split == "train" for parts in marked):
             return None
     inside: dict[str, dict[str, Place]] = defaultdict(dict)
-    found = {}
+    kinds = {name: (rest,) for name in marks if not is_container(rest := _rest(name))}
+    kinds = kinds if len(set(kinds.values())) > 1 else {}  # as in `train_cats` and `train_dogs`
+    outside = {}
     for folder, place in places.items():
-        if place.parts and (mark := marks.get(place.parts[0])):
-            inside[place.parts[0]][folder] = replace(mark, parts=place.parts[1:], fold=place.fold)
+        if place.parts and (mark := marks.get(top := place.parts[0])):
+            parts = kinds.get(top, ()) + place.parts[1:]
+            inside[top][folder] = replace(mark, parts=parts, fold=place.fold)
         else:
-            found[folder] = Place()
+            outside[folder] = place
+    has_train = any(mark.split == "train" for mark in marks.values())
+    found = (not has_train and _marked_within(outside)) or dict.fromkeys(outside, Place())
     for name, members in inside.items():
         found |= _stepped_into(name, members)
     return _with_labels_alike(found)

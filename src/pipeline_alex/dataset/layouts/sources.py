@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -12,7 +13,7 @@ from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.layouts.finder import Finder, looks_like_image
 from pipeline_alex.dataset.layouts.headers import LABELS, PAIR, PATHS
 from pipeline_alex.dataset.layouts.lists import read_list
-from pipeline_alex.dataset.layouts.places import place_named, split_named, words
+from pipeline_alex.dataset.layouts.places import is_container, place_named, split_named, words
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import shop_of
 from pipeline_alex.dataset.layouts.table import Source, TableReader
@@ -24,9 +25,11 @@ from pipeline_alex.dataset.tables import (
     check_size,
     header_key,
     read_table,
+    table_text,
 )
 from pipeline_alex.dataset.walk import NO_STAMP, has_image_suffix
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.text import composed
 
 _UNREAD_SUFFIXES = (".xml", ".yaml", ".yml", ".xls", ".ods", ".mat")
 _ONLY_TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
@@ -40,7 +43,8 @@ class Search:
     finder: Finder
     settings: IndexSettings
     kind: LabelKind
-    guesses_label: bool
+    known_labels: Collection[str]  # from the folders
+    guesses_label: bool  # they give none that count
     sources: list[Source] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)  # a note for each that names images in vain
 
@@ -54,6 +58,13 @@ class Search:
         if ids := max((source.ids for source in self.sources), key=len, default=None):
             self.finder.aliases = ids
             rest = [name for name in rest if not self._try_by_ids(name)]
+        for source in self.sources:
+            if source.is_list and not source.has_labels:
+                self._label_line_by_line(source, rest)
+        if (self.guesses_label or self.kind == "tag") and not any(
+            s.has_labels for s in self.sources
+        ):
+            self._guess_labels()
         if self.settings.table and not self.sources:
             self._read(names[0], head=True, must_be_table=True)
             raise NoHeader(
@@ -65,6 +76,39 @@ class Search:
             for name in rest
             if self._mentions_images(name)
         ][:5]
+
+    def _label_line_by_line(self, source: Source, names: list[str]) -> None:
+        """From `train_labels.txt`, beside `train_images.txt`."""
+        for name in names:
+            said = set(words(_stem(name)))
+            is_beside = os.path.dirname(name) == os.path.dirname(source.name)
+            is_its = is_beside and place_named(_stem(name)) == place_named(source.stem)
+            if (
+                is_its
+                and said & {"labels", "targets", "y"}
+                and name.lower().endswith(LIST_SUFFIXES)
+            ):
+                text = table_text(self.finder.root / name, self.settings.encoding, head=False)
+                labels = [composed(line.strip()) for line in text.strip().split("\n")]
+                if len(labels) == len(source.entries) > len(set(labels)):
+                    for entry, label in zip(source.entries, labels, strict=True):
+                        entry.label_as(label)
+                    source.detail += f"; label from the same line of {name}"
+
+    def _guess_labels(self) -> None:
+        """A list for each label, or else a column under any header."""
+        files = [entry.file for source in self.sources for entry in source.entries]
+        is_label = [
+            s.is_list and not (place_named(s.stem).is_marked or is_container(s.stem))
+            for s in self.sources
+        ]
+        if len(is_label) > 1 and all(is_label) and len(set(files)) == len(files):
+            for source in self.sources:
+                for entry in source.entries:
+                    entry.label_as(composed(source.stem))
+                source.detail += "; label from the list's name"
+        else:
+            self.sources = [self._read(s.name, head=False, guess=True).read() for s in self.sources]
 
     def check_all_read(self) -> None:
         """Images pass for unlabelled only where no table may have been meant to label them."""
@@ -193,7 +237,9 @@ class Search:
                     return True
         return False
 
-    def _read(self, name: str, *, head: bool, must_be_table: bool = False) -> TableReader:
+    def _read(
+        self, name: str, *, head: bool, must_be_table: bool = False, guess: bool = False
+    ) -> TableReader:
         path, encoding = self.finder.root / name, self.settings.encoding
         is_list = name.lower().endswith(LIST_SUFFIXES)
         table: Table
@@ -213,7 +259,7 @@ class Search:
             )
             is_list = True
         return TableReader(
-            name, table, self.finder, self.settings, self.kind, self.guesses_label, is_list
+            name, table, self.finder, self.settings, self.kind, self.known_labels, guess, is_list
         )
 
     def _count_found(self, name: str, cells: list[str]) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from pipeline_alex.config.schema import IndexSettings
@@ -49,6 +50,10 @@ class Source:
     ids: dict[str, str] = field(default_factory=dict)  # its own names for the files
 
     @property
+    def has_labels(self) -> bool:
+        return self.is_pairs or any(entry.label for entry in self.entries)
+
+    @property
     def stem(self) -> str:
         return os.path.splitext(os.path.basename(self.name))[0]
 
@@ -60,6 +65,7 @@ class TableReader:
     finder: Finder
     settings: IndexSettings
     kind: LabelKind
+    known_labels: Collection[str]  # from the folders
     guesses_label: bool  # there is no other source of labels
     is_list: bool = False
 
@@ -189,13 +195,16 @@ class TableReader:
     def _guessed_labels(self, units: Column) -> list[str] | None:
         """From the columns that are left, by their values."""
         if self.kind == "tag":
-            return self.tags.attributes(units.values)
-        if self.guesses_label and (column := self.columns.only_possible_label()):
-            if self.kind == "class":
-                check_one_label(self.columns, column, self.settings.separator)
-            return column.values
-        self.source.possible_labels = [column.name for column in self.columns.possible_labels()]
-        return None
+            return self.tags.attributes(units.values) if self.guesses_label else None
+        if self.guesses_label:
+            column = self.columns.only_possible_label()
+        else:
+            column = self.columns.holding(self.known_labels)
+        if column is None:
+            self.source.possible_labels = [each.name for each in self.columns.possible_labels()]
+        elif self.kind == "class":
+            check_one_label(self.columns, column, self.settings.separator)
+        return column.values if column else None
 
     def _group(self) -> Column | None:
         """Projects that classify were once split without regard to products, so they must ask."""
