@@ -62,7 +62,7 @@ class Stock:
         self._by_path = {self.path_of(entry): entry for entry in self.entries}
         self._by_content = {entry.content: entry for entry in self.entries}
         items = _numbered([entry.label for entry in self.entries])
-        self._photos = ItemPhotos(unit if searched.all() else unit[searched], items)
+        self.photos = ItemPhotos(unit if searched.all() else unit[searched], items)
         self._every_row = np.arange(len(items))
         self._last_narrowed: tuple[NDArray[np.int64], ItemPhotos] | None = None
         self._matching = model.answers.matching
@@ -130,7 +130,7 @@ class Stock:
             raise PipelineError(f"precision is {precision}. Give 0.5 or more, and under 1.")
         if top < 1:
             raise PipelineError(f"top is {top}. Ask for 1 or more.")
-        rows, photos = self._narrowed(where) if where else (self._every_row, self._photos)
+        rows, photos = self._narrowed(where) if where else (self._every_row, self.photos)
         if not len(queries):
             return []
         if not (self._matching and (assigner := self._matching.assigner)):
@@ -152,7 +152,7 @@ class Stock:
         """Look-alikes in the catalogue take part, since a few photos cannot show a crowd."""
         if not (self._matching and len(photos)):
             return []
-        together = np.concatenate([photos, self._photos.around(photos)])
+        together = np.concatenate([photos, self.photos.around(photos)])
         return self._matching.groups(together, "balanced")[: len(photos)].tolist()
 
     def _match(self, row: int, cosine: float, probability: float | None) -> Match:
@@ -165,7 +165,7 @@ class Stock:
         """A filter makes a smaller catalogue. The last is kept, since clients repeat theirs."""
         rows, last = np.flatnonzero(self._filter.passing(where)), self._last_narrowed
         if last is None or not np.array_equal(rows, last[0]):
-            last = rows, ItemPhotos(self._photos.unit[rows], self._photos.items[rows])
+            last = rows, ItemPhotos(self.photos.unit[rows], self.photos.items[rows])
         self._last_narrowed = last
         return last
 
