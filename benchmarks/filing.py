@@ -48,9 +48,8 @@ def report(matching, everything, splits):
         print(f"  one threshold: {np.where(cosines >= bar, right, absent).mean():.3f}")
         print(*(f"  {name}: {value:.3f}" for name, value in filing.scores().items()), sep="\n")
         for filed in filing.filed():
-            print(
-                f"  precision {filed.precision}: {filed.share:.3f} filed, {filed.right or 0:.3f} right"
-            )
+            right = filed.right or 0
+            print(f"  precision {filed.precision}: {filed.share:.3f} filed, {right:.3f} right")
 
 
 if __name__ == "__main__":

@@ -63,9 +63,8 @@ try:
     ]
     for kind, name in enumerate(("second", "CPU second")):
         library, served = (min(side[kind] for side in sides) for sides in zip(*rounds, strict=True))
-        print(
-            f"{CLIENTS} clients: {len(paths) / served:.1f} images a {name}, {library / served:.2f} of embed's"
-        )
+        rate, ratio = len(paths) / served, library / served
+        print(f"{CLIENTS} clients: {rate:.1f} images a {name}, {ratio:.2f} of embed's")
     for route in ("/embed", "/search"):
         turns = [
             (cost(here, model.run, model.embedder(), pixels)[0], client(route, [form])[0])

@@ -9,7 +9,7 @@ from pipeline_alex.scoring.photos import Floats
 from pipeline_alex.scoring.reranking import POOL, Pool
 from pipeline_alex.scoring.retrieval import nearest_others
 
-MOST_EXACT = 50_000  # up to here, the index saves too little time to be worth a missed neighbour
+MOST_EXACT = 30_000  # up to here, the index saves too little time to be worth a missed neighbour
 _CELL, _CELLS_SEARCHED = 250, 16  # embeddings in a cell, on average
 
 
