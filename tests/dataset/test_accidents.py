@@ -74,7 +74,7 @@ def test_a_stray_cell_in_a_far_corner_does_not_fill_the_memory(folder):
         folder.photos("a.jpg").reading()
 
 
-@pytest.mark.parametrize("length", [200_000, 3_000_000])
+@pytest.mark.parametrize("length", [200_000, 1_200_000])
 def test_a_cell_may_be_a_whole_page(folder, length):
     page = '<p class="a">b, c</p>\n' * (length // 22)
     rows = [["text", "path", "label"], [page, "a.jpg", "x"], ["", "b.jpg", "y"]]

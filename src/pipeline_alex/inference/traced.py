@@ -13,9 +13,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from pipeline_alex.files import digest, replacing
+from pipeline_alex.files import cache_folder, digest, replacing
 from pipeline_alex.inference.model import Forward, Model
-from pipeline_alex.inference.store import cache_folder
 from pipeline_alex.machine import library_versions
 from pipeline_alex.models.weights import probe_images
 
