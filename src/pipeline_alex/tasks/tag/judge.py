@@ -122,6 +122,7 @@ class TagJudge:
             return None
         return "The model has collapsed: it gives every image the same tags. Change train.lr."
 
+    @cached_property
     def column_rows(self) -> list[ColumnRow]:
         test, rows = self.marked["test"], []
         for column, place in with_places(test.columns):
@@ -138,6 +139,21 @@ class TagJudge:
                 )
             )
         return rows
+
+    @cached_property
+    def untold(self) -> list[str]:
+        """The columns whose answers are no better than chance."""
+        test = self.marked["test"]
+        return [
+            row.title
+            for row, (column, place) in zip(
+                self.column_rows, with_places(test.columns), strict=True
+            )
+            if row.by_chance is not None
+            and column_score(column, test.values[:, place], test.truth[:, place])
+            <= row.by_chance
+            < 1
+        ]
 
     def tag_rows(self, split: str) -> list[TagRow]:
         marked, groups, rows = self.marked[split], self.outputs[split].groups, []
@@ -171,7 +187,9 @@ class TagJudge:
 
     def results(self) -> list[Gallery]:
         failing = [row for row in self.worst_first if row.images and row.f1 != 1]
-        worst = sorted(failing, key=lambda row: not row.enough)
+        # Pictures teach least where examples are few, or where they do not show the tag at all.
+        untold = {t for c in self.calibration.columns if c.title in self.untold for t in c.tags}
+        worst = sorted(failing, key=lambda row: (row.tag in untold, not row.enough))
         return [self._mistakes(row) for row in worst[: min(_WORST_TAGS, self.settings.examples)]]
 
     def _mistakes(self, row: TagRow) -> Gallery:
@@ -188,7 +206,7 @@ class TagJudge:
         ]
         few = "" if row.enough else " That is too few to trust."
         text = f"Its surest mistakes. F1 is {row.f1:.0%}, on {row.images:,} test images.{few}"
-        return Gallery(row.tag, text, [tiles])
+        return Gallery(f"Among the worst tags: {row.tag}", text, [tiles])
 
     def _one_per_product(self, split: str, images: np.ndarray) -> list[int]:
         first = np.unique(self.outputs[split].groups[images], return_index=True)[1]
