@@ -5,6 +5,7 @@ from support import (
     assert_learnt,
     build,
     hard_project,
+    history,
     manifest,
     metrics,
     new_project,
@@ -32,6 +33,11 @@ def test_each_loss_learns_what_raw_pixels_do_not_show(tmp_path, task, train):
 def test_a_model_that_learns_nothing_fails(tmp_path, task, score):
     build(hard_project(tmp_path, task, train={"lr": 1e-12, "epochs": 1}))
     assert metrics(tmp_path)["test"][score] < 0.4
+
+
+def test_matching_is_validated_on_what_the_report_calls_val(finished):
+    best = max(float(row["val_score"]) for row in history(finished["match"]))
+    assert best == pytest.approx(metrics(finished["match"])["val"]["map_at_r"])
 
 
 @pytest.mark.parametrize("task", ["match", "classify"])
