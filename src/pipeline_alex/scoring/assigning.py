@@ -20,6 +20,7 @@ _ABSENT = 1 / 3  # the share of photos that are taken to show new items
 _SHARES = (1, 1 / 2)  # catalogues of two sizes teach how the odds change with size
 _CASES, _MOST_TRIALS, _RIDGE = 5000, 60, 0.5
 _FEW_ITEMS = 50
+_SURELY_NEW = 0.7  # the probability of none of the items
 _SAME_PHOTO, _SAME_PHOTO_ODDS = 0.99999, 10.0
 
 
@@ -78,7 +79,7 @@ class Assigner(Record):
         return float(np.clip(trust * tried + (1 - trust) * (2 * precision - 1), 0.5, precision))
 
     def decisions(self, chances: Numbers, precision: float, catalogue: ItemPhotos) -> list[str]:
-        known, new = chances[:, 0] >= self.bar(precision, catalogue), chances.sum(axis=1) < 0.5
+        known, new = chances[:, 0] >= self.bar(precision, catalogue), chances.sum(axis=1) < 1 - _SURELY_NEW
         return np.select([known, new], [KNOWN, NEW], UNSURE).tolist()
 
 

@@ -57,7 +57,7 @@ class MatchJudge:
         self.columns: tuple[tuple[str, str], ...] = (
             (self.lead, "Recall@1, whole catalogue"),
             (self.headline, "Recall@1, own split"),
-            *[(_RERANKED, "The same, re-ranked")] * bool(self._reranked),
+            *[(_RERANKED, "Re-ranked")] * bool(self._reranked),
             (f"{self._prefix}recall_at_5", "Recall@5"),
             (f"{self._prefix}map_at_r", "MAP@R"),
         )

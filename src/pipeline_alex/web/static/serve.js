@@ -2,6 +2,7 @@ import { ask, byId, element, percent } from "./base.js";
 import { BoxPicker } from "./box.js";
 
 const COLUMNS_SHOWN = 3;
+const NAMING = /^(product.?)?(name|title)$/i; // such a column comes first
 const photo = byId("photo");
 const picker = new BoxPicker(byId("frame"), byId("box"), look);
 let file = null;
@@ -85,6 +86,7 @@ function classes(best) {
 function card(label, probability, picture, columns = {}) {
   const known = probability !== null;
   const cells = Object.entries(columns).filter(([, value]) => value);
+  cells.sort(([a], [b]) => NAMING.test(b) - NAMING.test(a));
   const list = (some) =>
     element("dl", { className: "quiet" },
       ...some.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
