@@ -105,7 +105,7 @@ class Race:
         return "nothing is left to gain" if max(grids, pooled) > 1 - _NOISE else None
 
     def _enter(self, rung: Rung, rank: int) -> None:
-        size = rung.size(self.crop, self.left / self.data.images)
+        size = rung.size(self.crop, self.left / self._images)
         if size is None and any(entrant.rank < rank for entrant in self.entrants):
             log.info(f"choose: train.budget does not reach to {rung.name}")
             self.unaffordable.append(rung.name)
@@ -131,8 +131,13 @@ class Race:
         return dict(zip(views_of(network), views, strict=True))
 
     @property
-    def _sampled(self) -> int:
-        return sum(self.data[split].count(size) for split, size in self._sample_sizes.items())
+    def _images(self) -> float:
+        """In coarse steps, so that a few photos more or less seldom change a size."""
+        return float(2 ** (round(3 * math.log2(self.data.images)) / 3))
+
+    @property
+    def _sampled(self) -> float:
+        return min(self._images, sum(size or 0 for size in self._sample_sizes.values()))
 
     def _score(self, team: Team) -> float:
         if team not in self.tried:
@@ -145,7 +150,7 @@ class Race:
     def _leader(self) -> Team:
         """The best of the teams that can still encode all the images."""
         best = max(self._score((entrant,)) for entrant in self.entrants)
-        each = self.left / max(1, self.data.images - self._sampled)
+        each = self.left / max(1, self._images - self._sampled)
         # One that is far behind adds nothing, even in company.
         close = [e for e in self.entrants if self._score((e,)) > best - 3 * _CLEAR]
         joined = (t for n in range(2, _MOST_JOINED + 1) for t in combinations(close, n))
