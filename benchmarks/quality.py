@@ -1,7 +1,7 @@
-"""From raw images to a test score, the product and then its peer: quality.py IMAGES
+"""From raw images to a test score, the product and then its peers: quality.py IMAGES
 
 IMAGES has train, val (or validation) and test folders. If test has no label of train's, the task
-is to match. The peer is benchmarks/peer.py.
+is to match. The peers are peer.py, which fine-tunes, and frozen_peer.py.
 """
 
 import argparse
@@ -19,10 +19,15 @@ from pipeline_alex.scoring.retrieval import retrieve
 from pipeline_alex.workspace import Project
 
 MEASURES = {
-    "match": {"recall_at_1": "Recall@1", "map_at_r": "MAP@R", "group_f1": "`group` F1"},
+    "match": {
+        "recall_at_1": "Recall@1",
+        "reranked_recall_at_1": "re-ranked",
+        "map_at_r": "MAP@R",
+        "group_f1": "`group` F1",
+    },
     "classify": {"top1": "top-1"},
 }
-HURRIED_MINUTES = 3
+HURRIED_MINUTES = 1
 
 
 def product(root, images, task, *options):
@@ -45,8 +50,8 @@ def scores_of(root):
     return {k: (v, *bounds.get(k, {}).values()) for k, v in metrics["test"].items()}
 
 
-def peer(scratch, images, task):
-    script = Path(__file__).absolute().with_name("peer.py")
+def peer(name, scratch, images, task):
+    script = Path(__file__).absolute().with_name(name)
     seconds, _ = command([sys.executable, script, task, images, "peer.npz"], scratch)
     outputs, labels = np.load(scratch / "peer.npz").values()
     rows = np.arange(len(labels))
@@ -70,13 +75,14 @@ def main(images, scratch):
         "pipeline-alex": product(scratch / "usual", images, task),
         "then a new `train.lr`": with_a_new_rate(scratch / "usual"),
         f"`init --minutes {HURRIED_MINUTES}`": product(scratch / "hurried", images, task, *hurried),
-        "the peer": peer(scratch, images, task),
+        "the fine-tuning peer": peer("peer.py", scratch, images, task),
+        "the frozen peer": peer("frozen_peer.py", scratch, images, task),
     }
-    titles = ["run", *MEASURES[task].values(), "seconds", "times sooner than the peer"]
+    titles = ["run", *MEASURES[task].values(), "seconds", "times sooner than fine-tuning"]
     print("|", " | ".join(titles), "|\n" + "|---" * len(titles) + "|")
     for name, (scores, seconds) in rows.items():
         cells = [cell(*scores.get(measure, ())) for measure in MEASURES[task]]
-        timing = f"{seconds:.0f}", f"{rows['the peer'][1] / seconds:.1f}"
+        timing = f"{seconds:.0f}", f"{rows['the fine-tuning peer'][1] / seconds:.1f}"
         print("|", " | ".join([name, *cells, *timing]), "|")
 
 

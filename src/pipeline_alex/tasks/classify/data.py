@@ -19,8 +19,11 @@ class ClassifyData:
     def split_key(self, entry: Entry) -> str:
         return entry.path
 
-    def stratum(self, unit: list[Entry]) -> str | None:
-        return unit[0].label
+    def strata(self, unit: list[Entry]) -> list[str]:
+        return [unit[0].label]
+
+    def names_in(self, label: str) -> list[str]:
+        return [label]
 
     def amended(self, label: str, answer: str) -> str:
         return answer
