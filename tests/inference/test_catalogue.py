@@ -280,3 +280,15 @@ def test_a_second_search_builds_no_network_and_prints_the_same(cli, frozen, monk
     for trace in cache_folder().glob("traces/*"):
         trace.write_bytes(trace.read_bytes()[:5000] + bytes(99) + trace.read_bytes()[5099:])
     assert cli(*search).out == first
+
+
+def test_missing_images_are_reported_and_many_at_once_leave_the_old_catalogue(model, shop, said):
+    catalogue = Catalogue(model, shop)
+    (shop / "100-0.png").unlink()
+    assert (catalogue.update(), len(catalogue)) == (True, 35)
+    assert "1 of the catalogue's images cannot be read, such as 100-0.png" in said[-1]
+    for path in shop.glob("*-1.png"):
+        path.unlink()
+    with pytest.raises(PipelineError, match="12 more of the catalogue's images"):
+        catalogue.update()
+    assert len(catalogue) == 35

@@ -132,3 +132,17 @@ def test_the_command_serves_its_project_and_finishes_its_requests_on_sigterm(pro
     kind = {"Content-Type": whole.headers["Content-Type"]}
     assert requests.post(f"{address}/assign", slowly(), headers=kind).json()["label"] == "label7"
     assert server.wait(30) == 0
+
+
+def test_a_project_without_its_images_embeds_until_they_come(
+    served, project, tmp_path_factory, monkeypatch
+):
+    monkeypatch.chdir(project)
+    away = shutil.move(project / "photos", tmp_path_factory.mktemp("away") / "photos")
+    live = Live(lambda: pipeline_alex.load(model_of(project)), None)
+    address, path = served(serve_app(live, Access())), away / "label2/0.png"
+    assert (post(address, "embed", path).ok, post(address, "assign", path).ok) == (True, False)
+    assert "there is no catalogue" in requests.get(f"{address}/health").json()["problems"][0]
+    shutil.copytree(away, project / "photos")
+    live.look()
+    assert post(address, "assign", path).json()["label"] == "label2"

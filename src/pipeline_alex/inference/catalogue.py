@@ -47,7 +47,7 @@ class Catalogue:
         with self._updating, explained_os_errors():
             images = self._look()
             if changed := images.state() != self.stock.state:
-                self.stock = Stock.of(self.model, images)
+                self.stock = Stock.of(self.model, images, self.stock)
             return changed
 
     def search(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline_alex.config.loading import CONFIG_FILE
 from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.entry import GALLERY, QUERY, Entry
+from pipeline_alex.dataset.entry import DAMAGED, GALLERY, QUERY, Entry
 from pipeline_alex.dataset.index import build_index
 from pipeline_alex.dataset.survey import Survey, images_root
 from pipeline_alex.dataset.walk import stamp
@@ -44,15 +44,15 @@ class LabelledImages:
         files = [self.project.root / CONFIG_FILE, self._corrections] if self.project else []
         return digest([[stamp(file) for file in files if file], self.survey.digest(revision=0)])
 
-    def entries(self) -> list[Entry]:
-        """Every image with a label, once."""
+    def entries(self) -> tuple[list[Entry], list[Entry]]:
+        """Every image with a label, once; and those that are named but cannot be read."""
         found = build_index(self.survey, self._task, self._seed, self._corrections).entries
         if not (labelled := [entry for entry in found if entry.used and entry.label]):
             raise PipelineError(
                 f"the catalogue {self.survey.images} holds no labelled image. Put each product's "
                 "photos in a folder of its own, or name a table. search --gallery needs no labels."
             )
-        return labelled
+        return labelled, [entry for entry in found if entry.status in DAMAGED]
 
 
 def searched_among(entries: list[Entry]) -> list[bool]:

@@ -40,10 +40,14 @@ class Serving:
 class Live:
     def __init__(self, open_model: Callable[[], Model], images: Path | None) -> None:
         self._open_model, self._images = open_model, images
-        self.now = self._with_catalogue(open_model())
-        self._tried = self.now.model.stamp
-        self._waiting: Model | None = None  # read, while its catalogue cannot be
+        model = open_model()
+        self.now, self._tried = Serving(model, None), model.stamp
+        self._waiting: Model | None = model  # read, while its catalogue cannot be
         self.problems: dict[str, str] = {}
+        if images:
+            self.now, self._waiting = self._with_catalogue(model), None
+        else:  # a project without its images or labels can still embed
+            self.look()
 
     def look(self) -> None:
         """Take in a new model or a changed catalogue. What cannot be used leaves the old."""
@@ -51,10 +55,12 @@ class Live:
             self._tried, self._waiting = found, None
             with self._keeping_the_old("model"):
                 self._waiting = self._open_model()
+                if not self.now.catalogue:
+                    self.now = Serving(self._waiting, None)
         with self._keeping_the_old("catalogue"):
             if self._waiting:
                 self.now, self._waiting = self._with_catalogue(self._waiting), None
-                log.info(f"now serving the new {self.now.model.path}")
+                log.info(f"serving {self.now.model.path} ({self.now.model.digest})")
             elif (catalogue := self.now.catalogue) and catalogue.update():
                 log.info(f"the catalogue now has {len(catalogue):,} images")
 
@@ -93,7 +99,9 @@ class Live:
                 yield
         except Exception as error:  # whatever it is, the server must go on
             cause = str(error) if isinstance(error, PipelineError) else repr(error)
-            problem = f"the old {part} is still served, since {cause}"
+            has_one = getattr(self.now, part) is not None
+            outcome = f"the old {part} is still served" if has_one else f"there is no {part}"
+            problem = f"{outcome}, since {cause}"
             if problem != self.problems.get(part):
                 log.warning(problem)
             others[part] = problem

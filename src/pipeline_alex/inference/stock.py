@@ -27,6 +27,8 @@ from pipeline_alex.scoring.items import ItemPhotos
 from pipeline_alex.scoring.matching import MOST_FITTED, Matching, fit_matching
 from pipeline_alex.scoring.photos import Photos
 
+_MOST_LOST = 0.1  # share of the images that may turn unreadable in one update
+
 
 @dataclass(frozen=True)
 class Match:
@@ -70,9 +72,11 @@ class Stock:
             self._matching = _fitted_on(known, unit, searched, images.project is not None)
 
     @classmethod
-    def of(cls, model: Model, images: LabelledImages) -> "Stock":
+    def of(cls, model: Model, images: LabelledImages, before: "Stock | None" = None) -> "Stock":
         state = images.state()  # first, so that a change from here on is seen next time
-        entries = sorted(images.entries(), key=lambda entry: entry.label)
+        entries, damaged = images.entries()
+        _report(damaged, before)
+        entries.sort(key=lambda entry: entry.label)
         named = {os.path.join(images.root, entry.path): entry for entry in entries}
         recaller = Recaller.of(model)
         kind = " recalled" if recaller else ""  # kept apart from the exact embeddings of galleries
@@ -172,6 +176,21 @@ class Stock:
     @cached_property
     def _filter(self) -> Filter:
         return Filter(self.entries)
+
+
+def _report(damaged: list[Entry], before: Stock | None) -> None:
+    """A disk that has gone, or a copy under way, must not make known products look new."""
+    if not damaged:
+        return
+    example = f"cannot be read, such as {damaged[0].path}: {damaged[0].reason}"
+    if before:
+        had = {entry.path for entry in before.entries}
+        if (lost := sum(entry.path in had for entry in damaged)) > _MOST_LOST * len(had) + 1:
+            raise PipelineError(
+                f"{lost:,} more of the catalogue's images {example}. Restore them, or take them "
+                "out of the table."
+            )
+    log.warning(f"{len(damaged):,} of the catalogue's images {example}")
 
 
 def _numbered(values: Sequence[object]) -> NDArray[np.int64]:

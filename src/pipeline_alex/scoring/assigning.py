@@ -79,7 +79,10 @@ class Assigner(Record):
         return float(np.clip(trust * tried + (1 - trust) * (2 * precision - 1), 0.5, precision))
 
     def decisions(self, chances: Numbers, precision: float, catalogue: ItemPhotos) -> list[str]:
-        known, new = chances[:, 0] >= self.bar(precision, catalogue), chances.sum(axis=1) < 1 - _SURELY_NEW
+        known, new = (
+            chances[:, 0] >= self.bar(precision, catalogue),
+            chances.sum(axis=1) < 1 - _SURELY_NEW,
+        )
         return np.select([known, new], [KNOWN, NEW], UNSURE).tolist()
 
 

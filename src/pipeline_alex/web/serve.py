@@ -113,5 +113,7 @@ def serve_app(live: Live, access: Access) -> FastAPI:
 
 def _stock(now: Serving) -> Stock:
     if now.catalogue is None:
-        raise PipelineError("this server has no catalogue. Start it with --catalogue.")
+        raise PipelineError(
+            "this server has no catalogue. See /health, or start it with --catalogue."
+        )
     return now.catalogue.stock
