@@ -28,15 +28,12 @@ server = psutil.Popen(
 
 
 def client(route, some):
-    """Each request's wait."""
-    connection, waits = HTTPConnection("127.0.0.1", port), []
+    connection = HTTPConnection("127.0.0.1", port)
     for body, kind in some:
-        started = time.perf_counter()
         connection.request("POST", route, body, {"Content-Type": kind})
         answer = connection.getresponse()
         assert (answer.status, bool(answer.read())) == (200, True)
-        waits.append(time.perf_counter() - started)
-    return waits
+    connection.close()
 
 
 def crowd(route, count):
@@ -67,11 +64,13 @@ try:
         print(f"{CLIENTS} clients: {rate:.1f} images a {name}, {ratio:.2f} of embed's")
     for route in ("/embed", "/search"):
         turns = [
-            (cost(here, model.run, model.embedder(), pixels)[0], client(route, [form])[0])
+            cost(here, model.run, model.embedder(), pixels) + cost(server, client, route, [form])
             for form in forms[:40]
         ]
-        bare, wait = map(statistics.median, zip(*turns, strict=True))
+        bare, _, wait, _ = map(statistics.median, zip(*turns, strict=True))
+        _, bare_work, _, work = map(sum, zip(*turns, strict=True))
         print(f"one client, {route}: {wait * 1e3:.0f} ms, {wait / bare:.2f} bare forward passes")
+        print(f"  and {work / bare_work:.2f} in CPU time")
     each = int(sys.argv[3] if sys.argv[3:] else 10_000) // 5
     for done in range(each, 5 * each + 1, each) if each else ():
         crowd("/search", each)

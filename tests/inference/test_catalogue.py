@@ -292,3 +292,15 @@ def test_missing_images_are_reported_and_many_at_once_leave_the_old_catalogue(mo
     with pytest.raises(PipelineError, match="12 more of the catalogue's images"):
         catalogue.update()
     assert len(catalogue) == 35
+
+
+def test_of_queries_and_a_gallery_the_catalogue_is_the_gallery_cut_to_its_boxes(model, tmp_path):
+    Image.fromarray(np.hstack([pixels(101), pixels(108)])).save(tmp_path / "both.png")
+    rows = ["image,product,role,x,y,w,h", "both.png,p101,gallery,0,0,24,24"]
+    rows += ["both.png,p108,gallery,24,0,24,24"]
+    rows += [f"{photo(tmp_path / f'{n}.png', n, 1).name},p{n},query,0,0,24,24" for n in (101, 108)]
+    (tmp_path / "products.csv").write_text("\n".join(rows))
+    catalogue = Catalogue(model, tmp_path / "products.csv")
+    best = catalogue.search(pixels(108))[0][0]
+    assert (len(catalogue), best.label, best.path) == (2, "p108", f"{tmp_path}/both.png#24,0,24,24")
+    assert best.cosine == pytest.approx(1, abs=1e-5)
