@@ -44,6 +44,7 @@ class Prediction:
     label: str
     confidence: float
     runners_up: tuple[tuple[str, float], ...]
+    tags: tuple[tuple[str, float], ...] | None = None  # all that apply, if several can
 
 
 @dataclass(frozen=True)
@@ -71,13 +72,24 @@ class Model:
         self.stamp = stamp(path)  # before it is read, to tell later whether it was replaced
         stored = Checkpoint.read(path)
         self.path, self.hardware = path, find_hardware(device)
-        self.network = self.hardware.place(stored.network(trust, path))
+        self.spec, self._unbuilt = stored.spec, (stored, trust)
         self.task: str = stored.spec.task
         self.classes: list[str] = stored.spec.classes
-        self.answers = task_named(self.task).answers(stored.calibration)  # a snapshot has none
+        self.answers = task_named(self.task).answers(stored.calibration)
         self.framing = stored.spec.framing
         self.size: tuple[int, int] = self.framing.size
         self.batch_size = chunk_size(self.size, self.hardware.device)
+        self._start()
+
+    def _start(self) -> None:
+        self.network.eval()  # built now, so that a model that cannot be is refused now
+
+    @cached_property
+    def network(self) -> Network:
+        stored, trust = self._unbuilt
+        network = self.hardware.place(stored.network(trust, self.path))
+        del self._unbuilt  # or the weights would be held twice
+        return network
 
     @cached_property
     def digest(self) -> str | None:
@@ -98,7 +110,7 @@ class Model:
         """What the model is for: a probability for each of its classes, or else embeddings."""
         return self._all(images, self.answerer())
 
-    def embedder(self) -> Answerer:
+    def embedder(self) -> Forward:
         return Answerer(self.network, self.answers.embeddings).eval()
 
     def answerer(self) -> Answerer:
@@ -112,11 +124,15 @@ class Model:
         return self.answerer()
 
     def ranked(self, probabilities: Floats, top: int) -> list[Prediction]:
-        predictions = []
+        predictions, selection = [], self.answers.selection
         for row in probabilities:
             order = np.argsort(-row, kind="stable")[: max(1, top)]
             first, *others = ((self.classes[number], float(row[number])) for number in order)
-            predictions.append(Prediction(*first, tuple(others)))
+            tags = None
+            if selection:
+                applying = np.flatnonzero(selection.applying(row[None]))
+                tags = tuple((self.classes[number], float(row[number])) for number in applying)
+            predictions.append(Prediction(*first, tuple(others), tags))
         return predictions
 
     def read_file(self, path: str, box: Box | None = None) -> tuple[str, Pixels]:

@@ -14,7 +14,7 @@ from pipeline_alex.images.box import Box
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.images.sources import pixels_of
-from pipeline_alex.inference.filing import filters
+from pipeline_alex.inference.filters import filters
 from pipeline_alex.inference.live import Live, Serving
 from pipeline_alex.inference.model import Floats
 from pipeline_alex.inference.stock import Stock
@@ -65,12 +65,12 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         now = live.now
         return Json({"embedding": (await through(now, now.embed, image, box))[0].tolist()})
 
-    @app.post("/predict", response_model=replies.Predicted)
+    @app.post("/predict", response_model=replies.Predicted | replies.Tagged)
     async def predict(image: Upload, box: Part = "", top: Top = 5) -> Response:
-        """The likeliest classes, for a model that has classes."""
+        """The likeliest classes. A model that tags also gives all the tags that apply."""
         now = live.now
         [best] = now.model.ranked(await through(now, now.classify, image, box), top)
-        return Json(replies.with_runners_up(best))
+        return Json(replies.predicted(best))
 
     @app.post("/search", response_model=replies.Found)
     async def search(
@@ -113,5 +113,7 @@ def serve_app(live: Live, access: Access) -> FastAPI:
 
 def _stock(now: Serving) -> Stock:
     if now.catalogue is None:
-        raise PipelineError("this server has no catalogue. Start it with --catalogue.")
+        raise PipelineError(
+            "this server has no catalogue. See /health, or start it with --catalogue."
+        )
     return now.catalogue.stock

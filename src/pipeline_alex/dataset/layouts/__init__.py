@@ -24,8 +24,8 @@ _ARRAYS = {"batches": read_old_batches, "idx": read_idx_files}
 def recognise(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading:
     is_open = settings.layout == "auto" and not (settings.table or settings.pattern)
     for layout, read in _ARRAYS.items():
-        if (is_open or settings.layout == layout) and (reading := read(listing)):
-            return _described(reading, layout)
+        if (is_open or settings.layout == layout) and (arrays := read(listing)):
+            return _described(arrays, layout)
     layout, reading = _read_files(listing, settings, kind)
     if reading is None:
         raise _nothing_found(listing, settings)
@@ -46,6 +46,7 @@ def _read_files(
     finder, asked = Finder(listing), settings.layout
     if asked in _ARRAYS or (asked == "names" and not settings.pattern):
         return asked, None
+    own: Reading | None
     if settings.pattern and (asked == "names" or (asked == "auto" and not settings.table)):
         layout, own = "names", read_names(finder, settings.pattern)
     else:
@@ -57,7 +58,7 @@ def _read_files(
     # Folders such as `images_001` and `images_002` are labels only if nothing else is.
     labels = {entry.label for entry in own.entries if entry.used} if own else set()
     has_labels = any(not is_container(n) or len(n) < 6 or n.isdigit() for n in labels)
-    search = Search(finder, settings, kind, guesses_label=not has_labels or asked != "auto")
+    search = Search(finder, settings, kind, labels, guesses_label=not has_labels or asked != "auto")
     search.run()
     sources = _relevant(search, has_rival=own is not None and asked == "auto")
     check_named_columns(sources, settings, listing.root)
@@ -104,7 +105,7 @@ def _with_tables(
     kind: LabelKind,
 ) -> Reading:
     tables = join(sources, listing.root, kind)
-    labelled = [s for s in sources if s.is_pairs or any(entry.label for entry in s.entries)]
+    labelled = [s for s in sources if s.has_labels]
     if own is None:
         if not labelled and (unsure := next((s for s in sources if s.possible_labels), None)):
             raise PipelineError(
@@ -113,6 +114,14 @@ def _with_tables(
                 f"{', '.join(unsure.possible_labels)}, or to null if they have none. {USE_TAG}"
             )
         return tables
+    in_folders = {entry.file for entry in own.entries if entry.used}
+    own.notes += [
+        f"{s.name} names images that have no label, but no column of it is plainly one. If one is, "
+        "rename its header to label."
+        for s in sources
+        if not s.has_labels
+        and any(e.columns and e.split != "test" and e.file not in in_folders for e in s.entries[:1])
+    ]
     weighing = Weighing(own, tables, kind, listing.root)
     if layout == "names":
         return weighing.without_tables_labels()

@@ -6,10 +6,11 @@ from pathlib import Path
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.headers import CATEGORIES, PRODUCTS, same_partition
+from pipeline_alex.dataset.layouts.pairs import items_of_pairs
 from pipeline_alex.dataset.layouts.places import split_named, words
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.dataset.layouts.spellings import label_key, mend_labels
-from pipeline_alex.dataset.layouts.table import Source, items_of_pairs
+from pipeline_alex.dataset.layouts.table import Source
 from pipeline_alex.dataset.tables import header_key
 from pipeline_alex.dataset.tags import united
 from pipeline_alex.errors import PipelineError
@@ -65,9 +66,8 @@ def check_named_columns(sources: list[Source], settings: IndexSettings, root: Pa
 
 def _precedence(source: Source, kind: LabelKind) -> tuple[bool, bool, bool, bool]:
     """Labels of the wanted kind come first, and `train` before `trainval`."""
-    is_labelled = any(entry.label for entry in source.entries)
     is_named = bool(split_named(source.stem))
-    return not is_labelled, _is_other_kind(source, kind), _is_union(source), not is_named
+    return not source.has_labels, _is_other_kind(source, kind), _is_union(source), not is_named
 
 
 def _is_other_kind(source: Source, kind: LabelKind) -> bool:

@@ -2,6 +2,7 @@ import { ask, byId, element, percent } from "./base.js";
 import { BoxPicker } from "./box.js";
 
 const COLUMNS_SHOWN = 3;
+const NAMING = /^(product.?)?(name|title)$/i; // such a column comes first
 const photo = byId("photo");
 const picker = new BoxPicker(byId("frame"), byId("box"), look);
 let file = null;
@@ -13,7 +14,7 @@ async function describeServer() {
   const count = (number, one, many) => `${number.toLocaleString()} ${number === 1 ? one : many}`;
   byId("about").textContent = catalogue
     ? `${count(catalogue.items, "product", "products")}, ${count(catalogue.images, "photo", "photos")} ·`
-    : model.classes ? `${count(model.classes, "class", "classes")} ·` : "";
+    : model.classes ? `${count(model.classes, "label", "labels")} ·` : "";
   return health;
 }
 
@@ -74,22 +75,25 @@ function products({ decision, results }) {
     new: ["", "Not in the catalogue", "These come closest."],
   };
   const cards = results.map((one) => card(one.label, one.probability, one.picture, one.columns));
-  return [...words[decision], cards];
+  return [...(words[decision] ?? ["", "The nearest products", ""]), cards];
 }
 
 function classes(best) {
-  const all = [best, ...best.runners_up];
-  return ["", best.label, "", all.map((one) => card(one.label, one.confidence))];
+  const all = best.tags ?? [best, ...best.runners_up];
+  const verdict = best.tags ? `${all.length || "No"} ${all.length === 1 ? "tag" : "tags"}` : best.label;
+  return ["", verdict, "", all.map((one) => card(one.label, one.confidence))];
 }
 
 function card(label, probability, picture, columns = {}) {
+  const known = probability !== null;
   const cells = Object.entries(columns).filter(([, value]) => value);
+  cells.sort(([a], [b]) => NAMING.test(b) - NAMING.test(a));
   const list = (some) =>
     element("dl", { className: "quiet" },
       ...some.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
   const text = element("div", {},
-    element("p", {}, element("strong", {}, label), element("span", {}, percent(probability))),
-    element("progress", { value: probability, ariaHidden: "true" }),
+    element("p", {}, element("strong", {}, label), element("span", {}, known ? percent(probability) : "")),
+    element("progress", { value: probability, ariaHidden: "true", hidden: !known }),
     list(cells.slice(0, COLUMNS_SHOWN)));
   if (cells.length > COLUMNS_SHOWN) {
     const more = element("summary", { className: "quiet" }, `${cells.length - COLUMNS_SHOWN} more`);
