@@ -25,6 +25,7 @@ class Task(Splitting, Batching, Auditing, Protocol):
     head_rate: float  # that `init` writes for a head alone
     encoder_rate: float  # and for an encoder under a fitted head
     ignores_colour: bool  # so grey views are worth trying
+    names_colours: bool  # so an early layer is worth adding
     ignores_direction: bool  # so averaging with the mirror image is safe
 
     def objection(self, config: Config) -> str | None:

@@ -1,6 +1,7 @@
 """The model that tuning starts from: new, fitted in closed form, or taken from another run."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -156,6 +157,8 @@ class Builder:
             grids = usual_grids(encoder.depth, pyramid=pyramid)
             rungs = [Rung(name, grids=grids, grey=True)] if pyramid else []
             rungs.append(Rung(name, grids=grids))
+        if self.project.task.names_colours:
+            rungs = [replace(rung, grids=rung.colour_grids + rung.grids) for rung in rungs]
         return [rung for rung in rungs if self.project.task.ignores_colour or not rung.grey]
 
     def _candidates(self) -> list[View]:

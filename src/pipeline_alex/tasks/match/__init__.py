@@ -24,6 +24,7 @@ class Match(MatchData):
     )
     losses: tuple[str, ...] = ("contrastive", "rolled")
     head_rate, encoder_rate = 1e-4, 4e-5
+    names_colours = False
     ignores_colour = ignores_direction = True
 
     def objection(self, config: Config) -> str | None:

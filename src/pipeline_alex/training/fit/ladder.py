@@ -21,6 +21,7 @@ class Rung:
     grid_share: float = 1.0  # of the operations, up to the last of those
     grey: bool = False  # then it gives its grids alone
     square: bool = False  # it learnt on images squashed to one size, and gets that if it can
+    colour_grids: tuple[int, ...] = ()  # early layers, which still hold the plain colours
 
     def cost(self, size: Size) -> float:
         return self.operations * size[0] * size[1]
@@ -57,7 +58,7 @@ def shaped(image: Size, area: float, unit: int) -> Size:
 
 
 GREY_RESNET = Rung("resnet18.a1_in1k", 45e3, 8, (80, 206, 256), (2,), grey=True)
-RESNET = Rung("resnet18.a1_in1k", 80e3, 16, (64, 128, 160), (3,), 0.8)
+RESNET = Rung("resnet18.a1_in1k", 80e3, 16, (64, 128, 160), (3,), 0.8, colour_grids=(0,))
 DINO = Rung("facebook/dinov2-small", 235e3, 14, (84, 140, 224), (7,), 0.67)
 DINO_BASE = Rung("facebook/dinov2-base", 900e3, 14, (112, 168, 280), (7,), 0.67)
 SIGLIP = Rung("google/siglip2-base-patch16-224", 700e3, 16, (144, 224, 224), square=True)
