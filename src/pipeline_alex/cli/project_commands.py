@@ -29,11 +29,14 @@ def init(
         int,
         Option(min=1, max=10_000, help="Time to aim within on a CPU. More buys a better model."),
     ] = 15,
+    classes: Annotated[
+        str, Option(metavar="NAME,NAME", help="To classify unlabelled images: in plain English.")
+    ] = "",
 ) -> None:
     """Make a project, with settings that suit the images and this machine."""
     from pipeline_alex.project.init import create_project
 
-    create_project(folder, images, task, recipe, assignments or [], minutes)
+    create_project(folder, images, task, recipe, assignments or [], minutes, classes)
 
 
 def inspect(

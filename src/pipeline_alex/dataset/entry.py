@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from itertools import repeat
 from pathlib import Path
 
+from pipeline_alex.dataset.hashing import Kind
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json, write_json
 from pipeline_alex.images.box import Box
@@ -59,6 +60,12 @@ class Entry:
     @property
     def used(self) -> bool:
         return self.status == USED
+
+    @property
+    def is_unlabelled(self) -> bool:
+        """It lacks a label, and is not excluded, missing or no image."""
+        is_image = self.row is not None or self.content.startswith(Kind.IMAGE.value)
+        return self.status == UNLABELLED and is_image
 
     def label_as(self, label: str) -> None:
         """An image that was set aside only for want of a label comes into use."""

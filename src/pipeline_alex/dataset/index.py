@@ -50,7 +50,9 @@ class Index:
         columns = load_columns(folder, len(entries))
         for entry, *cells in zip(entries, *columns.values(), strict=True) if columns else ():
             entry.columns = {name: cell for name, cell in zip(columns, cells, strict=True) if cell}
-        return cls(entries, **read_json(folder / _LAYOUT))
+        about = read_json(folder / _LAYOUT)
+        answers = [Correction(*row) for row in about.pop("answers", ())]
+        return cls(entries, answers=answers, **about)
 
     def save(self, folder: Path) -> None:
         save_entries(folder / ENTRIES, self.entries)
@@ -58,12 +60,7 @@ class Index:
         write_json(folder / _LAYOUT, self.about_layout(), indent=1)
 
     def unlabelled(self) -> list[Entry]:
-        """The images that lack a label, without those that are excluded, missing or no images."""
-        return [
-            entry
-            for entry in self.entries
-            if entry.status == UNLABELLED and entry.content.startswith(Kind.IMAGE.value)
-        ]
+        return [entry for entry in self.entries if entry.is_unlabelled]
 
     def about_layout(self) -> Stored:
         later = {"answers": self.answers, "classes": self.classes}
@@ -144,7 +141,7 @@ def _set_copies_aside(entries: list[Entry]) -> None:
 def check_damage(entries: list[Entry], max_bad: float, listed_in: Path | None = None) -> None:
     bad = [entry for entry in entries if entry.status in DAMAGED]
     lacking = len(bad) + _more_in_lost_folders(entries)
-    total = lacking + sum(entry.status in ("used", "duplicate") for entry in entries)
+    total = lacking + sum(e.status in ("used", "duplicate") or e.is_unlabelled for e in entries)
     if lacking > max_bad * total:
         about = "about " if lacking > len(bad) else ""
         examples = "".join(f"\n  {entry.path}: {entry.reason}" for entry in bad[:5])

@@ -1,15 +1,18 @@
 """Settling train, val and test. A split follows from a name and the seed, so it stays put."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Protocol
 
 import xxhash
 
 from pipeline_alex.dataset.corrections import SAMPLE, Corrected
-from pipeline_alex.dataset.entry import SPLITS, UNLABELLED, Entry
+from pipeline_alex.dataset.entry import CONFIRMED, SPLITS, Entry
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.text import composed
+from pipeline_alex.text import composed, counted
+
+MANY = 0.2  # of the images. Fewer without a label are strays, and nothing is learnt from them.
+_FEWEST = 8
 
 
 class Splitting(Protocol):
@@ -25,6 +28,9 @@ class Splitting(Protocol):
 
     def amended(self, label: str, answer: str) -> str:
         """An image's label, or "", after a reviewer's answer."""
+
+    def check_start(self, names: Collection[str]) -> None:
+        """Refuse to start from so few labels and class names."""
 
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         """Refuse a split that cannot be trained on or scored."""
@@ -76,7 +82,7 @@ def place_answered(
     units = defaultdict(list)
     for name, entry in zip(_unit_names(used, task), used, strict=True):
         units[name].append(entry)
-    is_mostly_labelled = len(used) > sum(entry.status == UNLABELLED for entry in entries)
+    is_mostly_labelled = len(used) > sum(entry.is_unlabelled for entry in entries)
     for name, members in units.items():
         asked = [entry for entry in members if entry.path in answered]
         actions = {entry.path: done.first_labelled.get(entry.path) for entry in asked}
@@ -124,19 +130,31 @@ def _top_up(units: list[list[Entry]], splits: list[str], fewest: int) -> None:
             counts.update({split: 1, donor: -1})
 
 
-def check_splits(entries: list[Entry], task: Splitting) -> None:
-    if not any(entry.label for entry in entries):
-        raise PipelineError(
-            "images: no image has a label. Put them in a folder per item or class, add a table "
-            "with path and label columns, or set index.pattern if the label is in the file names."
-        )
+def check_splits(entries: list[Entry], task: Splitting, classes: Iterable[str] = ()) -> list[str]:
+    """Refuse splits with too few labels, or return them if labelling is still under way."""
+    images = [entry for entry in entries if entry.used or entry.is_unlabelled]
+    is_under_way = sum(e.is_unlabelled or e.source == CONFIRMED for e in images) > MANY * len(images)
+    lacking = []
     for split in SPLITS:
-        _check_not_all_copies([entry for entry in entries if entry.split == split], entries)
         by_label = defaultdict(list)
         for entry in entries:
             if entry.split == split and entry.used:
                 by_label[entry.label].append(entry)
-        task.check_split(split, by_label)
+        try:
+            _check_not_all_copies([entry for entry in entries if entry.split == split], entries)
+            task.check_split(split, by_label)
+        except PipelineError:
+            if not is_under_way:
+                raise
+            lacking.append(split)
+    if lacking:
+        task.check_start({*classes, *(e.label for e in images if e.used and e.split != "test")})
+        if (count := sum(not entry.used or entry.split != "test" for entry in images)) < _FEWEST:
+            raise PipelineError(
+                f"images: {counted(count, 'image')} with so few labels are too few to learn from. "
+                f"Give {_FEWEST} or more."
+            )
+    return lacking
 
 
 def _check_not_all_copies(members: list[Entry], entries: list[Entry]) -> None:

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
+from pipeline_alex.dataset.corrections import Correction
 from pipeline_alex.dataset.entry import SPLITS, Entry
 from pipeline_alex.dataset.index import Index, set_aside_summary
 from pipeline_alex.dataset.other_columns import columns_of
+from pipeline_alex.dataset.proposals import MOST_QUESTIONS
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, digest, read_json
 from pipeline_alex.records import Record
@@ -47,6 +49,10 @@ class Audit(Record):
     set_aside: str
     findings: list[Finding]
     columns: str = ""  # a hash of the other columns, so that the report follows an edit of them
+    # What `propose` and the report rest on, and training does not:
+    unlabelled: str = ""  # a hash of those images
+    answers: list[Correction] = []
+    copies: list[tuple[str, str]] = []  # the paths of duplicates that a person should settle
 
     @classmethod
     def read(cls, folder: Path) -> "Audit":
@@ -69,8 +75,8 @@ def mark_leaks(near: list[tuple[Entry, Entry]]) -> None:
                 copy.scored, copy.reason = False, f"near duplicate of {seen.path} in train"
 
 
-def check_scored(entries: list[Entry]) -> None:
-    scored = {entry.split for entry in entries if entry.scored}
+def check_scored(entries: list[Entry], excused: list[str]) -> None:
+    scored = {*excused, *(entry.split for entry in entries if entry.scored)}
     if lacking := [split for split in SPLITS if split not in scored]:
         raise PipelineError(
             f"every image in {lacking[0]} is a near duplicate of a training image, so there is "
@@ -96,6 +102,8 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
         ]
 
     both = exact + near
+    unsettled = [(a, b) for a, b in exact if a.label != b.label] + near
+    unsettled.sort(key=lambda pair: pair[0].label == pair[1].label)
     findings = {
         "exact duplicates, stored once": pairs(exact),
         "near duplicates": pairs(near),
@@ -106,6 +114,7 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
     }
     findings |= task.label_findings(sizes, splits_of)
     aside = [entry for entry in entries if not entry.used and entry.status != "duplicate"]
+    aside = [entry for entry in aside if not entry.is_unlabelled]
     aside.sort(key=lambda entry: entry.status == "ignored")
     findings[SET_ASIDE] = [f"{entry.path}: {entry.reason}" for entry in aside]
     images = Counter(entry.split for entry in used)
@@ -122,4 +131,8 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
             if cases
         ],
         columns=digest(columns) if (columns := columns_of(used)) else "",
+        answers=index.answers,
+        copies=[(a.path, b.path) for a, b in unsettled if not (a.source and b.source)][
+            :MOST_QUESTIONS
+        ],
     )

@@ -7,7 +7,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Protocol
 
-from pipeline_alex.dataset.entry import SPLITS, Entry
+from pipeline_alex.dataset.entry import SPLITS, UNLABELLED, Entry
+from pipeline_alex.dataset.splits import name_hash
 
 
 class Batching(Protocol):
@@ -25,6 +26,25 @@ class Batching(Protocol):
         """The units again, from the labels of a split's images in their packed order."""
 
 
+class Singly:
+    """Each image goes its own way."""
+
+    sides: tuple[str, ...] = ("",)
+
+    def units(self, entries: list[Entry], capacity: int) -> Iterator[tuple[int, list[Entry]]]:
+        return ((name_hash(entry.path), [entry]) for entry in entries)
+
+    def rows(self, unit: list[int]) -> list[list[int]]:
+        return [unit]
+
+    def units_of_packed(self, labels: list[int]) -> list[list[int]]:
+        return [[image] for image in range(len(labels))]
+
+
+def batching_of(split: str, task: Batching) -> Batching:
+    return Singly() if split == UNLABELLED else task
+
+
 @dataclass(frozen=True)
 class Batch:
     split: str
@@ -39,9 +59,10 @@ class Batch:
 def plan_batches(entries: list[Entry], task: Batching, capacity: int) -> list[Batch]:
     """Halve the range of name hashes until each part holds `capacity` images or fewer."""
     batches = []
-    for split in SPLITS:
-        members = [entry for entry in entries if entry.used and entry.split == split]
-        units = sorted(task.units(members, capacity), key=lambda unit: unit[0])
+    by_split = {s: [entry for entry in entries if entry.used and entry.split == s] for s in SPLITS}
+    by_split[UNLABELLED] = [entry for entry in entries if entry.is_unlabelled]
+    for split, members in by_split.items():
+        units = sorted(batching_of(split, task).units(members, capacity), key=lambda unit: unit[0])
         hashes = [key for key, _ in units]
         before = [0, *accumulate(len(unit) for _, unit in units)]
         ranges = [(0, 1 << 64)]

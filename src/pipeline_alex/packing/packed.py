@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.dataset.other_columns import Columns, load_columns
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json
@@ -14,8 +15,9 @@ from pipeline_alex.images.decode import Pixels, StoredFraming
 from pipeline_alex.packing.mapping import BatchFiles
 from pipeline_alex.records import Record
 
-CONTENTS = "contents.json"
+CONTENTS, UNLABELLED_CONTENTS = "contents.json", "unlabelled.json"
 FORMAT = 1
+NO_LABEL = -1
 
 
 class SplitContents(Record):
@@ -40,6 +42,8 @@ class Contents(Record):
     # One numbering for all splits, so a split that lacks a class does not shift the rest.
     names: list[str]
     splits: dict[str, SplitContents]
+    lacking: list[str] = []  # the splits that have too few labels, so far
+    unlabelled: str = ""  # a hash of those images, if they are enough to learn from
 
     @classmethod
     def read(cls, folder: Path) -> "Contents":
@@ -62,6 +66,15 @@ class Packed:
             name: Split(folder / name, split, self.framing.size)
             for name, split in contents.splits.items()
         }
+        self.lacking, self.learns_from_unlabelled = contents.lacking, bool(contents.unlabelled)
+
+    @cached_property
+    def unlabelled(self) -> "Split":
+        """They are listed apart, so that a stray photo sets off no training."""
+        path, nothing = self.folder / UNLABELLED_CONTENTS, {"batches": {}, "files": []}
+        nothing |= {name: [] for name in "file row path label variant role scored".split()}
+        contents = SplitContents.from_stored(read_json(path) or nothing, path)
+        return Split(self.folder / UNLABELLED, contents, self.framing.size)
 
     def __getitem__(self, split: str) -> "Split":
         return self._splits[split]
@@ -72,7 +85,7 @@ class Packed:
 
     @property
     def images(self) -> int:
-        return sum(map(len, self.splits))
+        return sum(map(len, self.splits)) + self.learns_from_unlabelled * len(self.unlabelled)
 
     @property
     def directed(self) -> bool:
@@ -106,6 +119,8 @@ class Split:
 
         Batches are drawn by hash and hold whole items, so the first few are a fair sample.
         """
+        if not self.batches:
+            return []
         batch_numbers = self.file_numbers // (len(self.files) // len(self.batches))
         starts = np.searchsorted(batch_numbers, np.arange(len(self.batches) + 1)).tolist()
         return [
@@ -116,7 +131,7 @@ class Split:
 
     def count(self, sample_size: int | None) -> int:
         """How many images `spans(sample_size)` covers."""
-        return self.spans(sample_size)[-1][1].stop
+        return sum(len(span) for _, span in self.spans(sample_size))
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "_batches"}

@@ -16,7 +16,7 @@ import numpy as np
 import xxhash
 
 from pipeline_alex.console import Progress
-from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.entry import UNLABELLED, Entry
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest
@@ -25,7 +25,7 @@ from pipeline_alex.images.budget import InFlight, in_flight
 from pipeline_alex.images.decode import Framing, Pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.machine import exit_with_parent
-from pipeline_alex.packing.batching import Batch, Batching
+from pipeline_alex.packing.batching import Batch, Batching, batching_of
 from pipeline_alex.packing.duplicates import signatures
 from pipeline_alex.packing.originals import arrays_kept_open, entry_pixels
 from pipeline_alex.packing.record import BatchRecord, record_path
@@ -102,7 +102,7 @@ class Packer:
         path = record_path(self.folder, batch.split, batch.name)
         path.unlink(missing_ok=True)
         sizes = {}
-        for side, shown in zip(self.task.sides, rows, strict=True):
+        for side, shown in zip(batching_of(batch.split, self.task).sides, rows, strict=True):
             if shown:
                 file = self.folder / batch.split / f"{batch.name}{side}.hkl"
                 write_hickle(file, pixels if len(shown) == len(pixels) > 1 else pixels[shown])
@@ -112,7 +112,7 @@ class Packer:
             self._key(batch), xxhash.xxh3_64_hexdigest(pixels.data), sizes, rows, failed
         )
         arrays: Stored = {"signatures": signatures(pixels)}
-        if batch.split == "train":
+        if batch.split in ("train", UNLABELLED):
             arrays["pixel_sum"] = summed(pixels, axis=0)  # failed rows are zeros
         if note := self.note(batch):
             note.write(record, entries)
@@ -151,18 +151,18 @@ class Packer:
         return pixels, failures
 
     def _rows(self, batch: Batch, failed: set[int]) -> list[list[int]]:
-        rows: list[list[int]] = [[] for _ in self.task.sides]
+        rows: list[list[int]] = [[] for _ in batching_of(batch.split, self.task).sides]
         start = 0
         for unit in batch.units:
             good = [place for place in range(start, start + len(unit)) if place not in failed]
-            for side, shown in zip(rows, self.task.rows(good), strict=True):
+            for side, shown in zip(rows, batching_of(batch.split, self.task).rows(good), strict=True):
                 side += shown
             start += len(unit)
         return rows
 
     def _key(self, batch: Batch) -> str:
         contents = [[entry.content for entry in unit] for unit in batch.units]
-        paired = len(self.task.sides) > 1
+        paired = len(batching_of(batch.split, self.task).sides) > 1
         key = [self.revision, self.framing.stored(), paired, contents]
         boxes = [entry.box and list(map(float, entry.box)) for entry in batch.entries]
         return digest([*key, boxes] if any(boxes) else key)

@@ -11,11 +11,11 @@ MEAN = "img_mean.npy"
 
 
 def mean_image(data: Packed) -> NDArray[np.float32]:
-    """`(3, H, W)`, over the training images."""
-    total = np.zeros((*data.framing.size, 3), np.uint64)
-    for name in data["train"].batches:
-        total += recorded_array(data.folder, "train", name, "pixel_sum")
-    return np.ascontiguousarray((total / len(data["train"])).transpose(2, 0, 1), np.float32)
+    """`(3, H, W)`, over the training images, or the unlabelled ones while there are none."""
+    total, split = np.zeros((*data.framing.size, 3), np.uint64), data["train"] or data.unlabelled
+    for name in split.batches:
+        total += recorded_array(data.folder, split.name, name, "pixel_sum")
+    return np.ascontiguousarray((total / max(1, len(split))).transpose(2, 0, 1), np.float32)
 
 
 def row_labels(split: Split, task: Batching) -> NDArray[np.int64]:

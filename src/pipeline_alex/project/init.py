@@ -45,6 +45,7 @@ def create_project(
     recipe: str | None,
     assignments: list[str],
     minutes: float = USUAL_MINUTES,
+    classes: str = "",
 ) -> None:
     asked = read_recipe(recipe) if recipe else {}
     if task and asked.get("task", task) != task:
@@ -61,6 +62,8 @@ def create_project(
         )
     written = images.relative_to(root) if root in images.parents else images
     asked |= {"images": str(written), "task": task}
+    if names := [name.strip() for name in classes.split(",") if name.strip()]:
+        asked = merged(asked, {"index": {"classes": names}})
     origin = "--set" if assignments else "init"
     first = check_before_sizing(merged(asked, changes), origin)
     _refit_crop(asked, first.pack.size)
@@ -73,14 +76,15 @@ def create_project(
     survey = Survey(root / first.images, first.index, task_named(first.task).label_kind, root)
     facts = look_at(survey, minutes, first.train.device)
     config, chosen = suggest(facts, asked, origin)
-    if facts.images < _FEW_IMAGES:
+    if facts.images < _FEW_IMAGES or facts.labels < 2:
         splitting = task_named(config.task)
         chosen_survey = Survey(survey.images, config.index, survey.label_kind, root)
-        check_splits(build_index(chosen_survey, splitting, config.seed, None).entries, splitting)
-    seen = (
-        f"{counted(facts.images, 'image')} of {counted(facts.labels, 'label')}, typically "
-        f"{facts.height} high and {facts.width} wide"
-    )
+        index = build_index(chosen_survey, splitting, config.seed, None)
+        check_splits(index.entries, splitting, index.classes)
+    labelled = counted(facts.images - facts.unlabelled, "image")
+    parts = [f"{labelled} of {counted(facts.labels, 'label')}"] * bool(facts.labels)
+    parts += [f"{counted(facts.unlabelled, 'image')} with no label"] * bool(facts.unlabelled)
+    seen = f"{' and '.join(parts)}, typically {facts.height} high and {facts.width} wide"
     machine = "a GPU" if facts.has_gpu else counted(facts.cores, "core")
     _write_project(folder, config_text(config, chosen, f"Written for {seen}, on {machine}."))
     if not (folder / _README).exists():

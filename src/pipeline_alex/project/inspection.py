@@ -25,7 +25,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
     asked = merged({"images": str(images), "task": task or "match"}, parse_assignments(assignments))
     first = check_before_sizing(asked, "--set")
     facts = look_at(Survey(images, first.index, task_named(first.task).label_kind))
-    if task is None and facts.images > _LARGEST_ITEM * facts.labels:
+    if task is None and facts.labels and facts.images > _LARGEST_ITEM * facts.labels:
         asked["task"] = "classify"
         facts = look_at(Survey(images, first.index, task_named(asked["task"]).label_kind))
     config, _ = suggest(facts, asked, "--set")
@@ -61,7 +61,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
             lines.append(f"  and {finding.count - _EXAMPLES:,} more")
     try:
         check_damage(index.entries, config.pack.max_bad)
-        check_splits(index.entries, chosen)
+        check_splits(index.entries, chosen, index.classes)
     except PipelineError as error:
         lines += ["", f"A run would stop: {error}"]
     return lines

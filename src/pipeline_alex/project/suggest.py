@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pipeline_alex.config.loading import Settings, merged
 from pipeline_alex.config.schema import BUILT_IN_MODELS, ELASTIC, Config
 from pipeline_alex.console import log
+from pipeline_alex.dataset.entry import UNLABELLED, USED
 from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import upright_size
@@ -49,6 +50,7 @@ class Facts:
     minutes: float = USUAL_MINUTES
     core_operations: float = USUAL_OPERATIONS  # in a second
     product_column: str = ""  # of a table whose labels are not products
+    unlabelled: int = 0  # of the images
 
     @property
     def has_gpu(self) -> bool:
@@ -60,7 +62,7 @@ class Facts:
 
 
 def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
-    entries = [entry for entry in survey.reading.entries if entry.used]
+    entries = [entry for entry in survey.reading.entries if entry.status in (USED, UNLABELLED)]
     root = survey.listing.root
     if entries and entries[0].row is not None:
         from pipeline_alex.images.arrays import read_images
@@ -73,12 +75,12 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
         first = survey.reading.entries[:1]
         example = f", such as {first[0].path} ({first[0].reason or 'unreadable'})" if first else ""
         raise PipelineError(
-            f"images: {survey.images} was read as {survey.reading.description}, but no labelled "
+            f"images: {survey.images} was read as {survey.reading.description}, but no "
             f"image can be opened{example}. Check the paths and the index settings."
         )
     aspect = statistics.median(height / width for height, width in sizes)
     width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
-    labels = len({entry.label for entry in entries})
+    labels = len({entry.label for entry in entries if entry.used})
     size = round(width * aspect), round(width)
     products = survey.reading.ungrouped_products()
     return Facts(
@@ -90,6 +92,7 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
         minutes,
         core_operations(),
         products,
+        sum(not entry.used for entry in entries),
     )
 
 
@@ -118,13 +121,15 @@ def check_before_sizing(asked: Settings, origin: str, model: str = "convnet") ->
 def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Settings]:
     """The settings, and which of them were chosen rather than left at their defaults."""
     small = max(facts.height, facts.width) <= _SMALL_SIDE and facts.images > _MANY_SMALL_IMAGES
+    small = small and 2 * facts.unlabelled < facts.images  # a new net needs labels
     downloads = check_before_sizing(asked, origin).train.pretrained
     first = {"train": {"model": "auto" if downloads and not small else "speedrun"}}
     given = check_before_sizing(asked, origin, first["train"]["model"])
     size = given.pack.size if "size" in (asked.get("pack") or {}) else None
     suggested = _pretrained if given.train.has_pretrained_encoder else _from_scratch
     chosen = merged(first, suggested(facts, given, size))
-    if given.train.has_pretrained_encoder and (least := least_minutes(facts)) > facts.minutes:
+    cheapest = SIGLIP if given.index.classes else RESNET
+    if given.train.has_pretrained_encoder and (least := least_minutes(facts, cheapest)) > facts.minutes:
         log.warning(
             f"{facts.images:,} images cannot be done in {counted(round(facts.minutes), 'minute')} "
             f"here. The quickest settings are written, and take about {math.ceil(least)}."
@@ -159,7 +164,8 @@ def racing(facts: Facts, given: Config) -> Settings:
     mirrors = spare >= _AMPLE and task_named(given.task).ignores_direction
     if given.train.model != "auto":
         rungs = (RUNGS.get(given.train.model, DINO),)
-    sizes = [rung.size(native, per_image) or rungs[0].least_size(native) for rung in rungs]
+    needed = rungs[-1] if given.index.classes else rungs[0]  # only SigLIP reads their names
+    sizes = [rung.size(native, per_image) or needed.least_size(native) for rung in rungs]
     area = max(_LEAST_PACKED, min(max(map(math.prod, sizes)), math.prod(native)))
     # The cheap encoder alone gets its pixels as they are packed.
     size = list(sizes[0]) if len(set(sizes)) == 1 else _shaped(facts, area, 2)
@@ -174,9 +180,9 @@ def _overhead(facts: Facts) -> float:
     return _START_SECONDS + facts.images * _CORE_SECONDS_PER_IMAGE / min(facts.cores, 8)
 
 
-def least_minutes(facts: Facts) -> float:
+def least_minutes(facts: Facts, rung: Rung = RESNET) -> float:
     """What the cheapest pretrained encoder takes."""
-    operations = facts.images * RESNET.cost(RESNET.least_size((facts.height, facts.width)))
+    operations = facts.images * rung.cost(rung.least_size((facts.height, facts.width)))
     return (_overhead(facts) + operations / facts.operations_per_second) / 60
 
 

@@ -16,7 +16,7 @@ def index(job: Job) -> str:
         log.info(f"index: {line}")
     for note in found.notes:
         log.warning(note)
-    check_splits(found.entries, project.task)
+    check_splits(found.entries, project.task, found.classes)
     found.save(folder := job.start_writing())
     if not config.demo:
         track_images(project.root, project.images)

@@ -3,10 +3,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline_alex.console import log
-from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.index import Index, check_damage
 from pipeline_alex.dataset.other_columns import save_columns
-from pipeline_alex.dataset.splits import check_splits
+from pipeline_alex.dataset.splits import MANY, check_splits
 from pipeline_alex.dataset.survey import images_root
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest_file, write_json
@@ -20,12 +19,14 @@ from pipeline_alex.packing.audit import AUDIT, SET_ASIDE, audit, check_scored, m
 from pipeline_alex.packing.batching import Batch, plan_batches
 from pipeline_alex.packing.manifest import (
     MANIFEST,
+    Finished,
     describe_contents,
+    describe_unlabelled,
     packed_entries,
     write_manifest,
 )
 from pipeline_alex.packing.originals import FileChanged
-from pipeline_alex.packing.packed import CONTENTS
+from pipeline_alex.packing.packed import CONTENTS, UNLABELLED_CONTENTS
 from pipeline_alex.packing.packer import Packer
 from pipeline_alex.text import counted
 from pipeline_alex.workspace import Job
@@ -37,15 +38,15 @@ def pack(job: Job) -> str:
     folder = job.start_writing()
     with _rehashing_changed_file(job):
         finished, packed = finish_batches(packer, batches, job.cores, fresh=job.fresh)
-        _check(job, index.entries, folder / MANIFEST)
+        lacking = _check(job, index, folder / MANIFEST)
         near = find_near_duplicates(packer, finished) if config.pack.near_duplicates else []
     remove_other_batches(packer, finished)
     mark_leaks(near)
     write_manifest(folder / MANIFEST, index.entries)
-    check_scored(index.entries)
-    write_json(folder / CONTENTS, describe_contents(finished, task.name, packer.framing).stored())
+    check_scored(index.entries, lacking)
+    unlabelled = _write_contents(folder, finished, index, packer, task.name, lacking)
     save_columns(folder, packed_entries(finished))
-    report = audit(index, near, task)
+    report = audit(index, near, task).replace(unlabelled=unlabelled)
     write_json(folder / AUDIT, report.stored(), indent=1)
 
     log.info(f"pack: packed {packed} of {counted(len(batches), 'batch')}")
@@ -67,6 +68,22 @@ def pack_part(job: Job, part: int) -> None:
     log.info(f"pack: job {part} packed {counted(packed, 'batch')}")
 
 
+def _write_contents(
+    folder: Path, finished: Finished, index: Index, packer: Packer, task: str, lacking: list[str]
+) -> str:
+    """Returns a hash of the unlabelled images, if there are any."""
+    contents = describe_contents(finished, task, packer.framing, index.classes)
+    unlabelled, hashed = describe_unlabelled(finished), ""
+    (folder / UNLABELLED_CONTENTS).unlink(missing_ok=True)
+    if count := len(unlabelled.path):
+        write_json(folder / UNLABELLED_CONTENTS, unlabelled.stored())
+        hashed = digest_file(folder / UNLABELLED_CONTENTS)
+    is_learnt = count > MANY * (count + len(packed_entries(finished)))
+    contents = contents.replace(lacking=lacking, unlabelled=hashed if is_learnt else "")
+    write_json(folder / CONTENTS, contents.stored())
+    return hashed
+
+
 @contextmanager
 def _rehashing_changed_file(job: Job) -> Iterator[None]:
     try:
@@ -80,17 +97,17 @@ def _prepare(job: Job) -> tuple[Index, list[Batch], Packer]:
     project, settings = job.project, job.project.config.pack
     index, folder = Index.load(project.results("index")), project.results("pack")
     # What the index already knows is refused before the work, and good batches keep their manifest.
-    _check(job, index.entries, (project.logs if job.has_result else folder) / MANIFEST)
+    _check(job, index, (project.logs if job.has_result else folder) / MANIFEST)
     framing = Framing(settings.size, settings.resize, settings.background)
     images, notes = images_root(project.images), project.scratch / "batches"
     packer = Packer(images, folder, framing, project.task, job.revision, notes)
     return index, plan_batches(index.entries, project.task, settings.batch_size), packer
 
 
-def _check(job: Job, entries: list[Entry], manifest: Path) -> None:
+def _check(job: Job, index: Index, manifest: Path) -> list[str]:
     try:
-        check_damage(entries, job.project.config.pack.max_bad, manifest)
-        check_splits(entries, job.project.task)
+        check_damage(index.entries, job.project.config.pack.max_bad, manifest)
+        return check_splits(index.entries, job.project.task, index.classes)
     except PipelineError:
-        write_manifest(manifest, entries)
+        write_manifest(manifest, index.entries)
         raise

@@ -10,11 +10,10 @@ from torch import Tensor
 
 from pipeline_alex.dataset.corrections import Correction
 from pipeline_alex.dataset.proposals import Proposals
+from pipeline_alex.packing.packed import NO_LABEL as NO_LABEL
 from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.records import Record, Stored
 from pipeline_alex.tasks.parts import Indices, Solution
-
-NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Pool:
     features: Tensor  # centred
     labels: Indices  # into `names`, or NO_LABEL
     names: list[str]
-    # (images, names): how well each name describes each image, if the user gave class names.
+    # If the user gave class names, `features @ named` is how well each describes each image.
     named: Tensor | None
     width: int | None  # of the embedding, if the user has set one
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
     from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
+    from pipeline_alex.tasks.proposing import Proposer
 
 from pipeline_alex.dataset.splits import Splitting
 from pipeline_alex.packing.audit import Auditing
@@ -35,3 +36,5 @@ class Task(Splitting, Batching, Auditing, Protocol):
     def answers(self, calibration: Stored | None) -> Answers: ...
 
     def judge(self, results: Results) -> Judge: ...
+
+    def proposer(self) -> Proposer: ...

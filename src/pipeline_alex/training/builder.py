@@ -22,8 +22,10 @@ from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
 from pipeline_alex.training.fit.choose import choose
 from pipeline_alex.training.fit.ladder import RUNGS, TRILLION
+from pipeline_alex.training.fit.partly import better_on_val, first_views, fit_partly, lacks_val
 from pipeline_alex.training.fit.race import Race
-from pipeline_alex.training.fit.solve import fit
+from pipeline_alex.training.fit.reducing import reduce
+from pipeline_alex.training.fit.solve import fit, head_weights
 from pipeline_alex.training.fit.views import describe, usual_grids
 from pipeline_alex.workspace import Project
 
@@ -48,6 +50,9 @@ class Builder:
         train = self.config.train
         if train.views:
             return Choice(tried=[], views=list(train.views), method="")
+        if lacks_val(self.data, train):
+            views = first_views(self.project, self.data, self._names(), self.crop, self._offers)
+            return Choice(tried=[], views=views, method="")
         if train.budget:
             operations = train.budget * TRILLION / (2 if train.mirror_average else 1)
             race = Race(
@@ -63,13 +68,23 @@ class Builder:
     def fitted(self, choice: Choice, cache: FeatureCache) -> Checkpoint:
         train, views = self.config.train, choice.views
         network = cache.hardware.place(self.network(views))
-        head, solution = fit(network, self.data, self.objective, cache, train.fit_images)
+        data, calibration = self.data, None
+        reduced = reduce(network, data, cache, train.fit_images)
+        if lacks_val(data, train):
+            solution, calibration = fit_partly(self.project, data, reduced, views)
+        else:
+            solution = fit(reduced, data, self.objective)
+            if data.learns_from_unlabelled:
+                both, _ = fit_partly(self.project, data, reduced, views)
+                solution = better_on_val(self.objective, reduced.joined("val"), solution, both)
+        head = head_weights(reduced.bases, solution)
         log.info(f"fit: {' + '.join(map(describe, views))}; {solution.method}")
         widths = {name: len(head[f"{name}.bias"]) for name in ("projection", "head")}
         return Checkpoint(
             spec=network.spec.replace(**widths),
             weights=weights_of(network) | head,
             choice=choice.replace(method=solution.method),
+            calibration=calibration and calibration.stored(),
         )
 
     def taken_from(self, path: Path) -> Checkpoint:
@@ -100,7 +115,7 @@ class Builder:
         towers = [self._tower(view, wanted, unit) for view, wanted in layers.items()]
         encoders = [self._open(view.model, view.size)[0] for view in layers]
         network = Network(self._spec(towers, 0, head), encoders)
-        train = self.data["train"]
+        train = self.data["train"] or self.data.unlabelled
         for tower in network.each_tower:
             tower.use_mean_image(torch.from_numpy(np.load(self.project.results("mean") / MEAN)))
             if type(tower.encoder).adapt is not Encoder.adapt:

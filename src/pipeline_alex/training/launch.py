@@ -20,6 +20,7 @@ from pipeline_alex.files import write_json
 from pipeline_alex.training.distributed.team import PATIENCE, Team, under_torchrun
 from pipeline_alex.training.loop import tune
 from pipeline_alex.training.order import Brief, Order
+from pipeline_alex.training.saving import save_untuned
 from pipeline_alex.training.start import prepare
 
 _ORDER_KEY = "order"
@@ -38,6 +39,9 @@ def prepared(brief: Brief, scratch: Path) -> Order:
 
 
 def launch(order: Order, workers: int, scratch: Path) -> None:
+    if order.is_final:
+        save_untuned(order)
+        return
     if workers == 1 and not under_torchrun():
         tune(order, Team())
         return

@@ -42,6 +42,7 @@ class Order(Record):
     features: dict[str, Tensor] | None  # by split, where the encoder is frozen
     seconds: dict[str, float]  # spent before tuning
     provenance: Provenance
+    is_final: bool = False  # there is no val to tune by, so `start` is the model
 
     @property
     def starts_untrained(self) -> bool:

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 
+from pipeline_alex.console import log
 from pipeline_alex.files import write_array, write_csv
 from pipeline_alex.models.checkpoint import Checkpoint, Resumption, probe_of, share_frozen
 from pipeline_alex.models.network import Network
@@ -11,7 +12,7 @@ from pipeline_alex.models.weights import Weights, as_stored_now, weights_of
 from pipeline_alex.records import Record
 from pipeline_alex.training.learner import Learner
 from pipeline_alex.training.order import Order
-from pipeline_alex.training.snapshots import HISTORY, MODEL, save_snapshot
+from pipeline_alex.training.snapshots import HISTORY, MODEL, note_seconds, save_snapshot
 from pipeline_alex.training.state import TrainState
 
 _HEAD = "head."
@@ -92,3 +93,19 @@ class Saver:
             live=weights_of(self.learner.live) if self.settings.is_averaged else None,
             best=None if state.is_at_best else state.best,
         )
+
+
+def save_untuned(order: Order) -> None:
+    """The fit as it is, with a history that has no score."""
+    log.info("train: too few images have a label to validate on, so the fit is not tuned")
+    model, total = order.start, sum(order.seconds.values())
+    model.replace(
+        provenance=order.provenance,
+        epoch=0,
+        seconds=order.seconds | {"total": total},
+        probe=probe_of(model.network(order.config.train.model_names)),
+    ).save(order.folder / MODEL)
+    columns = ("epoch", "train_loss", "val_loss", "val_score")
+    write_csv(order.folder / HISTORY, columns, [(0, "", "", "")])
+    write_array(order.folder / "val_record.npy", np.empty((0, 2)))
+    note_seconds(order.folder, total)

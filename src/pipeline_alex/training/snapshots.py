@@ -26,8 +26,12 @@ def save_snapshot(folder: Path, snapshot: Checkpoint, keep: int) -> None:
     snapshot.save(folder / "snapshots" / name)
     for _, old in positions(folder)[:-keep]:
         old.unlink()
+    note_seconds(folder, state.seconds["total"])
+
+
+def note_seconds(folder: Path, seconds: float) -> None:
     facts = read_json(folder / RUN_FILE) or {}
-    write_json(folder / RUN_FILE, facts | {"seconds": round(state.seconds["total"])}, indent=1)
+    write_json(folder / RUN_FILE, facts | {"seconds": round(seconds)}, indent=1)
 
 
 def newest_snapshot(folder: Path, run_key: str) -> Checkpoint | None:

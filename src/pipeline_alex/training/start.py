@@ -20,6 +20,8 @@ from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.builder import Builder
 from pipeline_alex.training.distributed.team import under_torchrun
+from pipeline_alex.training.fit.partly import can_fit, lacks_val
+from pipeline_alex.training.fit.reducing import cache_for
 from pipeline_alex.training.order import Brief, Order
 from pipeline_alex.training.snapshots import newest_snapshot
 from pipeline_alex.versioning import git
@@ -55,10 +57,11 @@ def prepare(brief: Brief) -> Order:
             "CUDA_VISIBLE_DEVICES and that torch is a CUDA build, or set train.device to cpu."
         )
     data = Packed(project.results("pack"))
+    is_final = lacks_val(data, settings)
     with explained_memory_errors():
         snapshot = newest_snapshot(brief.continued, brief.run_key) if brief.continued else None
         start = snapshot or _first_model(brief, data, cache)
-        features = _frozen_features(project, start, data, cache)
+        features = None if is_final else _frozen_features(project, start, data, cache)
     return Order(
         config=project.config,
         folder=project.results("train"),
@@ -69,6 +72,7 @@ def prepare(brief: Brief) -> Order:
         features=features,
         seconds={"choosing and fitting": time.monotonic() - started},
         provenance=_provenance(brief),
+        is_final=is_final,
     )
 
 
@@ -96,9 +100,8 @@ def _first_model(brief: Brief, data: Packed, cache: FeatureCache) -> Checkpoint:
 def choose_ahead(brief: Brief) -> None:
     """Settle the views, if training is going to fit, so that several jobs can encode them."""
     project, settings = brief.project, brief.config.train
-    fits = settings.fit and settings.has_pretrained_encoder and not settings.start_from
     kept = _kept_fit(brief, cache := feature_cache(project))
-    if fits and not (brief.continued or kept.exists() or _kept_choice(kept)):
+    if can_fit(settings) and not (brief.continued or kept.exists() or _kept_choice(kept)):
         with explained_memory_errors():
             choice = Builder(project, Packed(project.results("pack"))).chosen(cache)
         write_json(kept.with_suffix(".json"), choice.stored())
@@ -111,9 +114,9 @@ def encode_ahead(brief: Brief, part: int) -> None:
         data, jobs = Packed(project.results("pack")), brief.config.train.jobs
         with explained_memory_errors():
             network = cache.hardware.place(Builder(project, data).network(choice.views))
-            for turn, split in enumerate(data.splits):
+            for turn, split in enumerate([*data.splits, data.unlabelled]):
                 spans = split.spans()[(part + turn) % jobs :: jobs]
-                deque(cache.views_of_spans(network, split, spans), maxlen=0)
+                deque(cache_for(split, cache).views_of_spans(network, split, spans), maxlen=0)
 
 
 def _kept_fit(brief: Brief, cache: FeatureCache) -> Path:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
     from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
+    from pipeline_alex.tasks.proposing import Proposer
 
 
 class Classify(ClassifyData):
@@ -39,6 +40,11 @@ class Classify(ClassifyData):
         from pipeline_alex.tasks.classify.judge import ClassifyJudge
 
         return ClassifyJudge(results)
+
+    def proposer(self) -> Proposer:
+        from pipeline_alex.tasks.classify.proposer import ClassifyProposer
+
+        return ClassifyProposer()
 
 
 TASK: Task = Classify()

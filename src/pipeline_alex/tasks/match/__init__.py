@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
     from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
+    from pipeline_alex.tasks.proposing import Proposer
 
 
 class Match(MatchData):
@@ -28,6 +29,8 @@ class Match(MatchData):
 
     def objection(self, config: Config) -> str | None:
         train = config.train
+        if config.index.classes:
+            return "index.classes is for the task classify. Matching needs no names."
         if train.batch_size % 2 or train.batch_size < 4:
             return "train.batch_size must be even and 4 or more: matching takes pairs."
         if train.is_frozen and train.embedding == 0:
@@ -48,6 +51,11 @@ class Match(MatchData):
         from pipeline_alex.tasks.match.judge import MatchJudge
 
         return MatchJudge(results)
+
+    def proposer(self) -> Proposer:
+        from pipeline_alex.tasks.match.proposer import MatchProposer
+
+        return MatchProposer()
 
 
 TASK: Task = Match()

@@ -1,7 +1,7 @@
 """An item's photos stay together: in one split, and paired up in the A and B files of one batch."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
 from statistics import median
 
@@ -27,6 +27,9 @@ class MatchData:
 
     def amended(self, label: str, answer: str) -> str:
         return answer
+
+    def check_start(self, names: Collection[str]) -> None:
+        """Photos can be grouped with no label at all."""
 
     def check_split(self, split: str, by_label: Mapping[str, list[Entry]]) -> None:
         matchable = sum(map(_can_be_matched, by_label.values()))

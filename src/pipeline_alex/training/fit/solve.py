@@ -4,27 +4,21 @@ import torch
 from torch import Tensor
 
 from pipeline_alex.console import log
-from pipeline_alex.models.features import FeatureCache
-from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks.parts import Objective, Solution
-from pipeline_alex.training.fit.basis import bases_of, reduced
+from pipeline_alex.training.fit.basis import Basis
+from pipeline_alex.training.fit.reducing import Reduced
 
-_BASIS_IMAGES = 4000  # that a wide view's principal components come from
+
+def fit(reduced: Reduced, data: Packed, objective: Objective) -> Solution:
+    train, val = reduced.joined("train"), reduced.joined("val")
+    if len(train) < len(data["train"]):
+        log.warning(f"the fit reads {len(train):,} training images; train.fit_images allows more")
+    return objective.solve(train, val, final=True)
 
 
-def fit(
-    network: Network, data: Packed, objective: Objective, cache: FeatureCache, most: int
-) -> tuple[dict[str, Tensor], Solution]:
+def head_weights(bases: list[Basis], solution: Solution) -> dict[str, Tensor]:
     """The weights of the projection and the head."""
-    bases = bases_of(cache.views(network, data["train"], min(most, _BASIS_IMAGES)))
-    train = reduced(cache.views(network, data["train"], most), bases)
-    val = reduced(cache.views(network, data["val"]), bases)
-    if len(train[0]) < len(data["train"]):
-        log.warning(
-            f"the fit reads {len(train[0]):,} training images; train.fit_images allows more"
-        )
-    solution = objective.solve(torch.cat(train, dim=1), torch.cat(val, dim=1), final=True)
     parts = solution.projection.split([basis.components.shape[1] for basis in bases])
     projection = torch.cat([b.components @ part for b, part in zip(bases, parts, strict=True)])
     return {
@@ -32,4 +26,4 @@ def fit(
         "projection.bias": -torch.cat([basis.mean for basis in bases]) @ projection,
         "head.weight": solution.weight.contiguous(),
         "head.bias": solution.bias,
-    }, solution
+    }

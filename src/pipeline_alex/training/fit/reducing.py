@@ -1,0 +1,83 @@
+"""The images' features as a fit reads them: centred, cut down, and shaped by no label."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline_alex.dataset.entry import UNLABELLED
+from pipeline_alex.files import digest, write_array
+from pipeline_alex.models.features import FeatureCache, code_version
+from pipeline_alex.models.network import Network
+from pipeline_alex.models.spec import NetworkSpec
+from pipeline_alex.packing.packed import Packed, Split
+from pipeline_alex.training.fit.basis import Basis, bases_of, reduced
+
+_BASIS_IMAGES = 4000  # that a wide view's principal components come from
+_KEPT = "reduced"
+
+
+@dataclass(frozen=True)
+class Reduced:
+    bases: list[Basis]
+    views: dict[str, list[Tensor]]  # of each split's first images
+
+    @property
+    def widths(self) -> list[int]:
+        return [basis.components.shape[1] for basis in self.bases]
+
+    def joined(self, split: str) -> Tensor:
+        views = self.views.get(split)
+        return torch.cat(views, dim=1) if views else torch.empty(0, sum(self.widths))
+
+
+def reduce(network: Network, data: Packed, cache: FeatureCache, most: int) -> Reduced:
+    """Of train and the unlabelled, up to `most` images each, and of val."""
+
+    def views(split: Split, sample_size: int | None) -> Iterator[list[Tensor]]:
+        return cache_for(split, cache).views(network, split, sample_size)
+
+    learnt = [data["train"], *[data.unlabelled] * data.learns_from_unlabelled]
+    learnt = [split for split in learnt if len(split)] or [data["val"]]
+    share = min(most, _BASIS_IMAGES) / sum(map(len, learnt))
+    bases = bases_of(batch for s in learnt for batch in views(s, max(1, round(share * len(s)))))
+    sizes = dict.fromkeys(learnt, most) | {data["val"]: None}
+    found = Reduced(bases, {s.name: reduced(views(s, n), bases) for s, n in sizes.items() if len(s)})
+    with suppress(OSError):  # a cache is no reason to stop
+        for old in cache.store.folder.glob(f"{_KEPT}-*"):
+            old.unlink()
+        write_array(_kept(network.spec, data, cache, most), _labelled(found).numpy())
+    return found
+
+
+def cache_for(split: Split, cache: FeatureCache) -> FeatureCache:
+    """An unlabelled image is encoded as train's are, so that a label does not encode it again."""
+    return replace(cache, held_out="half") if split.name == UNLABELLED else cache
+
+
+def labelled_features(network: Network, data: Packed, cache: FeatureCache, most: int) -> Tensor:
+    """Of train's first images, and then of val."""
+    return _labelled(reduce(network, data, cache, most)).float()
+
+
+def kept_features(spec: NetworkSpec, data: Packed, cache: FeatureCache, most: int) -> Tensor | None:
+    """The same, if the fit has left them. It needs no network."""
+    with suppress(OSError, ValueError, EOFError):
+        return torch.from_numpy(np.load(_kept(spec, data, cache, most))).float()
+    return None
+
+
+def _labelled(found: Reduced) -> Tensor:
+    return torch.cat([found.joined("train"), found.joined("val")]).half()
+
+
+def _kept(spec: NetworkSpec, data: Packed, cache: FeatureCache, most: int) -> Path:
+    splits = [data["train"], data["val"], *[data.unlabelled] * data.learns_from_unlabelled]
+    how = [code_version(), str(cache.hardware), cache.held_out, most]
+    shape = spec.replace(projection=0, head=0, classes=[]).model_dump_json()
+    key = digest([how, shape, [list(split.batches.values()) for split in splits]])
+    return cache.store.folder / f"{_KEPT}-{key}.npy"
