@@ -5,7 +5,7 @@ from scipy.special import expit, logit
 
 from pipeline_alex.scoring.logistic import Features, Numbers, fit_choice
 
-LEAST_DOUBT = 0.05  # that is worth a person's look
+LEAST_DOUBT = 0.02  # that is worth a person's look
 _SHARES = 0.001, 0.3  # of the cases that are faults: the least and the most that is believed
 _ROUNDS, _RIDGE, _MOST_FITTED = 100, 1.0, 20_000
 

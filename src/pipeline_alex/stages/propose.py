@@ -1,0 +1,38 @@
+from collections import Counter
+
+from pipeline_alex.console import log
+from pipeline_alex.dataset.entry import UNLABELLED
+from pipeline_alex.dataset.proposals import DOUBTFUL, Merger, Proposal
+from pipeline_alex.files import digest, digest_file, write_csv, write_json
+from pipeline_alex.labelling.agenda import QUESTIONS, Agenda
+from pipeline_alex.labelling.evidence import gather_evidence
+from pipeline_alex.models.device import explained_memory_errors
+from pipeline_alex.packing.audit import Audit
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.text import counted
+from pipeline_alex.workspace import Job
+
+PROPOSALS, MERGES = "proposals.csv", "merges.csv"
+
+
+def propose(job: Job) -> str:
+    data = Packed(job.project.results("pack"))
+    audit = Audit.read(data.folder)
+    with explained_memory_errors():
+        found = job.project.task.proposer().propose(gather_evidence(job.project, data, audit.answers))
+    folder = job.start_writing()
+    rows = (row._replace(confidence=round(row.confidence, 4)) for row in found.rows)
+    write_csv(folder / PROPOSALS, Proposal._fields, rows)
+    mergers = (row._replace(confidence=round(row.confidence, 4)) for row in found.mergers)
+    write_csv(folder / MERGES, Merger._fields, mergers)
+    write_json(folder / QUESTIONS, Agenda.of(found, audit).stored())
+
+    if f" {UNLABELLED}" in audit.set_aside and not audit.unlabelled:
+        log.warning("some images have no label and no proposal. Run `pipeline-alex pack --fresh`.")
+    reasons = Counter(row.reason for row in found.rows)
+    log.info(
+        f"propose: {counted(reasons[UNLABELLED], 'label')} for unlabelled images, "
+        f"{counted(reasons[DOUBTFUL], 'doubt')} and {counted(len(found.mergers), 'merge')}, in "
+        f"{folder}. To go through them: pipeline-alex review"
+    )
+    return digest([digest_file(folder / name) for name in (PROPOSALS, QUESTIONS)])
