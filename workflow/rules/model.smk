@@ -72,3 +72,21 @@ rule evaluate:
         engine.conda
     shell:
         "{engine.command} {rule} {output:q} {threads}"
+
+
+rule propose:
+    input:
+        engine.inputs("propose"),
+    output:
+        engine.done("propose"),
+    log:
+        "logs/propose.log",
+    threads: engine.train_threads
+    resources:
+        mem_mb=engine.memory(8000),
+        runtime=240,
+        gpu=engine.gpus("propose"),
+    conda:
+        engine.conda
+    shell:
+        "{engine.command} {rule} {output:q} {threads}"

@@ -8,6 +8,8 @@ from pipeline_alex.records import Record
 
 DOUBTFUL = "doubtful"  # a reason, as is the status `unlabelled`
 MOST_QUESTIONS = 2000  # of each kind, in one run
+SAMPLE_EVERY = 4  # one question in so many is drawn at random
+FEWEST_SAMPLED = 25  # that give a score
 
 
 class Proposal(NamedTuple):
@@ -15,6 +17,12 @@ class Proposal(NamedTuple):
     label: str
     confidence: float
     reason: str
+
+
+class Merger(NamedTuple):
+    label: str
+    into: str
+    confidence: float
 
 
 class Picture(Record):
@@ -43,6 +51,7 @@ class Question(Record):
 @dataclass
 class Proposals:
     rows: list[Proposal] = field(default_factory=list)
+    mergers: list[Merger] = field(default_factory=list)
     # Each list is in the order of asking, and `review` takes from all of them in turn.
     unlabelled: list[Question] = field(default_factory=list)  # what teaches most comes first
     doubts: list[Question] = field(default_factory=list)

@@ -133,7 +133,9 @@ def _top_up(units: list[list[Entry]], splits: list[str], fewest: int) -> None:
 def check_splits(entries: list[Entry], task: Splitting, classes: Iterable[str] = ()) -> list[str]:
     """Refuse splits with too few labels, or return them if labelling is still under way."""
     images = [entry for entry in entries if entry.used or entry.is_unlabelled]
-    is_under_way = sum(e.is_unlabelled or e.source == CONFIRMED for e in images) > MANY * len(images)
+    is_under_way = sum(e.is_unlabelled or e.source == CONFIRMED for e in images) > MANY * len(
+        images
+    )
     lacking = []
     for split in SPLITS:
         by_label = defaultdict(list)

@@ -40,7 +40,12 @@ STAGES = {
     "evaluate": Stage(
         "Score the model, and write the report.",
         reads=("pack", "mean", "train"),
-        more_inputs=inputs.of_evaluate,
+        more_inputs=inputs.with_audit,
+    ),
+    "propose": Stage(
+        "Propose labels for unlabelled images, and find the labels that look wrong.",
+        reads=("pack", "mean", "train"),
+        more_inputs=inputs.with_audit,
     ),
 }
 

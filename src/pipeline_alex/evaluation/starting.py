@@ -76,7 +76,10 @@ def _tested(project: Project, data: Packed, model: Checkpoint, cache: FeatureCac
 
 
 def _checked(rights: np.ndarray, resamples: int) -> Standing:
-    score, interval = float(rights.mean()), score_interval(rights, np.arange(len(rights)), resamples)
+    score, interval = (
+        float(rights.mean()),
+        score_interval(rights, np.arange(len(rights)), resamples),
+    )
     metrics = _metrics({_CHECKED: score, "images": len(rights)}, {_CHECKED: interval})
     sentence = (
         f"The model's first answer was right for {percent(score)} of {len(rights):,} unlabelled "

@@ -38,7 +38,7 @@ class Agenda(Record):
         first = _mixed(found.unlabelled[:MOST_QUESTIONS], clashes + likely, 2)
         chosen = [*first, *doubts[len(likely) : MOST_QUESTIONS], *others]
         questions = list(_mixed(chosen, found.sample, SAMPLE_EVERY))
-        return cls(format=_FORMAT, questions=questions, names=found.names, answers=audit.answers)
+        return cls(format=_FORMAT, questions=questions, names=found.names, answers=[*audit.answers])
 
     @classmethod
     def read(cls, folder: Path) -> "Agenda":
@@ -66,9 +66,10 @@ def _copies(pair: Copies) -> Question:
         Option(text=f"Keep only the {side}", rows=[kept, *excluding(other).rows])
         for side, kept, other in zip(("first", "second"), both, paths[::-1], strict=True)
     ]
+    kind = "copies" if pair.exact else "nearly the same photo"
     filed = "" if labels[0] == labels[1] else ", filed under two labels"
     return Question(
-        text=f"These are {'copies' if pair.exact else 'nearly the same photo'}{filed}. Which stays?",
+        text=f"These are {kind}{filed}. Which stays?",
         pictures=[Picture(path=p, caption=label) for p, label in zip(paths, labels, strict=True)],
         options=keep if pair.exact else [*keep, Option(text="Keep both", rows=both)],
         about=list(paths),

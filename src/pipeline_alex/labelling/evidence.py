@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline_alex.dataset.corrections import CHECK, CONFIRM, SAMPLE, Correction
+from pipeline_alex.dataset.corrections import CHECK, CONFIRM, SAMPLE, Correction, spelling
 from pipeline_alex.dataset.proposals import FEWEST_SAMPLED
 from pipeline_alex.dataset.splits import name_hash
 from pipeline_alex.evaluation.baselines import encoder_features
@@ -16,7 +16,6 @@ from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.tasks.parts import Indices
 from pipeline_alex.tasks.proposing import Evidence, Judged
-from pipeline_alex.text import composed
 from pipeline_alex.training.builder import Builder
 from pipeline_alex.training.fit.basis import Basis
 from pipeline_alex.training.fit.reducing import cache_for, kept_features, labelled_features
@@ -40,16 +39,21 @@ def gather_evidence(project: Project, data: Packed, answers: list[Correction]) -
         labels=np.append(train.labels[:count], val.labels),
         variants=np.append(train.variants[:count], val.variants + len(train)),
         features=features,
-        settled=np.array([composed(path) in settled for path in paths], bool),
+        settled=np.array([spelling(path) in settled for path in paths], bool),
     )
     calibration = model.checkpoint.calibration or {}
-    return Evidence(data, judged, model.outputs, calibration, answers, _drawn(project, data, answers))
+    return Evidence(
+        data, judged, model.outputs, calibration, answers, _drawn(project, data, answers)
+    )
 
 
 class _Model:
     def __init__(self, project: Project, data: Packed) -> None:
         self.project, self.data, self.settings = project, data, project.config.train
-        self.path, self.cache = project.results("train") / MODEL, feature_cache(project, anywhere=True)
+        self.path, self.cache = (
+            project.results("train") / MODEL,
+            feature_cache(project, anywhere=True),
+        )
         self.checkpoint = Checkpoint.read(self.path)
 
     @cached_property
@@ -71,7 +75,7 @@ class _Model:
         if self.checkpoint.epoch and not (self.settings.is_frozen or self.settings.start_from):
             untuned = Builder(self.project, data).network(views_of(network))
             network = self.cache.hardware.place(untuned)
-        return labelled_features(network, data, self.cache, most)
+        return labelled_features(network, data, self.cache, self.settings)
 
     def _unfitted_features(self, most: int) -> Tensor:
         """A net that learnt from these labels has no other features, and will hide some faults."""
@@ -88,5 +92,5 @@ def _drawn(project: Project, data: Packed, answers: list[Correction]) -> Indices
     share = min(0.5, max(project.config.index.test, 2 * FEWEST_SAMPLED / data.images))
     paths, seed = data.unlabelled.paths, project.config.seed + 2
     draws = sorted((name_hash(path, seed) / 2**64, row) for row, path in enumerate(paths))
-    rows = [row for draw, row in draws if draw < share and composed(paths[row]) not in asked]
+    rows = [row for draw, row in draws if draw < share and spelling(paths[row]) not in asked]
     return np.array(rows[: max(0, _MOST_SAMPLED - len(asked))], np.int64)

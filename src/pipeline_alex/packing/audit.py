@@ -41,6 +41,12 @@ class Count(Record):
     labels: int
 
 
+class Copies(Record):
+    paths: tuple[str, str]
+    labels: tuple[str, str]
+    exact: bool
+
+
 class Audit(Record):
     format: int
     layout: str
@@ -51,8 +57,8 @@ class Audit(Record):
     columns: str = ""  # a hash of the other columns, so that the report follows an edit of them
     # What `propose` and the report rest on, and training does not:
     unlabelled: str = ""  # a hash of those images
-    answers: list[Correction] = []
-    copies: list[tuple[str, str]] = []  # the paths of duplicates that a person should settle
+    answers: tuple[Correction, ...] = ()
+    copies: tuple[Copies, ...] = ()  # the duplicates that a person should settle
 
     @classmethod
     def read(cls, folder: Path) -> "Audit":
@@ -103,6 +109,7 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
 
     both = exact + near
     unsettled = [(a, b) for a, b in exact if a.label != b.label] + near
+    unsettled = [(a, b) for a, b in unsettled if not (a.source and b.source and b.used)]
     unsettled.sort(key=lambda pair: pair[0].label == pair[1].label)
     findings = {
         "exact duplicates, stored once": pairs(exact),
@@ -131,8 +138,9 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
             if cases
         ],
         columns=digest(columns) if (columns := columns_of(used)) else "",
-        answers=index.answers,
-        copies=[(a.path, b.path) for a, b in unsettled if not (a.source and b.source)][
-            :MOST_QUESTIONS
-        ],
+        answers=tuple(index.answers),
+        copies=tuple(
+            Copies(paths=(a.path, b.path), labels=(a.label, b.label), exact=not b.used)
+            for a, b in unsettled[:MOST_QUESTIONS]
+        ),
     )

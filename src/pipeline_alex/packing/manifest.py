@@ -77,7 +77,7 @@ def _describe_split(batches: Finished, label_numbers: dict[str, int]) -> SplitCo
 
 
 def write_manifest(path: Path, entries: list[Entry]) -> None:
-    """The source of the label, the box and the table's other columns follow, where there are any."""
+    """The label's source, the box and the table's other columns follow, where there are any."""
     has_boxes, others = any(entry.box for entry in entries), column_names(entries)
     has_sources = any(entry.source or entry.is_unlabelled for entry in entries)
     own = _COLUMNS + ("source",) * has_sources + ("box",) * has_boxes

@@ -42,7 +42,7 @@ class Contents(Record):
     # One numbering for all splits, so a split that lacks a class does not shift the rest.
     names: list[str]
     splits: dict[str, SplitContents]
-    lacking: list[str] = []  # the splits that have too few labels, so far
+    lacking: tuple[str, ...] = ()  # the splits that have too few labels, so far
     unlabelled: str = ""  # a hash of those images, if they are enough to learn from
 
     @classmethod
@@ -72,7 +72,9 @@ class Packed:
     def unlabelled(self) -> "Split":
         """They are listed apart, so that a stray photo sets off no training."""
         path, nothing = self.folder / UNLABELLED_CONTENTS, {"batches": {}, "files": []}
-        nothing |= {name: [] for name in "file row path label variant role scored".split()}
+        nothing |= {
+            name: [] for name in ["file", "row", "path", "label", "variant", "role", "scored"]
+        }
         contents = SplitContents.from_stored(read_json(path) or nothing, path)
         return Split(self.folder / UNLABELLED, contents, self.framing.size)
 

@@ -155,7 +155,9 @@ class Packer:
         start = 0
         for unit in batch.units:
             good = [place for place in range(start, start + len(unit)) if place not in failed]
-            for side, shown in zip(rows, batching_of(batch.split, self.task).rows(good), strict=True):
+            for side, shown in zip(
+                rows, batching_of(batch.split, self.task).rows(good), strict=True
+            ):
                 side += shown
             start += len(unit)
         return rows

@@ -79,7 +79,7 @@ def _write_contents(
         write_json(folder / UNLABELLED_CONTENTS, unlabelled.stored())
         hashed = digest_file(folder / UNLABELLED_CONTENTS)
     is_learnt = count > MANY * (count + len(packed_entries(finished)))
-    contents = contents.replace(lacking=lacking, unlabelled=hashed if is_learnt else "")
+    contents = contents.replace(lacking=tuple(lacking), unlabelled=hashed if is_learnt else "")
     write_json(folder / CONTENTS, contents.stored())
     return hashed
 

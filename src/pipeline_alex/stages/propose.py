@@ -19,7 +19,9 @@ def propose(job: Job) -> str:
     data = Packed(job.project.results("pack"))
     audit = Audit.read(data.folder)
     with explained_memory_errors():
-        found = job.project.task.proposer().propose(gather_evidence(job.project, data, audit.answers))
+        found = job.project.task.proposer().propose(
+            gather_evidence(job.project, data, [*audit.answers])
+        )
     folder = job.start_writing()
     rows = (row._replace(confidence=round(row.confidence, 4)) for row in found.rows)
     write_csv(folder / PROPOSALS, Proposal._fields, rows)

@@ -23,7 +23,7 @@ class Judged:
     paths: list[str]
     labels: Indices  # into `data.names`
     variants: Indices  # equal for photos of one colour of an item
-    features: Tensor  # centred, and made with no knowledge of the labels
+    features: Tensor  # centred, from before the head was fitted to the labels
     settled: NDArray[np.bool_]  # a person has confirmed its label
 
 

@@ -15,17 +15,24 @@ from pipeline_alex.models.encoders.encoder import Encoder, Size
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
-from pipeline_alex.models.spec import GRID_NUMBERS, EncoderSpec, NetworkSpec, TowerSpec
+from pipeline_alex.models.spec import (
+    FINE_GRID_NUMBERS,
+    GRID_NUMBERS,
+    EncoderSpec,
+    NetworkSpec,
+    TowerSpec,
+)
 from pipeline_alex.models.tower import centre, is_pyramid, survives_cut
 from pipeline_alex.models.weights import load_weights, weights_of
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
 from pipeline_alex.training.fit.choose import choose
-from pipeline_alex.training.fit.ladder import RUNGS, TRILLION
-from pipeline_alex.training.fit.partly import better_on_val, first_views, fit_partly, lacks_val
+from pipeline_alex.training.fit.ladder import LADDER, TRILLION, Rung
+from pipeline_alex.training.fit.partly import better_on_val, first_views, fit_partly
+from pipeline_alex.training.fit.validation import lacks_val
 from pipeline_alex.training.fit.race import Race
 from pipeline_alex.training.fit.reducing import reduce
-from pipeline_alex.training.fit.solve import fit, head_weights
+from pipeline_alex.training.fit.solve import fit, with_head
 from pipeline_alex.training.fit.views import describe, usual_grids
 from pipeline_alex.workspace import Project
 
@@ -51,14 +58,12 @@ class Builder:
         if train.views:
             return Choice(tried=[], views=list(train.views), method="")
         if lacks_val(self.data, train):
-            views = first_views(self.project, self.data, self._names(), self.crop, self._offers)
+            views = first_views(self.project, self.data, self._names(), self.crop, self._rungs, self._open)
             return Choice(tried=[], views=views, method="")
         if train.budget:
             operations = train.budget * TRILLION / (2 if train.mirror_average else 1)
-            race = Race(
-                self.data, self.objective, cache, self.crop, operations, self._offers, self.network
-            )
-            return race.run(self._names())
+            race = Race(self.data, self.objective, cache, self.crop, operations, self.network)
+            return race.run(self._names(), self._rungs)
         if len(views := self._candidates()) == 1:
             return Choice(tried=[], views=views, method="")
         network = cache.hardware.place(self.network(views))
@@ -68,20 +73,19 @@ class Builder:
     def fitted(self, choice: Choice, cache: FeatureCache) -> Checkpoint:
         train, views = self.config.train, choice.views
         network = cache.hardware.place(self.network(views))
-        data, calibration = self.data, None
-        reduced = reduce(network, data, cache, train.fit_images)
-        if lacks_val(data, train):
+        data, calibration, is_first = self.data, None, lacks_val(self.data, train)
+        reduced = reduce(network, data, cache, train)
+        if is_first:
             solution, calibration = fit_partly(self.project, data, reduced, views)
         else:
             solution = fit(reduced, data, self.objective)
-            if data.learns_from_unlabelled:
-                both, _ = fit_partly(self.project, data, reduced, views)
-                solution = better_on_val(self.objective, reduced.joined("val"), solution, both)
-        head = head_weights(reduced.bases, solution)
+        if data.learns_from_unlabelled and not is_first:
+            both, _ = fit_partly(self.project, data, reduced, views)
+            solution = better_on_val(self.objective, reduced.joined("val"), solution, both)
+        spec, head = with_head(network.spec, reduced, solution)
         log.info(f"fit: {' + '.join(map(describe, views))}; {solution.method}")
-        widths = {name: len(head[f"{name}.bias"]) for name in ("projection", "head")}
         return Checkpoint(
-            spec=network.spec.replace(**widths),
+            spec=spec,
             weights=weights_of(network) | head,
             choice=choice.replace(method=solution.method),
             calibration=calibration and calibration.stored(),
@@ -100,7 +104,7 @@ class Builder:
         keeps_head = (old.task, old.classes) == (self.config.task, self.objective.classes)
         head = old.head if keeps_head else self.objective.head_width()
         torch.manual_seed(self.config.train_seed)
-        spec = self._spec(old.towers, old.projection, head)
+        spec = self._spec(old.towers, old.projection, head).replace(mixed=old.mixed)
         network = Network(spec, [tower.encoder for tower in taken.each_tower])
         kept = {k: w for k, w in other.weights.items() if keeps_head or not k.startswith("head.")}
         load_weights(network, kept, strict=False)
@@ -133,7 +137,7 @@ class Builder:
             layers=layers,
             root=bool(grids) and is_pyramid(encoder, size, view.model),
             unit=unit,
-            grid_numbers=GRID_NUMBERS,
+            grid_numbers=FINE_GRID_NUMBERS if view.size and unit else GRID_NUMBERS,
             size=view.size,
             cut=grids == layers and survives_cut(encoder, size, grids),
         )
@@ -160,14 +164,15 @@ class Builder:
             self._opened[key] = open_encoder(Request(*key, self.config.train, self.project.root))
         return self._opened[key]
 
-    def _offers(self, name: str, size: Size | None) -> list[list[View]]:
-        """What an encoder enters in a race: its pooled output, and its grids together."""
-        encoder = self._open(name, size)[0]
-        pyramid = is_pyramid(encoder, size or self.crop, name)
-        grids = RUNGS[name].grids if name in RUNGS else usual_grids(encoder.depth, pyramid=pyramid)
-        grey = pyramid and self.project.task.ignores_colour
-        together = [View(model=name, layer=layer, grey=grey, size=size) for layer in grids]
-        return [[View(model=name, size=size)], *([together] if together else [])]
+    def _rungs(self, name: str) -> list[Rung]:
+        """The passes that an encoder enters a race with. An unknown one's cost is not counted."""
+        if not (rungs := [rung for rung in LADDER if rung.name == name]):
+            encoder = self._open(name)[0]
+            pyramid = is_pyramid(encoder, self.crop, name)
+            grids = usual_grids(encoder.depth, pyramid=pyramid)
+            rungs = [Rung(name, grids=grids, grey=True)] if pyramid else []
+            rungs.append(Rung(name, grids=grids))
+        return [rung for rung in rungs if self.project.task.ignores_colour or not rung.grey]
 
     def _candidates(self) -> list[View]:
         views: list[View] = []

@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import normalize
 
 from pipeline_alex.files import write_csv
-from pipeline_alex.images.pictures import Gallery, Tile
+from pipeline_alex.images.pictures import Gallery
 from pipeline_alex.scoring.algebra import label_means
 from pipeline_alex.scoring.classification import class_scores, per_image
 from pipeline_alex.scoring.intervals import score_interval
@@ -147,27 +147,14 @@ class ClassifyJudge:
         return Matrix(rows, pairs.total(), len(self.names))
 
     def results(self) -> list[Gallery]:
-        text = "Test images that it got wrong, with the label and then its answer."
-        return [Gallery("The most confident mistakes", text, self._mistakes(["test"], 0.0))]
-
-    def suspects(self) -> list[Gallery]:
-        text = "Training and validation images on which the model firmly disagrees with the label."
-        return [Gallery("Photos that may be misfiled", text, self._mistakes(["train", "val"], 0.8))]
-
-    def _mistakes(self, splits: list[str], least: float) -> list[list[Tile]]:
-        cases = []
-        for split in splits:
-            outputs = self.outputs[split]
-            rows = np.flatnonzero(self.guesses[split] != outputs.labels)
-            sure = (outputs.values[rows] / self.temperature).softmax(dim=1).amax(dim=1).tolist()
-            cases += [
-                (p, split, row) for p, row in zip(sure, rows.tolist(), strict=True) if p >= least
-            ]
-        tiles = []
-        for sure, split, row in sorted(cases, reverse=True)[: 2 * self.settings.examples]:
-            outputs = self.outputs[split]
-            label, guess = self.names[outputs.labels[row]], self.names[self.guesses[split][row]]
-            tiles.append(outputs.tile(row, f"{label} → {guess}, {sure:.0%}"))
-        return [
-            tiles[start : start + _TILES_PER_ROW] for start in range(0, len(tiles), _TILES_PER_ROW)
+        test, guesses = self.outputs["test"], self.guesses["test"]
+        rows = np.flatnonzero(guesses != test.labels).tolist()
+        sure = (test.values[rows] / self.temperature).softmax(dim=1).amax(dim=1).tolist()
+        worst = sorted(zip(sure, rows, strict=True), reverse=True)[: 2 * self.settings.examples]
+        tiles = [
+            test.tile(row, f"{self.names[test.labels[row]]} → {self.names[guesses[row]]}, {p:.0%}")
+            for p, row in worst
         ]
+        lines = [tiles[n : n + _TILES_PER_ROW] for n in range(0, len(tiles), _TILES_PER_ROW)]
+        text = "Test images that it got wrong, with the label and then its answer."
+        return [Gallery("The most confident mistakes", text, lines)]

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pipeline_alex.dataset.corrections import CONFIRM, DIFFER, SAMPLE, Correction, refusals
+from pipeline_alex.dataset.corrections import (
+    CONFIRM,
+    DIFFER,
+    SAMPLE,
+    Correction,
+    refusals,
+    spelling,
+)
 from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.dataset.proposals import (
     DOUBTFUL,
@@ -50,8 +57,12 @@ class _Guesses:
     def __init__(self, evidence: Evidence) -> None:
         data, self.drawn = evidence.data, evidence.drawn
         self.paths, self.names = data.unlabelled.paths, data.names
-        logits = evidence.outputs(data.unlabelled) / ClassifyAnswers(evidence.calibration).temperature
-        rows, classes = ({name: n for n, name in enumerate(s)} for s in (self.paths, self.names))
+        logits = (
+            evidence.outputs(data.unlabelled) / ClassifyAnswers(evidence.calibration).temperature
+        )
+        rows, classes = (
+            {spelling(name): n for n, name in enumerate(s)} for s in (self.paths, self.names)
+        )
         self.refused = set()
         for path, name in refusals(evidence.answers):
             if path in rows and name in classes:
@@ -115,5 +126,7 @@ def _add_doubts(evidence: Evidence, found: Proposals) -> None:
         path, label, better = judged.paths[row], judged.labels[row], betters[row]
         found.rows.append(Proposal(path, names[better], float(chances[row]), DOUBTFUL))
         if len(found.doubts) < MOST_QUESTIONS:
-            beside = [Picture(path=typical[n], caption=names[n]) for n in (label, better) if n in typical]
+            beside = [
+                Picture(path=typical[n], caption=names[n]) for n in (label, better) if n in typical
+            ]
             found.doubts.append(doubt(path, names[label], names[better], chances[row], beside))

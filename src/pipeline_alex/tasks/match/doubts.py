@@ -1,6 +1,7 @@
 """Misfiled photos, and items that are one product. Each item is judged by a fit without it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,10 @@ class Doubts:
     subjects: Indices
     chances: Numbers
     others: Indices
+
+    def over(self, least: float) -> Iterator[tuple[int, float, int]]:
+        parts = self.subjects, self.chances, self.others
+        return zip(*(part[self.chances >= least].tolist() for part in parts), strict=True)
 
 
 class _Cases:
@@ -94,13 +99,17 @@ class _Fold:
                     "mates": size.log(),
                     "alone": (size == 1).float(),  # of two photos, either may be the stray
                 }
-                cases.add(features, (rows[block], best.indices[each, place]) if item is own else None)
+                cases.add(
+                    features, (rows[block], best.indices[each, place]) if item is own else None
+                )
 
     def add_items(self, cases: _Cases, rows: Tensor) -> None:
         """Each item with its nearest, and as if its photos had been filed under two names."""
         items, members = self.labels[rows].unique(return_inverse=True)
         cosines, others = self._nearest(self.means[items], items)
-        cases.add({"cosine": cosines[:, 0], "crowding": cosines[:, 1:].mean(1)}, (items, others[:, 0]))
+        cases.add(
+            {"cosine": cosines[:, 0], "crowding": cosines[:, 1:].mean(1)}, (items, others[:, 0])
+        )
         sides = 2 * members + torch.randint(2, members.shape, generator=self.random)
         halves = label_means(self.unit[rows], sides, 2 * len(items)).unflatten(0, (-1, 2))
         parted = halves.any(dim=2).all(dim=1)

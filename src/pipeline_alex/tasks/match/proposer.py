@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from pipeline_alex.dataset.corrections import DIFFER, MERGE, Correction, refusals
+from pipeline_alex.dataset.corrections import DIFFER, MERGE, Correction, refusals, spelling
 from pipeline_alex.dataset.proposals import (
     DOUBTFUL,
     MOST_QUESTIONS,
@@ -68,7 +68,9 @@ def _sort_unlabelled(evidence: Evidence, refused: set[tuple[str, str]], found: P
     paths = [path for split in splits for path in split.paths]
     labels = np.concatenate([split.labels for split in splits])
     unit = normalize(torch.cat([evidence.outputs(split) for split in splits]).float()).numpy()
-    rows, items = ({name: n for n, name in enumerate(names)} for names in (paths, data.names))
+    rows, items = (
+        {spelling(name): n for n, name in enumerate(names)} for names in (paths, data.names)
+    )
     apart, of_items = (
         [(rows[a], others[b]) for a, b in refused if a in rows and b in others]
         for others in (rows, items)
@@ -93,7 +95,7 @@ class _Labelled:
     def add_doubts(self, doubts: Doubts, found: Proposals) -> None:
         for row, chance, other in doubts.over(LEAST_DOUBT):
             path, label, better = self.judged.paths[row], self.labels[row], self.items[other]
-            if self.judged.settled[row] or (path, better) in self.refused:
+            if self.judged.settled[row] or (spelling(path), better) in self.refused:
                 continue
             found.rows.append(Proposal(path, better, chance, DOUBTFUL))
             if len(found.doubts) < MOST_QUESTIONS:
@@ -113,7 +115,9 @@ class _Labelled:
                 found.merges.append(self._merging(gone, kept, chance))
 
     def _are_apart(self, first: str, second: str) -> bool:
-        ours, theirs = ([item, *self.paths[item][:100]] for item in (first, second))
+        ours, theirs = (
+            list(map(spelling, [item, *self.paths[item][:100]])) for item in (first, second)
+        )
         return any((a, b) in self.refused for a in ours for b in theirs)
 
     def _merging(self, gone: str, kept: str, chance: float) -> Question:

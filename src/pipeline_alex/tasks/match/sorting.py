@@ -128,7 +128,11 @@ def _members(groups: Indices, count: int) -> sparse.csr_array:
 
 def _best(table: sparse.csr_array) -> tuple[Indices, Numbers]:
     """Each row's largest value over 0, with its column."""
-    cells, columns, values = table.tocoo(), np.full(table.shape[0], NO_LABEL), np.zeros(table.shape[0])
+    cells, columns, values = (
+        table.tocoo(),
+        np.full(table.shape[0], NO_LABEL),
+        np.zeros(table.shape[0]),
+    )
     rising = np.lexsort((cells.data, cells.row))
     last = rising[(np.diff(cells.row[rising], append=-1) != 0) & (cells.data[rising] > 0)]
     columns[cells.row[last]], values[cells.row[last]] = cells.col[last], cells.data[last]

@@ -1,5 +1,6 @@
 """Fitting where many images have no label, and perhaps none has."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,29 +15,11 @@ from pipeline_alex.packing.packed import Packed
 from pipeline_alex.records import Record
 from pipeline_alex.tasks.parts import Objective, Solution
 from pipeline_alex.tasks.proposing import Pool
-from pipeline_alex.training.fit.ladder import RUNGS, TRILLION, Size
+from pipeline_alex.training.fit.ladder import TRILLION, Rung, Size
 from pipeline_alex.training.fit.reducing import Reduced
+from pipeline_alex.training.fit.validation import lacks_val
 from pipeline_alex.training.fit.text import has_text_side, name_vectors
 from pipeline_alex.workspace import Project
-
-_LEAST_VAL = 100  # images. With fewer, the unlabelled ones are a better guide than val is.
-
-
-def can_fit(settings: TrainSettings) -> bool:
-    return settings.fit and settings.has_pretrained_encoder and not settings.start_from
-
-
-def lacks_val(data: Packed, settings: TrainSettings) -> bool:
-    """Whether there are too few labels to compare encoders by, to tune, and to calibrate."""
-    if {"train", "val"} & set(data.lacking):
-        if not can_fit(settings):
-            raise PipelineError(
-                "too few images have a label to train this model. Until more have, set "
-                "train.model to auto or a pretrained encoder, with train.fit and no start_from."
-            )
-        return True
-    is_mostly_unlabelled = data.learns_from_unlabelled and 2 * len(data.unlabelled) > data.images
-    return can_fit(settings) and is_mostly_unlabelled and len(data["val"]) < _LEAST_VAL
 
 
 def first_views(
@@ -44,36 +27,35 @@ def first_views(
     data: Packed,
     names: Sequence[str],
     crop: Size,
-    offers: Callable[[str, Size | None], list[list[View]]],
+    rungs_of: Callable[[str], list[Rung]],
+    open_encoder: Callable[[str, Size | None], object],
 ) -> list[View]:
     """With no labels to race on: all the grids within the budget, or the last pooled output."""
-    settings, pooled, grids = project.config.train, [], []
-    left = (settings.budget or 0) * TRILLION / (2 if settings.mirror_average else 1) / data.images
-    likes_grids = project.task.proposer().likes_grids
+    settings, likes_grids = project.config.train, project.task.proposer().likes_grids
+    operations = (settings.budget or math.inf) * TRILLION / (2 if settings.mirror_average else 1)
+    left, views = operations / data.images, list[View]()
     if project.config.index.classes:
         names = [name for name in names if has_text_side(project, name)][-1:] or names
     for name in names if likes_grids else reversed(names):
-        rung, size = RUNGS.get(name) if settings.budget else None, None
-        if rung and likes_grids and grids and not rung.grids:
-            continue
-        if rung:
-            size = rung.size(crop, left)
-            if size is None and (pooled or name != names[0]):
-                log.info(f"choose: train.budget does not reach to {name}")
-                continue
-            size = size or rung.least_size(crop)
+        if views and not likes_grids:
+            break
         try:
-            whole, *together = offers(name, size)
+            for rung in rungs_of(name):
+                layers = rung.grids if likes_grids else ()
+                is_wanted = bool(layers) or not (rung.grey or views)
+                size = rung.size(crop, left) if is_wanted else None
+                if is_wanted and not (size or views) and (likes_grids or name == names[0]):
+                    size = rung.least_size(crop)
+                if size:
+                    open_encoder(name, size)
+                    left -= rung.cost(size) * rung.grid_share
+                    wanted = layers or (None,)
+                    views += (View(model=name, layer=n, grey=rung.grey, size=size) for n in wanted)
         except Unavailable as error:
-            if not pooled and name == names[-1 if likes_grids else 0]:
+            if not views and name == names[-1 if likes_grids else 0]:
                 raise
             log.warning(error.notice)
-            continue
-        if not likes_grids:
-            return whole
-        pooled, grids = whole, grids + (together[0] if together else [])
-        left -= rung.cost(size) * rung.grid_share if rung and size else 0
-    return grids or pooled
+    return views
 
 
 def fit_partly(

@@ -1,13 +1,13 @@
 """The projection and the head, in closed form, on the chosen views."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pipeline_alex.console import log
+from pipeline_alex.models.spec import NetworkSpec
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks.parts import Objective, Solution
-from pipeline_alex.training.fit.basis import Basis
-from pipeline_alex.training.fit.reducing import Reduced
+from pipeline_alex.training.fit.reducing import Reduced, mixed_shapes
 
 
 def fit(reduced: Reduced, data: Packed, objective: Objective) -> Solution:
@@ -17,11 +17,20 @@ def fit(reduced: Reduced, data: Packed, objective: Objective) -> Solution:
     return objective.solve(train, val, final=True)
 
 
-def head_weights(bases: list[Basis], solution: Solution) -> dict[str, Tensor]:
-    """The weights of the projection and the head."""
-    parts = solution.projection.split([basis.components.shape[1] for basis in bases])
+def with_head(
+    spec: NetworkSpec, reduced: Reduced, solution: Solution
+) -> tuple[NetworkSpec, dict[str, Tensor]]:
+    """The network's shape with a projection and a head, and their weights."""
+    bases, parts = reduced.bases, solution.projection.split(reduced.widths)
     projection = torch.cat([b.components @ part for b, part in zip(bases, parts, strict=True)])
-    return {
+    shapes = mixed_shapes(reduced.mixes)
+    spec = spec.replace(
+        projection=projection.shape[1],
+        head=len(solution.bias),
+        mixed=shapes if any(shapes) else None,
+    )
+    return spec, {
+        **nn.ModuleList(reduced.mixes).state_dict(prefix="projection.mixes."),
         "projection.weight": projection.T.contiguous(),
         "projection.bias": -torch.cat([basis.mean for basis in bases]) @ projection,
         "head.weight": solution.weight.contiguous(),

@@ -27,7 +27,9 @@ def name_vectors(project: Project, model: str, names: list[str]) -> Tensor:
     words = [name.lower().replace("_", " ").replace("/", ", ") for name in names]
     is_folder = (folder := project.path(model)).is_dir()
     files = sorted(file.stat().st_mtime_ns for file in folder.iterdir()) if is_folder else []
-    kept = project.scratch / f"names-{digest([model, files, _PHRASES, words, library_versions()])}.npy"
+    kept = (
+        project.scratch / f"names-{digest([model, files, _PHRASES, words, library_versions()])}.npy"
+    )
     with suppress(OSError, ValueError, EOFError):
         return torch.from_numpy(np.load(kept))
     phrases = [phrase.format(word) for word in words for phrase in _PHRASES]
