@@ -19,7 +19,8 @@ from pipeline_alex.engine.runner import bring_up_to_date
 from pipeline_alex.workspace import Project
 
 REPOSITORY = Path(__file__).parents[1]
-STAGES = ["index", "pack", "mean", "labels", "train", "evaluate"]
+STAGES = ["index", "pack", "mean", "labels", "train", "evaluate"]  # up to the report
+ALL_STAGES = [*STAGES, "propose"]
 TINY = {
     "index": {"val": 0.2, "test": 0.2},
     "pack": {"size": [16, 16], "batch_size": 16},
@@ -49,6 +50,28 @@ def write_images(folder, task="match", labels=None, each=None):
         for number in range(each or (2 + label % 3 if task == "match" else 21)):
             photo(folder / f"label{label}" / f"{number}.png", label, number)
     return folder
+
+
+def write_flat(folder, labels, each):
+    """The name gives the truth away to the tests, and not to the product."""
+    for label in range(labels):
+        for number in range(each):
+            photo(folder / f"{label}x{number}.png", label, number)
+
+
+def truth_of(path):
+    return int(path.rpartition("/")[2].partition("x")[0])
+
+
+def correct(root, *rows):
+    path = root / "config/corrections.csv"
+    text = path.read_text() if path.exists() else "action,target,value\n"
+    path.write_text(text + "".join(f"{row}\n" for row in rows))
+
+
+def proposals(root, reason):
+    rows = table(root / "results/propose/proposals.csv")
+    return [row for row in rows if row["reason"] == reason]
 
 
 def write_hard_images(folder, task="match"):
@@ -107,7 +130,7 @@ def work_of(root, action):
     """The stages that do real work during `action`."""
     before = len(work_log(root))
     action()
-    return sorted((line["stage"] for line in work_log(root)[before:]), key=STAGES.index)
+    return sorted((line["stage"] for line in work_log(root)[before:]), key=ALL_STAGES.index)
 
 
 def build(root, stage="evaluate", *, fresh=False, cores=1, **changes):

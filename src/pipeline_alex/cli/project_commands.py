@@ -56,12 +56,17 @@ def status() -> None:
     """Say which stages are due, and why."""
     from pipeline_alex.console import log
     from pipeline_alex.engine.plan import make_plan
+    from pipeline_alex.project.upgrade import lacking_stages
     from pipeline_alex.workspace import Project
 
     plan = make_plan(Project.open())
     for notice in plan.notices:
         log.warning(notice)
-    print("\n".join(f"{s}: {why}" for s, why in plan.due.items()) or "Everything is up to date.")
+    lacking = lacking_stages(plan.project)
+    for stage in lacking:
+        log.info(f"`pipeline-alex upgrade` would add the stage {stage} to this project.")
+    due = (f"{stage}: {why}" for stage, why in plan.due.items() if stage not in lacking)
+    print("\n".join(due) or "Everything is up to date.")
 
 
 def upgrade(

@@ -35,6 +35,11 @@ class SplitContents(Record):
     directed: bool = False  # A are queries and B their gallery, not the two sides of pairs
 
 
+_NO_IMAGES = SplitContents(
+    batches={}, files=[], file=[], row=[], path=[], label=[], variant=[], role=[], scored=[]
+)
+
+
 class Contents(Record):
     format: int
     task: str
@@ -71,11 +76,8 @@ class Packed:
     @cached_property
     def unlabelled(self) -> "Split":
         """They are listed apart, so that a stray photo sets off no training."""
-        path, nothing = self.folder / UNLABELLED_CONTENTS, {"batches": {}, "files": []}
-        nothing |= {
-            name: [] for name in ["file", "row", "path", "label", "variant", "role", "scored"]
-        }
-        contents = SplitContents.from_stored(read_json(path) or nothing, path)
+        path = self.folder / UNLABELLED_CONTENTS
+        contents = SplitContents.from_stored(read_json(path) or _NO_IMAGES, path)
         return Split(self.folder / UNLABELLED, contents, self.framing.size)
 
     def __getitem__(self, split: str) -> "Split":

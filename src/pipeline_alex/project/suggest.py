@@ -23,6 +23,7 @@ from pipeline_alex.training.fit.ladder import (
     RESNET,
     SIGLIP,
     TRILLION,
+    Rung,
     shaped,
 )
 
@@ -129,7 +130,10 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
     suggested = _pretrained if given.train.has_pretrained_encoder else _from_scratch
     chosen = merged(first, suggested(facts, given, size))
     cheapest = SIGLIP if given.index.classes else RESNET
-    if given.train.has_pretrained_encoder and (least := least_minutes(facts, cheapest)) > facts.minutes:
+    if (
+        given.train.has_pretrained_encoder
+        and (least := least_minutes(facts, cheapest)) > facts.minutes
+    ):
         log.warning(
             f"{facts.images:,} images cannot be done in {counted(round(facts.minutes), 'minute')} "
             f"here. The quickest settings are written, and take about {math.ceil(least)}."

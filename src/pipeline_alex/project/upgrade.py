@@ -24,6 +24,7 @@ from pipeline_alex.versioning import git
 from pipeline_alex.workspace import Project
 
 _INSTALLED_RULES = {f"rule {name}:" for name in (*STAGES, "pack_part")}
+_INCLUDED = "pipeline_alex.RULES"
 _BLOCK_START = re.compile(r"^(?=[^\s)\]}])", re.MULTILINE)
 
 
@@ -32,6 +33,13 @@ def upgrade_project(root: Path) -> list[str]:
     with lock.running(Project.open(root).scratch):
         changes = [_upgrade_file(root, name, new) for name, new in workflow_files().items()]
         return [*filter(None, changes), *_retire_scripts(root)]
+
+
+def lacking_stages(project: Project) -> list[str]:
+    """Those that a Snakefile with its own copy of the rules does not have."""
+    snakefile = project.root / SNAKEFILE
+    text = text_of(snakefile) if snakefile.is_file() else _INCLUDED
+    return [] if _INCLUDED in text else [s for s in STAGES if f"rule {s}:" not in text]
 
 
 def _upgrade_file(root: Path, name: str, new: str) -> str | None:
@@ -43,7 +51,7 @@ def _upgrade_file(root: Path, name: str, new: str) -> str | None:
         write_text(path, new)
         return f"{name}: updated."
     base = max([new, *earlier], key=lambda text: _likeness(text, mine))
-    if base == new or "pipeline_alex.RULES" in mine:
+    if base == new or _INCLUDED in mine:
         return None
     text, remark = (_merged_snakefile if name == SNAKEFILE else _merged_text)(mine, base, new)
     if text == mine:

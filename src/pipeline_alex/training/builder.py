@@ -29,10 +29,10 @@ from pipeline_alex.packing.summaries import MEAN
 from pipeline_alex.training.fit.choose import choose
 from pipeline_alex.training.fit.ladder import LADDER, TRILLION, Rung
 from pipeline_alex.training.fit.partly import better_on_val, first_views, fit_partly
-from pipeline_alex.training.fit.validation import lacks_val
 from pipeline_alex.training.fit.race import Race
 from pipeline_alex.training.fit.reducing import reduce
 from pipeline_alex.training.fit.solve import fit, with_head
+from pipeline_alex.training.fit.validation import lacks_val
 from pipeline_alex.training.fit.views import describe, usual_grids
 from pipeline_alex.workspace import Project
 
@@ -58,7 +58,9 @@ class Builder:
         if train.views:
             return Choice(tried=[], views=list(train.views), method="")
         if lacks_val(self.data, train):
-            views = first_views(self.project, self.data, self._names(), self.crop, self._rungs, self._open)
+            views = first_views(
+                self.project, self.data, self._names(), self.crop, self._rungs, self._open
+            )
             return Choice(tried=[], views=views, method="")
         if train.budget:
             operations = train.budget * TRILLION / (2 if train.mirror_average else 1)
@@ -88,7 +90,7 @@ class Builder:
             spec=spec,
             weights=weights_of(network) | head,
             choice=choice.replace(method=solution.method),
-            calibration=calibration and calibration.stored(),
+            calibration=calibration.stored() if calibration else None,
         )
 
     def taken_from(self, path: Path) -> Checkpoint:

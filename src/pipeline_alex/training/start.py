@@ -20,8 +20,8 @@ from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.builder import Builder
 from pipeline_alex.training.distributed.team import under_torchrun
-from pipeline_alex.training.fit.validation import can_fit, lacks_val
 from pipeline_alex.training.fit.reducing import cache_for
+from pipeline_alex.training.fit.validation import can_fit, lacks_val
 from pipeline_alex.training.order import Brief, Order
 from pipeline_alex.training.snapshots import newest_snapshot
 from pipeline_alex.versioning import git

@@ -24,7 +24,7 @@ class ClassifyObjective:
         self.train, self.val, self.settings = data["train"], data["val"], settings
         self.classes = data.names
         sizes = np.bincount(self.train.labels)
-        weights = (len(self.train) / max(1, np.count_nonzero(sizes))) / sizes[self.train.labels]
+        weights = (len(self.train) / (np.count_nonzero(sizes) or 1)) / sizes[self.train.labels]
         self._weights = (weights if settings.balance else np.ones_like(weights)).astype(np.float32)
 
     def head_width(self) -> int:

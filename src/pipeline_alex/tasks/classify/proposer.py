@@ -84,7 +84,7 @@ class _Guesses:
         order = order[~np.isin(order, self.drawn)]
         is_sure = (self.chances[order] >= _SURE) & ~np.isin(order, list(self.refused))
         yield from (self.which(row, CONFIRM) for row in order[~is_sure][:MOST_QUESTIONS])
-        lots = defaultdict(list)
+        lots: dict[str, list[int]] = defaultdict(list)
         for row in order[is_sure][: MOST_QUESTIONS * _AT_ONCE]:
             (lot := lots[name := self.names[self.classes[row, 0]]]).append(row)
             if len(lot) == _AT_ONCE:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline_alex.config.schema import TrainSettings, View
+from pipeline_alex.config.schema import View
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.encoders import Unavailable
@@ -17,8 +17,8 @@ from pipeline_alex.tasks.parts import Objective, Solution
 from pipeline_alex.tasks.proposing import Pool
 from pipeline_alex.training.fit.ladder import TRILLION, Rung, Size
 from pipeline_alex.training.fit.reducing import Reduced
-from pipeline_alex.training.fit.validation import lacks_val
 from pipeline_alex.training.fit.text import has_text_side, name_vectors
+from pipeline_alex.training.fit.validation import lacks_val
 from pipeline_alex.workspace import Project
 
 

@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.config.schema import TrainSettings
-from pipeline_alex.models.projection import Mix, Shape
-from pipeline_alex.training.fit.mixing import mixed, mixes_of
-from pipeline_alex.training.fit.validation import lacks_val
-from pipeline_alex.training.fit.views import views_of
+from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.files import digest, write_array
 from pipeline_alex.models.features import FeatureCache, code_version
 from pipeline_alex.models.network import Network
+from pipeline_alex.models.projection import Mix, Shape
 from pipeline_alex.models.spec import NetworkSpec
 from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.training.fit.basis import Basis, bases_of, reduced
+from pipeline_alex.training.fit.mixing import mixed, mixes_of
+from pipeline_alex.training.fit.validation import lacks_val
+from pipeline_alex.training.fit.views import views_of
 
 # That a wide view's principal components come from. Mixing has done half of that work.
 _BASIS_IMAGES, _MIXED_BASIS_IMAGES = 4000, 2000
@@ -54,7 +54,9 @@ def reduce(network: Network, data: Packed, cache: FeatureCache, settings: TrainS
     def views(split: Split, sample_size: int | None) -> Iterator[list[Tensor]]:
         return mixed(cache_for(split, cache).views(network, split, sample_size), mixes)
 
-    first = min(most, _MIXED_BASIS_IMAGES if is_first or any(mixed_shapes(mixes)) else _BASIS_IMAGES)
+    first = min(
+        most, _MIXED_BASIS_IMAGES if is_first or any(mixed_shapes(mixes)) else _BASIS_IMAGES
+    )
     share = first / sum(map(len, learnt))
     bases = bases_of(batch for s in learnt for batch in views(s, max(1, round(share * len(s)))))
     sizes = dict.fromkeys(learnt, most) | {data["val"]: None}
@@ -76,7 +78,9 @@ def cache_for(split: Split, cache: FeatureCache) -> FeatureCache:
     return replace(cache, held_out="half") if split.name == UNLABELLED else cache
 
 
-def labelled_features(network: Network, data: Packed, cache: FeatureCache, settings: TrainSettings) -> Tensor:
+def labelled_features(
+    network: Network, data: Packed, cache: FeatureCache, settings: TrainSettings
+) -> Tensor:
     """Of train's first images, and then of val."""
     return _labelled(reduce(network, data, cache, settings)).float()
 
