@@ -34,7 +34,8 @@ from pipeline_alex.workspace import Project
 
 
 def due(root):
-    return make_plan(Project.open(root)).due
+    """Up to the report, as `build` runs."""
+    return {s: why for s, why in make_plan(Project.open(root)).due.items() if s in STAGES}
 
 
 def batch_stamps(root):

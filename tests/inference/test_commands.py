@@ -223,6 +223,7 @@ def test_mistakes_get_one_line_on_stderr_and_lose_nothing(cli, finished, tmp_pat
         "assign",
         "search",
         "serve",
+        "review",
         "group",
         "compare",
         "export onnx",

@@ -32,6 +32,15 @@ def test_an_untouched_project_gets_todays_files_and_nothing_else_changes(old):
     assert upgrade_project(old) == []
 
 
+def test_a_project_that_lacks_a_stage_is_up_to_date_and_told_of_it(old, cli, monkeypatch):
+    monkeypatch.chdir(old)
+    printed = cli("status")
+    assert printed.out == "Everything is up to date.\n"
+    assert "would add the stage propose" in printed.err
+    upgrade_project(old)
+    assert cli("status").out == "propose: not run yet\n"
+
+
 def test_no_edit_is_lost(old):
     edit(old / "Snakefile", "rule index:", f"{OWN_RULE}\n\nrule index:")
     snakefile = edit(old / "Snakefile", "runtime=1440", "runtime=9999")
@@ -47,10 +56,10 @@ def test_no_edit_is_lost(old):
 
 
 @pytest.mark.slow
-def test_an_edited_script_is_reported_and_an_upgraded_project_redoes_nothing(old):
+def test_an_edited_script_is_reported_and_an_upgraded_project_only_proposes(old):
     edit(old / "Snakefile", "rule index:", f"{OWN_RULE}\n\nrule index:")
     edit(old / "workflow/scripts/train.py", "run_job(", "print('mine')\nrun_job(")
     assert "workflow/scripts/train.py was edited" in shell(old, "snakemake -n")
     shell(old, "git init -q; pipeline-alex upgrade")
-    assert "Nothing to be done" in shell(old, "snakemake --cores 8")
+    assert work_of(old, lambda: shell(old, "snakemake --cores 8")) == ["propose"]
     assert work_of(old, lambda: shell(old, "dvc repro; snakemake --cores 8 mine")) == []

@@ -23,8 +23,8 @@ class Splitting(Protocol):
     def split_key(self, entry: Entry) -> str:
         """Entries with one key are a unit, and stay together."""
 
-    def stratum(self, unit: list[Entry]) -> str | None:
-        """The kind of unit that each split should get some of. None if this one is no help."""
+    def strata(self, unit: list[Entry]) -> Iterable[str]:
+        """The kinds that this unit is of. Each split should get some of each kind."""
 
     def amended(self, label: str, answer: str) -> str:
         """An image's label, or "", after a reviewer's answer."""
@@ -65,11 +65,12 @@ def assign_splits(
             left -= share
         for entry in members:
             entry.split = split
-        if (stratum := task.stratum(members)) is not None:
+        for stratum in task.strata(members):
             strata[stratum].append((draw, members))
-    for drawn in strata.values():
+    needed: set[int] = set()
+    for _, drawn in sorted(strata.items(), key=lambda item: (len(item[1]), item[0])):
         drawn.sort(key=lambda unit: unit[0])
-        _top_up([members for _, members in drawn], ["train", *lacking], task.fewest_units)
+        _top_up([members for _, members in drawn], ["train", *lacking], task.fewest_units, needed)
 
 
 def place_answered(
@@ -114,28 +115,33 @@ def _unit_names(entries: list[Entry], task: Splitting) -> list[str]:
     return [names.get(key, key) for key in keys]
 
 
-def _top_up(units: list[list[Entry]], splits: list[str], fewest: int) -> None:
-    """Move as few units as it takes to give each split some, train first."""
+def _top_up(units: list[list[Entry]], splits: list[str], fewest: int, needed: set[int]) -> None:
+    """Move as few units as it takes to give each split some, train first.
+
+    `needed` gathers the ids of the units that a rarer stratum needs where they are.
+    """
     counts = Counter(members[0].split for members in units)
     for rank, split in enumerate(splits):
         while counts[split] < fewest:
-            spare = [s for s in splits if counts[s] > fewest] or [
-                s for s in splits[rank + 1 :] if counts[s]
+            free = {unit[0].split: unit for unit in reversed(units) if id(unit) not in needed}
+            spare = [s for s in splits if s in free and counts[s] > fewest] or [
+                s for s in splits[rank + 1 :] if s in free
             ]
             if not spare:
-                return
+                break
             donor = max(spare, key=counts.__getitem__)
-            for entry in next(members for members in units if members[0].split == donor):
+            for entry in free[donor]:
                 entry.split = split
             counts.update({split: 1, donor: -1})
+    for split in splits:
+        here = [id(unit) for unit in units if unit[0].split == split]
+        needed.update(sorted(here, key=lambda unit: unit not in needed)[:fewest])
 
 
 def check_splits(entries: list[Entry], task: Splitting, classes: Iterable[str] = ()) -> list[str]:
     """Refuse splits with too few labels, or return them if labelling is still under way."""
     images = [entry for entry in entries if entry.used or entry.is_unlabelled]
-    is_under_way = sum(e.is_unlabelled or e.source == CONFIRMED for e in images) > MANY * len(
-        images
-    )
+    ungiven = sum(entry.is_unlabelled or entry.source == CONFIRMED for entry in images)
     lacking = []
     for split in SPLITS:
         by_label = defaultdict(list)
@@ -146,7 +152,7 @@ def check_splits(entries: list[Entry], task: Splitting, classes: Iterable[str] =
             _check_not_all_copies([entry for entry in entries if entry.split == split], entries)
             task.check_split(split, by_label)
         except PipelineError:
-            if not is_under_way:
+            if ungiven <= MANY * len(images):
                 raise
             lacking.append(split)
     if lacking:

@@ -150,6 +150,6 @@ def _typed(question: Question, typed: str, names: list[str]) -> Correction:
     typed = spelling(typed)
     if not (question.typed and 0 < len(typed) <= _LONGEST_NAME and typed.isprintable()):
         raise PipelineError(f"type a name of 1 to {_LONGEST_NAME} characters, on one line.")
-    value = question.typed.value + typed.removeprefix(question.typed.value)
-    alike = [name for name in names if name.casefold() == value.casefold()]
-    return question.typed._replace(value=alike[0] if len(alike) == 1 else value)
+    typed = typed.removeprefix(start := question.typed.value)
+    alike = [name for name in names if name.casefold() == typed.casefold()]
+    return question.typed._replace(value=start + (alike[0] if len(alike) == 1 else typed))

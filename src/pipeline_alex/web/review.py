@@ -83,5 +83,5 @@ def _shown(key: str, question: Question, run: Run) -> dict[str, Any]:
         ],
         "options": [option.text for option in question.options],
         "confidence": question.confidence,
-        "typed": question.typed and question.typed.value,
+        "typed": question.typed is not None,
     }

@@ -14,7 +14,7 @@ def fit(reduced: Reduced, data: Packed, objective: Objective) -> Solution:
     train, val = reduced.joined("train"), reduced.joined("val")
     if len(train) < len(data["train"]):
         log.warning(f"the fit reads {len(train):,} training images; train.fit_images allows more")
-    return objective.solve(train, val, final=True)
+    return objective.solve(train, val, final=True, widths=reduced.widths)
 
 
 def with_head(

@@ -71,7 +71,7 @@ function show({ total, open, questions }) {
   takenOut = new Set();
   byId("typed").value = "";
   document.activeElement.blur();
-  byId("other").hidden = typeof question?.typed !== "string";
+  byId("other").hidden = !question?.typed;
   if (question) showQuestion();
   else showEnd(open);
 }
@@ -171,8 +171,7 @@ byId("other").onsubmit = (event) => {
   answer({ typed: byId("typed").value });
 };
 byId("typed").onfocus = async () => {
-  const start = question.typed;
-  const names = (await ask("names").catch(() => [])).filter((name) => name.startsWith(start));
-  byId("names").replaceChildren(...names.map((name) => element("option", { value: name.slice(start.length) })));
+  const names = await ask("names").catch(() => []);
+  byId("names").replaceChildren(...names.map((value) => element("option", { value })));
 };
 act(async () => {});
