@@ -114,7 +114,7 @@ def test_a_bad_correction_names_its_line(tmp_path, rows, message):
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [(0, "does not exist"), (1, "no image has a label"), (4, "too few items")],
+    [(0, "does not exist"), (1, "too few to learn from"), (4, "too few items")],
 )
 def test_too_little_data_stops_the_run_before_any_work(tmp_path, labels, message):
     if labels:

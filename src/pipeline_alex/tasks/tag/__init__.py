@@ -24,6 +24,8 @@ class Tag(TagData):
     ignores_colour = ignores_direction = False  # either may be what a tag names
 
     def objection(self, config: Config) -> str | None:
+        if config.index.classes:
+            return "index.classes is for the task classify. Tags come from a table."
         if config.train.balance:
             return "train.balance is not for tags, which get a threshold each. Remove it."
         return None

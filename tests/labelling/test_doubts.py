@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import torch
+from support import build, correct, manifest, photo, proposals, table
+
+from pipeline_alex.scoring.doubting import fault_chances
+from pipeline_alex.tasks.classify import doubts as of_classes
+from pipeline_alex.tasks.match import doubts as of_items
+
+
+def clusters(labels, width, noise):
+    random = torch.Generator().manual_seed(0)
+    centres = torch.randn(labels.max() + 1, width, generator=random)
+    features = centres[labels] + noise * torch.randn(len(labels), width, generator=random)
+    return features - features.mean(dim=0)
+
+
+def spoilt(labels, count):
+    random, wrong = np.random.default_rng(0), labels.copy()
+    moved = random.choice(len(labels), count, replace=False)
+    wrong[moved] = (labels[moved] + random.integers(1, labels.max() + 1, count)) % (
+        labels.max() + 1
+    )
+    return wrong, moved
+
+
+def test_chances_are_honest_whatever_the_share_of_faults():
+    for share in (0.01, 0.15):
+        random = np.random.default_rng(0)
+        is_fault = random.random(20_000) < share
+        ratios = 3 * (random.normal(3.0 * is_fault) - 1.5)  # of two Gaussians, three apart
+        chances = fault_chances(ratios)
+        assert chances.mean() == pytest.approx(is_fault.mean(), rel=0.15)
+        assert is_fault[chances > 0.5].mean() == pytest.approx(
+            chances[chances > 0.5].mean(), abs=0.08
+        )
+
+
+def test_wrong_classes_are_found_where_a_fit_could_learn_them_by_heart():
+    labels = np.arange(200) % 5
+    wrong, moved = spoilt(labels, 10)
+    ratios, better = of_classes.find_doubts(clusters(labels, 300, 3.0), wrong, 5)
+    assert set(np.argsort(-ratios)[:10]) == set(moved)
+    assert (better[moved] == labels[moved]).all()
+
+
+def test_misfiled_photos_come_first_with_their_true_items():
+    labels = np.arange(600) // 4
+    wrong, moved = spoilt(labels, 12)
+    found, _ = of_items.find_doubts(clusters(labels, 200, 1.0), wrong)
+    assert set(found.subjects[:12]) == set(moved)
+    assert (found.others[:12] == labels[found.subjects[:12]]).all()
+
+
+def test_a_split_product_is_offered_and_clean_labels_are_left_alone():
+    labels = np.arange(600) // 4
+    features = clusters(labels, 200, 1.0)
+    photos, twins = of_items.find_doubts(features, labels)
+    assert max(photos.chances.max(), twins.chances.max()) < 0.1
+    labels[:2] = 150
+    _, twins = of_items.find_doubts(features, labels)
+    assert {(a, b) for a, _, b in twins.over(0.3)} == {(0, 150), (150, 0)}
+
+
+@pytest.fixture
+def faulty(start, tmp_path):
+    """A stray in train and one in test, and a product under two names in each."""
+    for item in range(60):
+        split = ("train", "train", "train", "train", "val", "test")[item % 6]
+        for number in range(4):
+            photo(tmp_path / f"photos/{split}/item{item}/{number}.png", item, number)
+    for split, stray, host, twin in (("train", 0, 1, 2), ("test", 5, 11, 17)):
+        photo(tmp_path / f"photos/{split}/item{host}/stray.png", stray, 9)
+        for number in range(4, 7):
+            photo(tmp_path / f"photos/{split}/twin{twin}/{number}.png", twin, number)
+    build(start(tmp_path, "match"), "propose")
+    return tmp_path
+
+
+def test_the_stage_doubts_train_and_val_but_never_test(faulty):
+    doubts, merges = proposals(faulty, "doubtful"), table(faulty / "results/propose/merges.csv")
+    assert [doubts[0]["path"], doubts[0]["label"]] == ["train/item1/stray.png", "item0"]
+    assert not any(row["path"].startswith("test/") for row in doubts)
+    chances = [float(row["confidence"]) for row in doubts]
+    assert chances == sorted(chances, reverse=True)
+    assert [merges[0]["label"], merges[0]["into"]] == ["twin2", "item2"]
+    assert "twin17" not in str(merges)
+
+    (kept,) = faulty.glob(".pipeline-alex/features/reduced-*")
+    kept.unlink()
+    build(faulty, "propose", fresh=True)
+    assert proposals(faulty, "doubtful") == doubts
+
+    correct(faulty, "confirm,train/item1/stray.png,item1", "differ,item2,twin2")
+    assert build(faulty, "propose") == ["index", "pack", "propose"]
+    assert "stray" not in str(proposals(faulty, "doubtful"))
+    assert "twin2" not in (faulty / "results/propose/merges.csv").read_text()
+
+    correct(faulty, "confirm,train/item1/stray.png,item4", "confirm,train/item2/0.png,item5")
+    build(faulty, "pack")
+    rows = manifest(faulty)
+    assert rows["train/item1/stray.png"]["split"] == "val"
+    assert [rows["train/item2/0.png"][key] for key in ("split", "scored")] == ["test", "false"]

@@ -1,0 +1,153 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+from hypothesis import given
+from hypothesis import strategies as st
+from support import build, configure, correct, manifest, photo
+
+from pipeline_alex import PipelineError
+from pipeline_alex.dataset.corrections import Correction, read_corrections, spelling
+from pipeline_alex.labelling.answer_file import AnswerFile
+from pipeline_alex.labelling.review import Review, Settled
+from pipeline_alex.web.guards import Access
+from pipeline_alex.web.review import review_app
+from pipeline_alex.workspace import Project
+
+FILE = "config/corrections.csv"
+
+
+def rows_in(path):
+    return [row for row, _ in read_corrections(path)]
+
+
+def asked(review):
+    return review.open_questions(review.run)
+
+
+def group_in(review):
+    return next((k, q) for k, q in asked(review).items() if q.pictures[0].removable)
+
+
+@pytest.fixture
+def review(flat):
+    return Review(Project.open(flat))
+
+
+def test_one_question_in_four_is_a_random_check(review):
+    actions = [question.options[0].rows[0].action for question in asked(review).values()]
+    assert actions[:12] == ["confirm", "confirm", "confirm", "check"] * 3
+
+
+def test_a_group_without_one_photo_is_stored_and_shapes_the_next_run(review, flat):
+    key, question = group_in(review)
+    out, *others = (picture.path for picture in question.pictures)
+    review.answer(key, taken_out=[0])
+    assert key not in asked(Review(Project.open(flat)))
+    build(flat, "propose")
+    rows = manifest(flat)
+    assert rows[out]["status"] == "unlabelled"
+    (name,) = {rows[path]["label"] for path in others}
+    options = [option for question in asked(review).values() for option in question.options]
+    assert ("confirm", out, name) not in {row for option in options for row in option.rows}
+
+
+def test_a_question_takes_one_answer_however_many_tabs_give_one(review, flat):
+    key, question = group_in(review)
+
+    def answer(option):
+        try:
+            return Review(Project.open(flat)).answer(key, option % 2)
+        except Settled:
+            return None
+
+    with ThreadPoolExecutor(6) as pool:
+        (stored,) = filter(None, pool.map(answer, range(6)))
+    assert rows_in(flat / FILE) == stored
+    assert stored in [option.rows for option in question.options]
+
+
+def test_edits_by_hand_settle_questions_and_outlast_answers_and_undo(review, flat):
+    (first, question), (second, _), *_ = asked(review).items()
+    correct(flat, f"relabel,{question.about[0]},mine")
+    before = (flat / FILE).read_text()
+    assert first not in asked(review)
+    rows = review.answer(second)
+    correct(flat, "merge,a,b")
+    review.undo(rows)
+    assert (flat / FILE).read_text() == before + "merge,a,b\n"
+    assert second in asked(review)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"action,target,value\r\nexclude,caf\xc3\xa9.jpg,",
+        b"\xef\xbb\xbfAction,Target,Value,Why\nexclude,caf\xc3\xa9.jpg,,blurred\n",
+        b"Why;Target;Action\r\nblurred;caf\xe9.jpg;exclude\r\n",
+        b"action,target,value\rexclude,caf\xc3\xa9.jpg,\r",
+        "action\ttarget\tvalue\nexclude\tcafé.jpg\t\n".encode("utf-16"),
+    ],
+)
+def test_a_file_as_a_spreadsheet_saved_it_keeps_its_rows_and_columns(tmp_path, content):
+    (path := tmp_path / "c.csv").write_bytes(content)
+    file, row = AnswerFile(path, tmp_path / "lock"), Correction("confirm", "ö.jpg", "hat")
+    file.add([row])
+    assert rows_in(path) == [("exclude", "café.jpg", ""), row]
+    file.remove([row])
+    assert rows_in(path) == [("exclude", "café.jpg", "")]
+    assert (b"blurred" in path.read_bytes()) == (b"blurred" in content)
+
+
+@given(st.text("ab ,;\"'=+@é\udcff\n", min_size=1, max_size=8).map(lambda name: name + "x"))
+def test_any_name_comes_back_as_it_was_stored_and_is_no_formula(tmp_path_factory, name):
+    path, name = tmp_path_factory.mktemp("names") / "c.csv", spelling(name)
+    file, row = AnswerFile(path, path.with_name("lock")), Correction("confirm", name, name)
+    file.add([row])
+    assert rows_in(path) == [row]
+    assert "confirm,=" not in path.read_text()
+    file.remove([row])
+    assert rows_in(path) == []
+
+
+def test_a_copy_under_two_labels_is_asked_about_once(finished, tmp_path):
+    root = shutil.copytree(finished["classify"], tmp_path / "project")
+    photo(root / "photos/label1/copy.png", 0, 0)
+    build(root, "propose")
+    review = Review(Project.open(root))
+    key, question = next(iter(asked(review).items()))
+    paths = [picture.path for picture in question.pictures]
+    assert sorted(paths) == ["label0/0.png", "label1/copy.png"]
+    review.answer(key, paths.index("label0/0.png"))
+    build(root, "propose")
+    assert manifest(root)["label1/copy.png"]["status"] == "excluded"
+    assert not any("copies" in question.text for question in asked(review).values())
+
+
+def test_review_says_what_it_lacks(flat, project):
+    with pytest.raises(PipelineError, match="pipeline-alex propose"):
+        Review(Project.open(project))
+    with pytest.raises(PipelineError, match="only CSV"):
+        Review(Project.open(configure(project, index={"corrections": "c.xlsx"})))
+    shutil.rmtree(flat / "photos")
+    with pytest.raises(PipelineError, match="raw images"):
+        Review(Project.open(flat))
+
+
+def test_the_server_takes_only_its_own_pages_answers_to_its_own_questions(review, flat, served):
+    address = served(review_app(review, Access()))
+    first = requests.post(f"{address}/questions", json={}).json()["questions"][0]
+    answers, key = f"{address}/answers", {"key": first["key"]}
+    statuses = [
+        requests.post(answers, json=key, headers={"Origin": "http://localhost:1"}),
+        requests.post(answers, json=key | {"option": 9}),
+        requests.post(answers, json=key | {"typed": "x"}),
+        requests.post(answers, json=key | {"taken_out": list(range(len(first["pictures"])))}),
+        requests.post(answers, json={"key": "other"}),
+        requests.get(f"{address}/pictures/0x0.png"),
+    ]
+    assert [reply.status_code for reply in statuses] == [403, 400, 400, 400, 409, 404]
+    assert rows_in(flat / FILE) == []
+    picture = requests.get(f"{address}/{first['pictures'][0]['source']}")
+    assert picture.headers["content-type"] == "image/jpeg"

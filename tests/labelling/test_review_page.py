@@ -1,0 +1,82 @@
+import pytest
+from support import build, correct, table, write_flat
+
+from pipeline_alex.labelling.review import Review
+from pipeline_alex.web.guards import Access
+from pipeline_alex.web.review import review_app
+from pipeline_alex.workspace import Project
+
+pytestmark = pytest.mark.slow
+
+
+def stored(root):
+    return [tuple(row.values()) for row in table(root / "config/corrections.csv")]
+
+
+def settle(page):
+    page.wait_for_selector("body[aria-busy=false]")
+    return [image.get_attribute("alt") for image in page.locator("main img").all()]
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+        shown = settle(page)
+    return shown
+
+
+def opened(page, address):
+    page.goto(address)
+    return settle(page)
+
+
+def test_keys_answer_skip_and_undo_even_after_a_reload(flat, served, page):
+    fetched = []
+    page.on("request", lambda request: fetched.append(request.url))
+    first = opened(page, address := served(review_app(Review(Project.open(flat)), Access())))
+    page.wait_for_load_state("networkidle")
+    assert sum("/pictures/" in url for url in fetched) > 2 * len(first)
+    second = press(page, "b", "Enter")
+    assert [row[:2] for row in stored(flat)] == [
+        ("differ" if number == 1 else "confirm", path) for number, path in enumerate(first)
+    ]
+    assert page.inner_text("#count").startswith("1 of ")
+    third = press(page, "s")
+    assert opened(page, address) == third != second
+    assert press(page, "u") == second
+    assert press(page, "u") == first
+    assert stored(flat) == []
+    press(page, "n")
+    assert {row[0] for row in stored(flat)} == {"differ"}
+
+
+def test_a_second_tab_is_told_that_its_question_is_settled(flat, served, page):
+    review = Review(Project.open(flat))
+    first = opened(page, served(review_app(review, Access())))
+    rows = review.answer(next(iter(review.run.questions)), 1)
+    assert press(page, "1") != first
+    assert "settled elsewhere" in page.inner_text("#problem")
+    assert stored(flat) == rows
+
+
+def test_on_a_phone_all_fits_and_names_stay_text(start, tmp_path, served, page):
+    root, markup = start(tmp_path, "classify"), "<img src=x onerror=alert(1)>"
+    write_flat(root / "photos", 2, 20)
+    correct(root, f"confirm,0x0.png,{markup}", "confirm,1x0.png,Hat")
+    build(root, "propose")
+    page.set_viewport_size({"width": 360, "height": 640})
+    opened(page, served(review_app(Review(Project.open(root)), Access())))
+    for _ in range(10):
+        if page.is_visible("#typed"):
+            break
+        assert page.evaluate("document.documentElement.scrollHeight") == 640
+        press(page, "s")
+    assert markup in page.inner_text("#options")
+    size = page.evaluate(
+        "[document.documentElement.scrollWidth, document.documentElement.scrollHeight]"
+    )
+    assert size == [360, 640]
+    (path,) = press(page, "t")
+    page.keyboard.type("hat")
+    press(page, "Enter")
+    assert stored(root)[-1][1:] == (path, "Hat")
