@@ -118,6 +118,11 @@ def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
     paths = [place.parts for place in places.values()]
     marks = _marks({parts[0] for parts in paths if parts})
     marked = [parts for parts in paths if parts and parts[0] in marks]
+    # Flat folders called "query" and "gallery", among other classes, are classes too.
+    if len(marked) < len(paths) and all(len(p) == 1 and not marks[p[0]].split for p in marked):
+        others = [parts for parts in paths if parts and parts[0] not in marks]
+        if marked and others and not any(is_container(parts[0]) for parts in others):
+            return None
     # A lone folder of photos called "train" beside "bus" and "car" is a class.
     if len(set(marks.values())) < 2 and len(marked) < len(paths):
         if not any(len(parts) > 1 or parts[0].lower() != "train" for parts in marked):
