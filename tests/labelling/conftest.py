@@ -30,4 +30,4 @@ def sorted_once(start, tmp_path_factory):
 @pytest.fixture
 def flat(sorted_once, tmp_path):
     """A flat folder of products' photos, after its first run."""
-    return shutil.copytree(sorted_once, tmp_path / "project")
+    return shutil.copytree(sorted_once, tmp_path / "flat")

@@ -159,8 +159,8 @@ def check_splits(entries: list[Entry], task: Splitting, classes: Iterable[str] =
         task.check_start({*classes, *(e.label for e in images if e.used and e.split != "test")})
         if (count := sum(not entry.used or entry.split != "test" for entry in images)) < _FEWEST:
             raise PipelineError(
-                f"images: {counted(count, 'image')}, many with no label, are too few to learn from. "
-                f"Give {_FEWEST} or more."
+                f"images: {counted(count, 'image')}, many with no label, are too few to learn "
+                f"from. Give {_FEWEST} or more."
             )
     return lacking
 

@@ -1,7 +1,7 @@
 """Misfiled photos, and items that are one product. Each item is judged by a fit without it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from pipeline_alex.scoring.algebra import label_means
-from pipeline_alex.scoring.doubting import fault_chances, fault_ratios
+from pipeline_alex.scoring.doubting import counted_chances, fault_chances, fault_ratios
 from pipeline_alex.scoring.logistic import Numbers
 from pipeline_alex.scoring.retrieval import similarity_blocks
 from pipeline_alex.tasks.match.whitening import evening, whitening, within_items
@@ -47,14 +47,15 @@ class _Cases:
             (self.real if pairs else self.planted)[name].append(values)
         self.pairs += [torch.stack(pairs)] if pairs else []
 
-    def doubts(self) -> Doubts:
+    def doubts(self, chances: Callable[[Numbers, Numbers], Numbers]) -> Doubts:
         real, planted = (
             {name: torch.cat(parts).double().numpy() for name, parts in side.items()}
             for side in (self.real, self.planted)
         )
-        ratios = fault_ratios(real, planted)
-        order, (subjects, others) = np.argsort(-ratios, kind="stable"), torch.cat(self.pairs, 1)
-        return Doubts(subjects.numpy()[order], fault_chances(ratios)[order], others.numpy()[order])
+        ratios, of_planted = fault_ratios(real, planted)
+        order = np.argsort(-ratios, kind="stable")
+        subjects, others = torch.cat(self.pairs, 1).numpy()[:, order]
+        return Doubts(subjects, chances(ratios[order], of_planted), others)
 
 
 def find_doubts(features: Tensor, items: Indices) -> tuple[Doubts, Doubts]:
@@ -70,7 +71,7 @@ def find_doubts(features: Tensor, items: Indices) -> tuple[Doubts, Doubts]:
         held_out = _Fold(unit, labels, label_means(unit, labels, len(sizes)), sizes, random)
         held_out.add_photos(photos, torch.where((folds == fold) & (sizes[labels] > 1))[0])
         held_out.add_items(twins, torch.where(folds == fold)[0])
-    return photos.doubts(), twins.doubts()
+    return photos.doubts(lambda real, _: fault_chances(real)), twins.doubts(counted_chances)
 
 
 @dataclass(frozen=True)
@@ -107,17 +108,14 @@ class _Fold:
         """Each item with its nearest, and as if its photos had been filed under two names."""
         items, members = self.labels[rows].unique(return_inverse=True)
         cosines, others = self._nearest(self.means[items], items)
-        cases.add(
-            {"cosine": cosines[:, 0], "crowding": cosines[:, 1:].mean(1)}, (items, others[:, 0])
-        )
+        crowding = cosines[:, 1:].mean(dim=1)
+        cases.add({"cosine": cosines[:, 0], "crowding": crowding}, (items, others[:, 0]))
         sides = 2 * members + torch.randint(2, members.shape, generator=self.random)
         halves = label_means(self.unit[rows], sides, 2 * len(items)).unflatten(0, (-1, 2))
-        parted = halves.any(dim=2).all(dim=1)
-        first, second = halves[parted].unbind(dim=1)
-        rivals = self._nearest(first, items[parted])[0]
+        across = halves.prod(dim=1).sum(dim=1)
         # A fault that is not its twin's nearest would never be offered.
-        offered = (cosine := (first * second).sum(dim=1)) > rivals[:, 0]
-        cases.add({"cosine": cosine[offered], "crowding": rivals[offered, :-1].mean(dim=1)})
+        offered = halves.any(dim=2).all(dim=1) & (across > cosines[:, 0])
+        cases.add({"cosine": across[offered], "crowding": crowding[offered]})
 
     def _nearest(self, means: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
         count = min(_RIVALS, len(self.means) - 1)

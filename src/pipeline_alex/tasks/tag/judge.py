@@ -29,7 +29,7 @@ from pipeline_alex.tasks.tag.scores import (
 )
 
 _FEW_PRODUCTS = 3
-_TILES_PER_ROW, _WORST_TAGS, _SURE = 6, 6, 0.9
+_TILES_PER_ROW, _WORST_TAGS = 6, 6
 
 
 @dataclass(frozen=True)
