@@ -280,3 +280,27 @@ def test_a_second_search_builds_no_network_and_prints_the_same(cli, frozen, monk
     for trace in cache_folder().glob("traces/*"):
         trace.write_bytes(trace.read_bytes()[:5000] + bytes(99) + trace.read_bytes()[5099:])
     assert cli(*search).out == first
+
+
+def test_missing_images_are_reported_and_many_at_once_leave_the_old_catalogue(model, shop, said):
+    catalogue = Catalogue(model, shop)
+    (shop / "100-0.png").unlink()
+    assert (catalogue.update(), len(catalogue)) == (True, 35)
+    assert "1 of the catalogue's images cannot be read, such as 100-0.png" in said[-1]
+    for path in shop.glob("*-1.png"):
+        path.unlink()
+    with pytest.raises(PipelineError, match="12 more of the catalogue's images"):
+        catalogue.update()
+    assert len(catalogue) == 35
+
+
+def test_of_queries_and_a_gallery_the_catalogue_is_the_gallery_cut_to_its_boxes(model, tmp_path):
+    Image.fromarray(np.hstack([pixels(101), pixels(108)])).save(tmp_path / "both.png")
+    rows = ["image,product,role,x,y,w,h", "both.png,p101,gallery,0,0,24,24"]
+    rows += ["both.png,p108,gallery,24,0,24,24"]
+    rows += [f"{photo(tmp_path / f'{n}.png', n, 1).name},p{n},query,0,0,24,24" for n in (101, 108)]
+    (tmp_path / "products.csv").write_text("\n".join(rows))
+    catalogue = Catalogue(model, tmp_path / "products.csv")
+    best = catalogue.search(pixels(108))[0][0]
+    assert (len(catalogue), best.label, best.path) == (2, "p108", f"{tmp_path}/both.png#24,0,24,24")
+    assert best.cosine == pytest.approx(1, abs=1e-5)
