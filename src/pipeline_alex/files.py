@@ -73,9 +73,13 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         replacing(path) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
-        # The writer quotes only the line breaks that its own ending holds, so that stays \r\n.
-        writer = csv.writer(SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n")))
-        writer.writerows([_as_text(cell) for cell in row] for row in chain([header], rows))
+        file.writelines(csv_lines(chain([header], rows)))
+
+
+def csv_lines(rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    # The writer quotes only the line breaks that its own ending holds, so that stays \r\n.
+    writer = csv.writer(SimpleNamespace(write=lambda line: line[:-2] + "\n"))
+    return (writer.writerow([_as_text(cell) for cell in row]) for row in rows)
 
 
 def _as_text(cell: object) -> object:

@@ -82,26 +82,6 @@ def test_collapsed_embeddings_are_called_out(project, said, monkeypatch):
     assert any("have collapsed" in message for message in said)
 
 
-def test_a_split_product_and_a_misfiled_photo_are_shown(tmp_path):
-    for label in range(30):
-        for number in range(4):
-            photo(
-                tmp_path / f"photos/{('train', 'val', 'test')[label % 3]}/item{label}/{number}.png",
-                label,
-                number,
-            )
-    for number in range(4, 8):
-        photo(tmp_path / f"photos/test/twin/{number}.png", 2, number)
-    photo(tmp_path / "photos/test/item5/stray.png", 8, 9)
-    build(root := new_project(tmp_path, images="photos", train={"model": "linear", "epochs": 0}))
-    page = (root / "results/evaluate/report.html").read_text()
-    twins, strays = (
-        page.split("may be one product")[1].split("The data")[0].split("may be misfiled")
-    )
-    assert "twin/4.png" in twins
-    assert "item5/stray.png" in strays
-
-
 def test_a_table_of_pairs_is_also_scored_from_a_to_b(project):
     rows = [f"label{n}/0.png,label{n}/1.png" for n in range(24)]
     (project / "photos/pairs.csv").write_text("\n".join(["A,B", *rows]))

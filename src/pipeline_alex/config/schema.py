@@ -301,6 +301,7 @@ class Config(Section):
     labels: Section = setting(Section(), "Has no settings")
     train: TrainSettings = setting(TrainSettings(), "Training")
     evaluate: EvaluateSettings = setting(EvaluateSettings(), "Scores and the report")
+    propose: Section = setting(Section(), "Has no settings")
 
     @property
     def train_seed(self) -> int:

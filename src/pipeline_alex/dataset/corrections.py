@@ -1,12 +1,13 @@
 """What people have said of the labels: a small table, written by hand or by `review`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from pipeline_alex.dataset.entry import CONFIRMED, UNLABELLED, USED, Entry
+from pipeline_alex.dataset.table_formats import clean
 from pipeline_alex.dataset.tables import Table, header_key, read_table
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, read_text
@@ -34,6 +35,19 @@ class Corrected:
     # Images that an answer gave their first label, by path, with its action.
     first_labelled: dict[str, str] = field(default_factory=dict)
     moved: set[str] = field(default_factory=set)  # and those that it gave another
+
+
+def spelling(name: str) -> str:
+    """A path or label as it reads once it has been in the table."""
+    text = name.encode(errors="backslashreplace").decode().replace("\r\n", "\n").replace("\r", "\n")
+    return composed(clean(text))
+
+
+def refusals(answers: Sequence[Correction]) -> set[tuple[str, str]]:
+    """The pairs that do not belong together, both ways round, and under today's labels."""
+    merges = {row.target: (row.value, "") for row in answers if row.action == MERGE}
+    pairs = [[_merged(name, merges) for name in row[1:]] for row in answers if row.action == DIFFER]
+    return {pair for a, b in pairs for pair in ((a, b), (b, a))}
 
 
 def read_corrections(path: Path) -> Iterator[tuple[Correction, str]]:
@@ -66,7 +80,7 @@ def apply_corrections(
     done, rows = Corrected(), list(read_corrections(path))
     by_path = defaultdict(list)
     for entry in entries if rows else ():
-        by_path[composed(entry.path)].append(entry)
+        by_path[spelling(entry.path)].append(entry)
     merges: dict[str, tuple[str, str]] = {}  # old label: new label, place
     for (action, target, value), place in rows:
         if action == MERGE and merges.setdefault(target, (value, place))[0] != value:

@@ -4,19 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch.nn.functional import normalize
 
 from pipeline_alex.files import write_csv
 from pipeline_alex.images.pictures import Gallery, Tile
-from pipeline_alex.scoring.algebra import label_means
 from pipeline_alex.scoring.filing import Filing
 from pipeline_alex.scoring.grouping import pairwise_scores
 from pipeline_alex.scoring.intervals import score_interval
 from pipeline_alex.scoring.matching import Matching
 from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.scoring.reranking import reranked_hits
-from pipeline_alex.scoring.retrieval import Retrieval, nearest_others, one_of_n, retrieve
+from pipeline_alex.scoring.retrieval import Retrieval, one_of_n, retrieve
 from pipeline_alex.tasks.match.search import (
     CatalogueHits,
     photos_of,
@@ -174,59 +172,3 @@ class MatchJudge:
                 mark = "right" if labels[other] == labels[query] else "wrong"
                 row.append(outputs.tile(other, f"{cosine:.2f} {self.names[labels[other]]}", mark))
         return row
-
-    def suspects(self) -> list[Gallery]:
-        twins, strays = [], []
-        for split, outputs in self.outputs.items():
-            twins += [(cosine, outputs, rows) for cosine, rows in self._twins(outputs)]
-            strays += [
-                (gap, outputs, rows) for gap, rows in self._strays(outputs, self.found[split])
-            ]
-        galleries = []
-        for title, text, cases in (
-            ("Items that may be one product", "Photos of one item, then of the other.", twins),
-            (
-                "Photos that may be misfiled",
-                "The photo, one from its own item, then two from the item that it resembles.",
-                strays,
-            ),
-        ):
-            cases.sort(key=lambda case: -case[0])
-            rows = [
-                [outputs.tile(row, self.names[outputs.labels[row]]) for row in shown]
-                for _, outputs, shown in cases[: self.config.evaluate.examples]
-            ]
-            galleries.append(Gallery(title, text, rows))
-        return galleries
-
-    def _twins(self, outputs: Outputs) -> list[tuple[float, list[int]]]:
-        """Items whose centres are each other's nearest, and as close as a right answer is."""
-        items, labels = np.unique(outputs.labels, return_inverse=True)
-        if len(items) < 2:
-            return []
-        means = label_means(normalize(outputs.values), torch.from_numpy(labels), len(items))
-        cosines, others = (found[:, 0].tolist() for found in nearest_others(normalize(means), 1))
-        pairs = [
-            (cosine, a, b)
-            for a, (cosine, b) in enumerate(zip(cosines, others, strict=True))
-            if a < b and others[b] == a and cosine >= self.calibration.same_item_cosine
-        ]
-        return [
-            (cosine, [*np.flatnonzero(labels == a)[:3], *np.flatnonzero(labels == b)[:3]])
-            for cosine, a, b in sorted(pairs, reverse=True)[: self.config.evaluate.examples]
-        ]
-
-    def _strays(self, outputs: Outputs, found: Retrieval) -> list[tuple[float, list[int]]]:
-        """Photos whose two nearest share another item, and are far closer than its own."""
-        if found.nearest.shape[1] < 2:
-            return []
-        labels, unit, cases = outputs.labels, normalize(outputs.values), []
-        first, second = labels[found.nearest[:, :2]].T
-        close = found.cosines[:, 1] >= self.calibration.same_item_cosine
-        for number in np.flatnonzero((found.first_hit > 1) & (first == second) & close):
-            query = found.queries[number]
-            own = np.setdiff1d(np.flatnonzero(labels == labels[query]), [query])
-            cosines = unit[own] @ unit[query]
-            gap = float(found.cosines[number, 1] - cosines.max())
-            cases.append((gap, [query, own[int(cosines.argmax())], *found.nearest[number, :2]]))
-        return cases

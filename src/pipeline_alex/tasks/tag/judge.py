@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import normalize
 
 from pipeline_alex.files import write_csv
-from pipeline_alex.images.pictures import Gallery, Tile
+from pipeline_alex.images.pictures import Gallery
 from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.tasks.parts import Cases, Features, Results, Scores
 from pipeline_alex.tasks.tag.calibration import TagCalibration
@@ -29,7 +29,7 @@ from pipeline_alex.tasks.tag.scores import (
 )
 
 _FEW_PRODUCTS = 3
-_TILES_PER_ROW, _WORST_TAGS, _SURE = 6, 6, 0.9
+_TILES_PER_ROW, _WORST_TAGS = 6, 6
 
 
 @dataclass(frozen=True)
@@ -211,22 +211,6 @@ class TagJudge:
     def _one_per_product(self, split: str, images: np.ndarray) -> list[int]:
         first = np.unique(self.outputs[split].groups[images], return_index=True)[1]
         return images[np.sort(first)].tolist()
-
-    def suspects(self) -> list[Gallery]:
-        cases, most = [], 2 * self.settings.examples
-        for split in ("train", "val"):
-            marked = self.marked[split]
-            against = np.where(marked.truth == NO, marked.values, 0)
-            sure, tags = against.max(axis=1), against.argmax(axis=1)
-            images = self._one_per_product(split, np.argsort(-sure, kind="stable"))[:most]
-            cases += [(sure[n], split, n, tags[n]) for n in images if sure[n] >= _SURE]
-        tiles: list[Tile] = [
-            self.outputs[split].tile(image, f"lacks {self.tags[tag]}, {sure:.0%}")
-            for sure, split, image, tag in sorted(cases, reverse=True)[:most]
-        ]
-        rows = [tiles[n : n + _TILES_PER_ROW] for n in range(0, len(tiles), _TILES_PER_ROW)]
-        text = "Training and validation images without a tag that the model is sure of."
-        return [Gallery("Tags that may be wrong", text, rows)]
 
 
 def _figure(value: float) -> float | None:

@@ -1,0 +1,95 @@
+"""Fitting where many images have no label, and perhaps none has."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline_alex.config.schema import View
+from pipeline_alex.console import log
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.encoders import Unavailable
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.records import Record
+from pipeline_alex.tasks.parts import Objective, Solution
+from pipeline_alex.tasks.proposing import Pool
+from pipeline_alex.training.fit.ladder import TRILLION, Rung, Size
+from pipeline_alex.training.fit.reducing import Reduced
+from pipeline_alex.training.fit.text import has_text_side, name_vectors
+from pipeline_alex.training.fit.validation import lacks_val
+from pipeline_alex.workspace import Project
+
+
+def first_views(
+    project: Project,
+    data: Packed,
+    names: Sequence[str],
+    crop: Size,
+    rungs_of: Callable[[str], list[Rung]],
+    open_encoder: Callable[[str, Size | None], object],
+) -> list[View]:
+    """With no labels to race on: all the grids within the budget, or the last pooled output."""
+    settings, likes_grids = project.config.train, project.task.proposer().likes_grids
+    operations = (settings.budget or math.inf) * TRILLION / (2 if settings.mirror_average else 1)
+    left, views = operations / data.images, list[View]()
+    if project.config.index.classes:
+        names = [name for name in names if has_text_side(project, name)][-1:] or names
+    for name in names if likes_grids else reversed(names):
+        if views and not likes_grids:
+            break
+        try:
+            for rung in rungs_of(name):
+                layers = rung.grids if likes_grids else ()
+                is_wanted = bool(layers) or not (rung.grey or views)
+                size = rung.size(crop, left) if is_wanted else None
+                if is_wanted and not (size or views) and (likes_grids or name == names[0]):
+                    size = rung.least_size(crop)
+                if size:
+                    open_encoder(name, size)
+                    left -= rung.cost(size) * rung.grid_share
+                    wanted = layers or (None,)
+                    views += (View(model=name, layer=n, grey=rung.grey, size=size) for n in wanted)
+        except Unavailable as error:
+            if not views and name == names[-1 if likes_grids else 0]:
+                raise
+            log.warning(error.notice)
+    return views
+
+
+def fit_partly(
+    project: Project, data: Packed, reduced: Reduced, views: list[View]
+) -> tuple[Solution, Record]:
+    """On both parts. Where val is too small to judge by, it is fitted on too."""
+    settings = project.config.train
+    splits = [data["train"], data.unlabelled] + [data["val"]] * lacks_val(data, settings)
+    features = {split: reduced.joined(split.name) for split in splits}
+    labels = np.concatenate([split.labels[: len(part)] for split, part in features.items()])
+    named = _named(project, data, reduced, views) if project.config.index.classes else None
+    pool = Pool(torch.cat([*features.values()]), labels, data.names, named, settings.embedding)
+    return project.task.proposer().fit(pool)
+
+
+def better_on_val(objective: Objective, val: Tensor, *solutions: Solution) -> Solution:
+    def score(solution: Solution) -> float:
+        outputs = val @ solution.projection @ solution.weight.T + solution.bias
+        return objective.validate(outputs)["score"]
+
+    return max(solutions, key=score)
+
+
+def _named(project: Project, data: Packed, reduced: Reduced, views: list[View]) -> Tensor | None:
+    """From the features to each image's cosine with each name, less that name's mean cosine."""
+    for number, view in enumerate(views):
+        if view.layer is None and has_text_side(project, view.model):
+            parts = [torch.zeros(width, len(data.names)) for width in reduced.widths]
+            vectors = name_vectors(project, view.model, data.names)
+            parts[number] = reduced.bases[number].components.T @ vectors.T
+            return torch.cat(parts)
+    if not len(data["train"]):
+        raise PipelineError(
+            "index.classes needs an encoder that also reads words. Set train.model to "
+            "google/siglip2-base-patch16-224, or label a few images of each class."
+        )
+    return None
