@@ -22,11 +22,14 @@ def neighbours_of(unit: Floats) -> Pool:
 
 
 def indexed_neighbours(unit: Floats) -> Pool:
-    """k-means cuts the space into cells, and each embedding looks in the few nearest to it."""
+    """k-means cuts the space into cells, and each embedding looks in the few nearest to it.
+
+    Numbers are kept in a byte each, since reading them is what takes the time.
+    """
     import faiss
 
     index: Any = faiss.index_factory(
-        unit.shape[1], f"IVF{max(1, len(unit) // _CELL)},Flat", faiss.METRIC_INNER_PRODUCT
+        unit.shape[1], f"IVF{max(1, len(unit) // _CELL)},SQ8", faiss.METRIC_INNER_PRODUCT
     )
     index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 4, 40, _CELLS_SEARCHED
     index.train(unit)
