@@ -157,7 +157,7 @@ class Accidents(RuleBasedStateMachine):
     @rule(engine=engines)
     def run(self, engine):
         self.keeping_the_model(engine)
-        assert make_plan(Project.open(self.root)).due == {}
+        assert make_plan(Project.open(self.root)).due.keys().isdisjoint(STAGES)
         new = Path(tempfile.mkdtemp(dir=self.folder))
         shutil.copytree(self.root / "config", new / "config")
         build(new)

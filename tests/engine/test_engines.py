@@ -9,9 +9,9 @@ import signal
 import pytest
 import yaml
 from support import (
+    ALL_STAGES,
     LEARNS,
     REPOSITORY,
-    STAGES,
     TINY,
     assert_learnt,
     batch_bytes,
@@ -29,6 +29,7 @@ from support import (
     write_images,
 )
 
+FROM_TRAIN = ["train", "evaluate", "propose"]
 SNAKEMAKE, DVC = "snakemake --cores 8", "dvc repro"
 slow = pytest.mark.slow
 engines = pytest.mark.parametrize("engine", [SNAKEMAKE, DVC], ids=["snakemake", "dvc"])
@@ -54,7 +55,7 @@ def is_due(root):
 def origin(tmp_path_factory):
     """Run under Snakemake, recorded by DVC, committed and pushed."""
     root = init(tmp_path_factory.mktemp("origin") / "shop 2 [é]", "match")
-    assert work(root, SNAKEMAKE) == STAGES
+    assert work(root, SNAKEMAKE) == ALL_STAGES
     assert work(root, DVC) == []
     remote = tmp_path_factory.mktemp("remote")
     shell(root, f"dvc remote add -d store {remote}; git add -A; git commit -m first; dvc push")
@@ -81,13 +82,13 @@ def test_snakemake_runs_it_all_and_a_touched_copy_needs_no_work(root):
 
 def test_dvc_runs_it_all_and_snakemake_then_has_nothing_to_do(tmp_path):
     root = init(tmp_path, "classify", write_hard_images, **LEARNS)
-    assert work(root, DVC) == STAGES
+    assert work(root, DVC) == ALL_STAGES
     assert_learnt(root)
     assert not is_due(root)
     assert "train: lr 0.001 -> 0.002" in shell(
         configure(root, train={"lr": 0.002}), "pipeline-alex status"
     )
-    assert work(root, SNAKEMAKE) == ["train", "evaluate"]
+    assert work(root, SNAKEMAKE) == FROM_TRAIN
 
 
 def test_a_dry_run_only_reads_and_asks_for_a_gpu_on_one_node(root):
@@ -138,7 +139,7 @@ def test_a_clone_does_nothing_and_then_only_what_each_engine_changes(clone):
     seen = []
     for engine, rate in ((SNAKEMAKE, 0.01), (DVC, 0.02), (SNAKEMAKE, 0.01)):
         assert is_due(configure(clone, train={"lr": rate}))
-        assert work(clone, engine) == ["train", "evaluate"]
+        assert work(clone, engine) == FROM_TRAIN
         seen.append(last_weights(clone))
     assert same_weights(seen[0], seen[2])
     assert not same_weights(seen[0], seen[1])
@@ -152,9 +153,9 @@ def test_a_clone_with_only_the_batches_trains_and_says_so(clone, origin):
     shell(clone, "dvc pull pack")
     assert "no raw images" in shell(clone, SNAKEMAKE)
     assert same_weights(last_weights(clone), last_weights(origin))
-    assert work(clone, "snakemake --cores 8 --forcerun train") == ["train", "evaluate"]
+    assert work(clone, "snakemake --cores 8 --forcerun train") == FROM_TRAIN
     assert "train: epoch 1:" in (clone / "logs/train.log").read_text()
-    assert work(configure(clone, train={"lr": 0.01}), DVC) == ["train", "evaluate"]
+    assert work(configure(clone, train={"lr": 0.01}), DVC) == FROM_TRAIN
     assert "pipeline-alex train --fresh" in shell(clone, "dvc repro -sf train")
     assert work(clone, "pipeline-alex train --fresh") == ["train"]
     assert is_due(clone)
@@ -189,7 +190,7 @@ def test_an_engine_reruns_the_stage_that_a_new_version_changes(root, engine):
 @slow
 def test_dvc_is_not_fooled_by_a_committed_override(root, origin):
     shell(root, "snakemake --cores 8 train --config 'train={lr: 1e-2}'; dvc commit -f")
-    assert work(root, DVC) == ["train", "evaluate"]
+    assert work(root, DVC) == FROM_TRAIN
     assert same_weights(last_weights(root), last_weights(origin))
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from pipeline_alex.evaluation.breakdown import Slice
 from pipeline_alex.evaluation.metrics import Metrics
-from pipeline_alex.images.pictures import Gallery
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.tasks.parts import Judge
@@ -33,7 +32,6 @@ class Evidence:
     metrics: Metrics
     audit: Audit
     slices: dict[str, list[Slice]]
-    suspects: list[Gallery]
 
     def next_steps(self) -> list[Step]:
         """The cheapest first."""
@@ -44,13 +42,9 @@ class Evidence:
 
     def _corrections(self) -> Iterator[Step]:
         conflicts = sum(found.count for found in self.audit.findings if found.title == _CONFLICTS)
-        reasons = [f"{conflicts:,} pairs of copies have two labels."] if conflicts else []
-        if any(gallery.rows for gallery in self.suspects):
-            reasons.append("Some labels look wrong, as the pictures above show.")
-        if reasons:
-            file = self.project.config.index.corrections
-            how = f"Add a row to {file} for each that you agree with: relabel,PATH,LABEL."
-            yield Step("Correct labels", " ".join([*reasons, how]), _RUN)
+        if conflicts:
+            evidence = f"{conflicts:,} pairs of copies have two labels."
+            yield Step("Correct labels", evidence, f"pipeline-alex review; {_RUN}")
 
     def _more_time(self) -> Iterator[Step]:
         train, choice = self.project.config.train, self.model.choice

@@ -15,8 +15,14 @@ from pipeline_alex.scoring.outputs import Outputs
 def run_model(
     network: Network, split: Split, cache: FeatureCache, sample_size: int | None = None
 ) -> Outputs:
-    parts = _parts(network, split, cache, sample_size)
-    return Outputs.of(split, collected(parts, split.count(sample_size)))
+    return Outputs.of(split, all_outputs(network, split, cache, sample_size))
+
+
+def all_outputs(
+    network: Network, split: Split, cache: FeatureCache, sample_size: int | None = None
+) -> Tensor:
+    """Also for the images that are not scored."""
+    return collected(_parts(network, split, cache, sample_size), split.count(sample_size))
 
 
 def every_output(

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
+from pipeline_alex.dataset.corrections import Correction
 from pipeline_alex.dataset.entry import SPLITS, Entry
 from pipeline_alex.dataset.index import Index, set_aside_summary
 from pipeline_alex.dataset.other_columns import columns_of
+from pipeline_alex.dataset.proposals import MOST_QUESTIONS
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, digest, read_json
 from pipeline_alex.records import Record
@@ -42,6 +44,12 @@ class Count(Record):
     labels: int
 
 
+class Copies(Record):
+    paths: tuple[str, str]
+    labels: tuple[str, str]
+    exact: bool
+
+
 class Audit(Record):
     format: int
     layout: str
@@ -50,6 +58,10 @@ class Audit(Record):
     set_aside: str
     findings: list[Finding]
     columns: str = ""  # a hash of the other columns, so that the report follows an edit of them
+    # What `propose` and the report rest on, and training does not:
+    unlabelled: str = ""  # a hash of those images
+    answers: tuple[Correction, ...] = ()
+    copies: tuple[Copies, ...] = ()  # the duplicates that a person should settle
 
     @classmethod
     def read(cls, folder: Path) -> "Audit":
@@ -72,8 +84,8 @@ def mark_leaks(near: list[tuple[Entry, Entry]]) -> None:
                 copy.scored, copy.reason = False, f"near duplicate of {seen.path} in train"
 
 
-def check_scored(entries: list[Entry]) -> None:
-    scored = {entry.split for entry in entries if entry.scored}
+def check_scored(entries: list[Entry], excused: list[str]) -> None:
+    scored = {*excused, *(entry.split for entry in entries if entry.scored)}
     if lacking := [split for split in SPLITS if split not in scored]:
         raise PipelineError(
             f"every image in {lacking[0]} is a near duplicate of a training image, so there is "
@@ -99,6 +111,9 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
         ]
 
     both = exact + near
+    unsettled = [(a, b) for a, b in exact if a.label != b.label] + near
+    unsettled = [(a, b) for a, b in unsettled if not (a.source and b.source and b.used)]
+    unsettled.sort(key=lambda pair: pair[0].label == pair[1].label)
     findings = {
         "exact duplicates, stored once": pairs(exact),
         "near duplicates": pairs(near),
@@ -109,6 +124,7 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
     }
     findings |= task.label_findings(sizes, splits_of)
     aside = [entry for entry in entries if not entry.used and entry.status != "duplicate"]
+    aside = [entry for entry in aside if not entry.is_unlabelled]
     aside.sort(key=lambda entry: entry.status == "ignored")
     findings[SET_ASIDE] = [f"{entry.path}: {entry.reason}" for entry in aside]
     images = Counter(entry.split for entry in used)
@@ -126,4 +142,9 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
             if cases
         ],
         columns=digest(columns) if (columns := columns_of(used)) else "",
+        answers=tuple(index.answers),
+        copies=tuple(
+            Copies(paths=(a.path, b.path), labels=(a.label, b.label), exact=not b.used)
+            for a, b in unsettled[:MOST_QUESTIONS]
+        ),
     )

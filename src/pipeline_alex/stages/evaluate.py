@@ -1,4 +1,5 @@
 from functools import partial
+from pathlib import Path
 
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import SPLITS
@@ -6,14 +7,17 @@ from pipeline_alex.evaluation.advice import Evidence
 from pipeline_alex.evaluation.baselines import baseline_scores
 from pipeline_alex.evaluation.breakdown import breakdown, write_breakdown
 from pipeline_alex.evaluation.metrics import measure
-from pipeline_alex.evaluation.report import report_page
+from pipeline_alex.evaluation.report import report_page, starting_page
 from pipeline_alex.evaluation.running import every_output, run_model
+from pipeline_alex.evaluation.starting import standing
 from pipeline_alex.files import digest, write_json, write_text
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.device import explained_memory_errors
+from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks.parts import Results
+from pipeline_alex.training.fit.validation import lacks_val
 from pipeline_alex.training.snapshots import MODEL
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Job
@@ -23,6 +27,8 @@ def evaluate(job: Job) -> str:
     project, config = job.project, job.project.config
     data, cache = Packed(project.results("pack")), feature_cache(project, anywhere=True)
     model = Checkpoint.read(path := project.results("train") / MODEL)
+    if data.lacking or lacks_val(data, config.train):
+        return _evaluate_start(job, data, model, cache)
     network = cache.hardware.place(model.network(config.train.model_names, path))
     with explained_memory_errors():
         sample_sizes = {"train": config.evaluate.train_images}
@@ -32,11 +38,9 @@ def evaluate(job: Job) -> str:
         judge = project.task.judge(results)
         metrics = measure(judge, baseline_scores(project, data, model, network, cache, judge))
     audit, slices = Audit.read(data.folder), breakdown(judge.cases(), data.columns("test"))
-    evidence = Evidence(project, model, judge, metrics, audit, slices, judge.suspects())
+    evidence = Evidence(project, model, judge, metrics, audit, slices)
     page = report_page(data, evidence)
-    folder = job.start_writing()
-    for old in folder.glob("*.csv"):  # another task's tables
-        old.unlink()
+    folder = _emptied(job)
     judge.write_tables(folder)
     write_breakdown(folder, slices)
     write_json(folder / "metrics.json", metrics.stored(), indent=1)
@@ -45,3 +49,22 @@ def evaluate(job: Job) -> str:
         log.warning(warning)
     log.info(f"evaluate: {metrics.sentence(judge)}. See {folder / 'report.html'}")
     return digest(metrics.stored())
+
+
+def _evaluate_start(job: Job, data: Packed, model: Checkpoint, cache: FeatureCache) -> str:
+    audit = Audit.read(data.folder)
+    with explained_memory_errors():
+        found = standing(job.project, data, audit, model, cache)
+    page = starting_page(data, model, audit, found)
+    found.write_tables(folder := _emptied(job))
+    write_json(folder / "metrics.json", found.metrics.stored(), indent=1)
+    write_text(folder / "report.html", page)
+    log.info(f"evaluate: {found.sentence}. See {folder / 'report.html'}")
+    return digest(found.metrics.stored())
+
+
+def _emptied(job: Job) -> Path:
+    folder = job.start_writing()
+    for old in folder.glob("*.csv"):  # another task's tables
+        old.unlink()
+    return folder

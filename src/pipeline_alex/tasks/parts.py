@@ -150,6 +150,3 @@ class Judge(Protocol):
     def write_tables(self, folder: Path) -> None: ...
 
     def results(self) -> list[Gallery]: ...
-
-    def suspects(self) -> list[Gallery]:
-        """Labels that look wrong."""
