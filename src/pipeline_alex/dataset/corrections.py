@@ -1,10 +1,10 @@
 """What people have said of the labels: a small table, written by hand or by `review`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pipeline_alex.dataset.entry import CONFIRMED, UNLABELLED, USED, Entry
 from pipeline_alex.dataset.table_formats import clean
@@ -20,6 +20,19 @@ CHECK, RIGHT, WRONG = "check", "right", "wrong"  # PATH, how the model did on a 
 COLUMNS = ("action", "target", "value")
 _REVIEWED = (CONFIRM, SAMPLE, DIFFER, CHECK)
 _ACTIONS = (EXCLUDE, RELABEL, MERGE, *_REVIEWED)
+
+
+class Amending(Protocol):
+    """What a task says about changing a label."""
+
+    def names_in(self, label: str) -> list[str]:
+        """The items, classes or tags that it gives an image."""
+
+    def amended(self, label: str, answer: str) -> str:
+        """An image's label, or "", after a reviewer's answer."""
+
+    def renamed(self, label: str, names: Mapping[str, str]) -> str:
+        """The label after merges, which give some names new ones."""
 
 
 class Correction(NamedTuple):
@@ -73,10 +86,8 @@ def corrections_table(path: Path) -> Table | None:
     return read_table(path, _is_header, "action, target and value")
 
 
-def apply_corrections(
-    entries: list[Entry], path: Path, amended: Callable[[str, str], str]
-) -> Corrected:
-    """Change the entries as the table says. `amended` gives a label after an answer."""
+def apply_corrections(entries: list[Entry], path: Path, task: Amending) -> Corrected:
+    """Change the entries as the table says."""
     done, rows = Corrected(), list(read_corrections(path))
     by_path = defaultdict(list)
     for entry in entries if rows else ():
@@ -96,7 +107,7 @@ def apply_corrections(
             if action == EXCLUDE:
                 entry.set_aside("excluded", f"excluded in {path.name}")
             elif entry.status in (USED, UNLABELLED):
-                label = value if action == RELABEL else amended(entry.label, value)
+                label = value if action == RELABEL else task.amended(entry.label, value)
                 if action != RELABEL and entry.status == UNLABELLED:
                     done.first_labelled[entry.path] = action
                 elif action != RELABEL and label != entry.label:
@@ -104,15 +115,18 @@ def apply_corrections(
                 entry.label_as(label)
                 entry.source = CONFIRMED
     if merges:
-        labels = {entry.label for entry in entries} | {value for value, _ in merges.values()}
+        labels = {entry.label for entry in entries}
+        names = {name for label in labels for name in task.names_in(label)}
+        names |= {value for value, _ in merges.values()}
         done.notes += [
             f"{place} does nothing: there is no label {old!r}."
             for old, (_, place) in merges.items()
-            if old not in labels
+            if old not in names
         ]
         final = {label: _merged(label, merges) for label in merges}
+        renamed = {label: task.renamed(label, final) for label in labels if label}
         for entry in entries:
-            entry.label = final.get(entry.label, entry.label)
+            entry.label = renamed.get(entry.label, "")
     if any(row.action in _REVIEWED for row, _ in rows):  # merges rename what the others name
         done.answers = [row for row, _ in rows if row.action in (*_REVIEWED, MERGE)]
     return done

@@ -75,7 +75,7 @@ def build_index(survey: Survey, task: Splitting, seed: int, corrections: Path | 
             f"images: {len(entries):,} images are over the limit of {MAX_IMAGES:,}. Use a sample."
         )
     entries = entries + _unnamed_images(survey)
-    done = apply_corrections(entries, corrections, task.amended) if corrections else Corrected()
+    done = apply_corrections(entries, corrections, task) if corrections else Corrected()
     _add_contents(survey, entries)
     entries += _other_files(survey, {entry.file for entry in entries})
     entries.sort(key=lambda entry: (composed(entry.file), entry.row or 0))

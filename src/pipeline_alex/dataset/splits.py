@@ -6,7 +6,7 @@ from typing import Protocol
 
 import xxhash
 
-from pipeline_alex.dataset.corrections import SAMPLE, Corrected
+from pipeline_alex.dataset.corrections import SAMPLE, Amending, Corrected
 from pipeline_alex.dataset.entry import CONFIRMED, SPLITS, Entry
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, counted
@@ -15,7 +15,7 @@ MANY = 0.2  # of the images. Fewer without a label are strays, and nothing is le
 _FEWEST = 8
 
 
-class Splitting(Protocol):
+class Splitting(Amending, Protocol):
     """What a task says about splits."""
 
     fewest_units: int  # of each stratum, in each split
@@ -25,9 +25,6 @@ class Splitting(Protocol):
 
     def strata(self, unit: list[Entry]) -> Iterable[str]:
         """The kinds that this unit is of. Each split should get some of each kind."""
-
-    def amended(self, label: str, answer: str) -> str:
-        """An image's label, or "", after a reviewer's answer."""
 
     def check_start(self, names: Collection[str]) -> None:
         """Refuse to start from so few labels and class names."""

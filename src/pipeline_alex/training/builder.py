@@ -134,13 +134,14 @@ class Builder:
         encoder, spec = self._open(view.model, view.size)
         grids = [layer for layer in layers if layer is not None]
         size = view.size or self.crop
+        is_fine = view.size and unit and 0 not in grids  # the first layer's is huge, and for colour
         return TowerSpec(
             encoder=spec,
             grey=view.grey,
             layers=layers,
             root=bool(grids) and is_pyramid(encoder, size, view.model),
             unit=unit,
-            grid_numbers=FINE_GRID_NUMBERS if view.size and unit else GRID_NUMBERS,
+            grid_numbers=FINE_GRID_NUMBERS if is_fine else GRID_NUMBERS,
             size=view.size,
             cut=grids == layers and survives_cut(encoder, size, grids),
         )

@@ -21,7 +21,10 @@ def run(tmp_path, shop, tag_project, encoders):
         rows = [header] + [[*row[:2], *edit(int(row[1][1:]), *row[2:])] for row in rows]
         (folder / "table.csv").write_text("\n".join(map(",".join, rows)))
         train = {"model": encoders["resnet"], "freeze": True, "epochs": 1}
-        build(configure(tag_project(tmp_path, {"size": [32, 28]}, **train), images="photos"), "propose")
+        build(
+            configure(tag_project(tmp_path, {"size": [32, 28]}, **train), images="photos"),
+            "propose",
+        )
         return table(tmp_path / "results/propose/proposals.csv")
 
     return with_cells
@@ -59,13 +62,18 @@ def test_an_answer_settles_one_cell_and_is_not_asked_again(run, tmp_path):
         return {question.prefix: key for key, question in asked if question.about == [path]}
 
     before = manifest(tmp_path)
-    path = next(p for p, row in before.items() if row["split"] == "train" and "colour" not in row["label"])
+    path = next(
+        p for p, row in before.items() if row["split"] == "train" and "colour" not in row["label"]
+    )
     review.answer(keys(path)["colour="], typed="RED")
     assert list(keys(path)) == ["shape="]
     key = keys(path)["shape="]
     review.answer(key, len(review.run.questions[key].options) - 1)  # leave it blank
     build(tmp_path, "propose")
-    assert tags_of(manifest(tmp_path)[path]["label"]) == ["colour=red", *tags_of(before[path]["label"])]
+    assert tags_of(manifest(tmp_path)[path]["label"]) == [
+        "colour=red",
+        *tags_of(before[path]["label"]),
+    ]
     assert keys(path) == {}
 
 
@@ -73,7 +81,9 @@ def test_a_few_tagged_products_tag_the_rest(run, shop, tmp_path):
     rows = run(lambda product, *cells: cells if product < 16 else ("", "", ""))
     shapes = {r["path"]: r["label"][6:] for r in rows if r["label"].startswith("shape=")}
     assert shapes.keys() == {path for path in shop[1] if product_of(path) >= 16}
-    assert sum(shape == shop[1][path]["shape"] for path, shape in shapes.items()) > 0.8 * len(shapes)
+    assert sum(shape == shop[1][path]["shape"] for path, shape in shapes.items()) > 0.8 * len(
+        shapes
+    )
     build(tmp_path)
     assert metrics(tmp_path)["test"] == {}
     assert pipeline_alex.load(model_of(tmp_path)).predict(shop[0] / "50-0.png")[0].tags

@@ -27,6 +27,9 @@ class ClassifyData(Singly):
     def amended(self, label: str, answer: str) -> str:
         return answer
 
+    def renamed(self, label: str, names: Mapping[str, str]) -> str:
+        return names.get(label, label)
+
     def check_start(self, names: Collection[str]) -> None:
         if len(names) < 2:
             raise PipelineError(

@@ -31,6 +31,9 @@ class MatchData:
     def amended(self, label: str, answer: str) -> str:
         return answer
 
+    def renamed(self, label: str, names: Mapping[str, str]) -> str:
+        return names.get(label, label)
+
     def check_start(self, names: Collection[str]) -> None:
         """Photos can be grouped with no label at all."""
 

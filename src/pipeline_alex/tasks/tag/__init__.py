@@ -29,6 +29,8 @@ class Tag(TagData):
             return "index.classes is for the task classify. Tags come from a table."
         if config.train.balance:
             return "train.balance is not for tags, which get a threshold each. Remove it."
+        if config.index.classes:
+            return "index.classes is for classify. Tags start from a table in which some are given."
         return None
 
     def objective(self, data: Packed, settings: TrainSettings) -> Objective:

@@ -41,6 +41,10 @@ class TagData(ClassifyData):
             + unknown_tags_of(answer),
         )
 
+    def renamed(self, label: str, names: Mapping[str, str]) -> str:
+        yes, unknown = ([names.get(t, t) for t in of(label)] for of in (tags_of, unknown_tags_of))
+        return label_of(yes, unknown)
+
     def check_start(self, names: Collection[str]) -> None:
         if len(names) < 2:
             raise PipelineError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import expit, logit, softmax
 from torch import Tensor
 
 from pipeline_alex.tasks.parts import Indices
@@ -13,7 +14,9 @@ from pipeline_alex.tasks.tag.fit import Examples, solve
 from pipeline_alex.tasks.tag.scores import Floats
 
 _FOLDS = 5
-_SLIPS = 0.05  # the share of cells that is taken to be wrong, before any is looked at
+_SHARPNESSES, _SLIPS = (1.0, 1.5, 2.0, 3.0), (0.02, 0.05, 0.1, 0.2)
+_RARITY = 20.0  # of slips: the rate of an exponential prior on their share
+_MOST_FOR_A_FULL_FIT = 500  # images
 _WORTH_A_LOOK = 0.25
 
 
@@ -31,7 +34,7 @@ def cross_fit(columns: list[Column], features: Tensor, truth: Truth, groups: Ind
     logits, known, weights, biases = torch.empty(truth.shape), torch.from_numpy(truth), [], []
     for fold in folds.unique():
         seen, unseen = (Examples(features[r], known[r]) for r in (folds != fold, folds == fold))
-        found = solve(columns, seen, unseen, (), final=False)
+        found = solve(columns, seen, unseen, (), final=len(truth) <= _MOST_FOR_A_FULL_FIT)
         weights.append(found.weight @ found.projection.T)
         biases.append(found.bias)
         logits[folds == fold] = unseen.features @ weights[-1].T + found.bias
@@ -39,19 +42,12 @@ def cross_fit(columns: list[Column], features: Tensor, truth: Truth, groups: Ind
 
 
 def doubted(column: Column, chances: Floats, truth: Truth) -> Iterator[tuple[int, Truth, float]]:
-    """An image, the cell that it should have, and the probability of that.
-
-    A value must be far less likely for this image than for any other. Otherwise, in a column that
-    photos cannot tell, every image with a rare value would be doubted.
-    """
-    has, known = truth == YES, truth != UNKNOWN
-    shares = has.sum(axis=0) / np.maximum(1, known.sum(axis=0))
-    given, usual = np.where(has, chances, 1 - chances), np.where(has, shares, 1 - shares)
-    wrong = known * _SLIPS * usual / (_SLIPS * usual + (1 - _SLIPS) * given + 1e-12)
+    """An image, the cell that it should have, and the probability of that."""
+    has, wrong = truth == YES, _chance_of_a_slip(column, chances, truth)
     if column.exclusive:
         others = chances * ~has
         best = others.argmax(axis=1)
-        sure = (wrong * has).max(axis=1) * others.max(axis=1) / (others.sum(axis=1) + 1e-12)
+        sure = wrong.max(axis=1) * others.max(axis=1) / (others.sum(axis=1) + 1e-12)
     else:
         best, sure = wrong.argmax(axis=1), wrong.max(axis=1)
     for image in np.flatnonzero(sure >= _WORTH_A_LOOK).tolist():
@@ -60,3 +56,26 @@ def doubted(column: Column, chances: Floats, truth: Truth) -> Iterator[tuple[int
         if column.name and not (cell == YES).any():  # a named column's cell cannot say "none"
             continue
         yield image, cell, float(sure[image])
+
+
+def _chance_of_a_slip(column: Column, chances: Floats, truth: Truth) -> Floats:
+    """For each of the cells' yeses and noes. A slip gives a value by its share of the column.
+
+    The slips themselves blunt the chances, so how many there are and how much sharper the truth is
+    are found together. Only what sets an image apart is sharpened: in a column that photos cannot
+    tell, a rare value is no ground for doubt.
+    """
+    has, known = truth == YES, truth != UNKNOWN
+    counted = has if column.exclusive else known
+    shares = ((has.sum(axis=0) + 0.5) / (known.sum(axis=0) + 1)).astype(np.float32)
+    usual, chances = np.where(has, shares, 1 - shares), chances.clip(1e-6, 1 - 1e-6)
+    odds = np.log if column.exclusive else logit
+    best, found = -np.inf, np.zeros_like(chances)
+    for sharpness in _SHARPNESSES:
+        sharp = odds(shares) + sharpness * (odds(chances) - odds(shares))
+        given = softmax(sharp, axis=1) if column.exclusive else expit(np.where(has, sharp, -sharp))
+        for slips in _SLIPS:
+            either = slips * usual + (1 - slips) * given
+            if (fit := np.log(either[counted]).sum() - _RARITY * slips) > best:
+                best, found = fit, counted * slips * usual / either
+    return found

@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from pipeline_alex.dataset.corrections import CONFIRM, SAMPLE, Correction
+from pipeline_alex.dataset.corrections import CONFIRM, SAMPLE, Correction, spelling
 from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.dataset.proposals import (
     DOUBTFUL,
@@ -29,6 +29,7 @@ from pipeline_alex.tasks.tag.columns import (
     Column,
     Labels,
     Truth,
+    all_tags,
     columns_of,
     with_places,
 )
@@ -76,7 +77,7 @@ class TagProposer:
             unlabelled=[cell.question(CONFIRM) for cell in unsure],
             doubts=[cell.question(CONFIRM) for cell in doubts[:MOST_QUESTIONS]],
             sample=[cell.question(SAMPLE) for cell in sample[:MOST_QUESTIONS]],
-            names=sorted({value for column in survey.columns for value in column.values}),
+            names=all_tags(survey.columns),
         )
 
 
@@ -151,6 +152,9 @@ class _Survey:
             for column in cells_in(row.value)[1]
         }
 
+    def _is_open(self, path: str, column: Column) -> bool:
+        return (spelling(path), column.name) not in self.answered
+
     def blanks(self, split: Split) -> Iterator[Cell]:
         truth = self.labels.truth(split.labels)
         if not (truth == UNKNOWN).any():
@@ -166,7 +170,7 @@ class _Survey:
             sure = own.max(axis=1) if column.exclusive else each.prod(axis=1)
             cells = np.where(blank, proposed, given)
             for n in np.flatnonzero(blank.any(axis=1)).tolist():
-                if (split.paths[n], column.name) not in self.answered:
+                if self._is_open(split.paths[n], column):
                     yield Cell(split.paths[n], column, given[n], cells[n], own[n], float(sure[n]))
 
     def doubts(self) -> Iterator[Cell]:
@@ -185,5 +189,5 @@ class _Survey:
         for column, place in with_places(self.columns):
             given, own = truth[:, place], chances[:, place]
             for n, better, sure in doubted(column, own, given):
-                if (judged.paths[n], column.name) not in self.answered:
+                if self._is_open(judged.paths[n], column):
                     yield Cell(judged.paths[n], column, given[n], better, own[n], sure)
