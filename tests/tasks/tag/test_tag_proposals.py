@@ -12,14 +12,15 @@ SWAPPED = range(1, 100, 12)  # products whose shape is wrong in the table
 
 
 @pytest.fixture
-def run(tmp_path, shop, tag_project, encoders):
+def run(tmp_path, plain_shop, tag_project, encoders):
     """Runs to `propose`, on the shop's table with each row's cells as `edit` leaves them."""
 
     def with_cells(edit):
-        folder = shutil.copytree(shop[0], tmp_path / "photos")
-        header, *rows = (line.split(",") for line in (folder / "table.csv").read_text().split("\n"))
+        header, *rows = (
+            line.split(",") for line in (plain_shop / "table.csv").read_text().split("\n")
+        )
         rows = [header] + [[*row[:2], *edit(int(row[1][1:]), *row[2:])] for row in rows]
-        (folder / "table.csv").write_text("\n".join(map(",".join, rows)))
+        (plain_shop / "table.csv").write_text("\n".join(map(",".join, rows)))
         train = {"model": encoders["resnet"], "freeze": True, "epochs": 1}
         build(
             configure(tag_project(tmp_path, {"size": [32, 28]}, **train), images="photos"),
@@ -79,11 +80,11 @@ def test_an_answer_settles_one_cell_and_is_not_asked_again(run, tmp_path):
 
 def test_a_few_tagged_products_tag_the_rest(run, shop, tmp_path):
     rows = run(lambda product, *cells: cells if product < 16 else ("", "", ""))
-    shapes = {r["path"]: r["label"][6:] for r in rows if r["label"].startswith("shape=")}
-    assert shapes.keys() == {path for path in shop[1] if product_of(path) >= 16}
-    assert sum(shape == shop[1][path]["shape"] for path, shape in shapes.items()) > 0.8 * len(
-        shapes
-    )
+    colours = {r["path"]: r["label"][7:] for r in rows if r["label"].startswith("colour=")}
+    assert colours.keys() == {
+        path for path in shop[1] if product_of(path) >= 16 or not product_of(path) % 10
+    }
+    assert sum(c == shop[1][path]["colour"] for path, c in colours.items()) > 0.8 * len(colours)
     build(tmp_path)
     assert metrics(tmp_path)["test"] == {}
     assert pipeline_alex.load(model_of(tmp_path)).predict(shop[0] / "50-0.png")[0].tags

@@ -15,9 +15,8 @@ from pipeline_alex.tasks.tag.scores import Floats
 
 _FOLDS = 5
 _SHARPNESSES, _SLIPS = (1.0, 1.5, 2.0, 3.0), (0.02, 0.05, 0.1, 0.2)
-_RARITY = 20.0  # of slips: the rate of an exponential prior on their share
 _MOST_FOR_A_FULL_FIT = 500  # images
-_WORTH_A_LOOK = 0.25
+_WORTH_A_LOOK = 0.7  # times as likely for this image as for any other, or less
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def doubted(column: Column, chances: Floats, truth: Truth) -> Iterator[tuple[int
         sure = wrong.max(axis=1) * others.max(axis=1) / (others.sum(axis=1) + 1e-12)
     else:
         best, sure = wrong.argmax(axis=1), wrong.max(axis=1)
-    for image in np.flatnonzero(sure >= _WORTH_A_LOOK).tolist():
+    for image in np.flatnonzero(sure).tolist():
         cell = truth[image] * (not column.exclusive)
         cell[best[image]] = 1 - truth[image, best[image]]
         if column.name and not (cell == YES).any():  # a named column's cell cannot say "none"
@@ -62,7 +61,7 @@ def _chance_of_a_slip(column: Column, chances: Floats, truth: Truth) -> Floats:
     """For each of the cells' yeses and noes. A slip gives a value by its share of the column.
 
     The slips themselves blunt the chances, so how many there are and how much sharper the truth is
-    are found together. Only what sets an image apart is sharpened: in a column that photos cannot
+    are weighed together. Only what sets an image apart is sharpened: in a column that photos cannot
     tell, a rare value is no ground for doubt.
     """
     has, known = truth == YES, truth != UNKNOWN
@@ -70,12 +69,13 @@ def _chance_of_a_slip(column: Column, chances: Floats, truth: Truth) -> Floats:
     shares = ((has.sum(axis=0) + 0.5) / (known.sum(axis=0) + 1)).astype(np.float32)
     usual, chances = np.where(has, shares, 1 - shares), chances.clip(1e-6, 1 - 1e-6)
     odds = np.log if column.exclusive else logit
-    best, found = -np.inf, np.zeros_like(chances)
+    total, found = -np.inf, np.zeros_like(chances)
     for sharpness in _SHARPNESSES:
         sharp = odds(shares) + sharpness * (odds(chances) - odds(shares))
         given = softmax(sharp, axis=1) if column.exclusive else expit(np.where(has, sharp, -sharp))
         for slips in _SLIPS:
             either = slips * usual + (1 - slips) * given
-            if (fit := np.log(either[counted]).sum() - _RARITY * slips) > best:
-                best, found = fit, counted * slips * usual / either
-    return found
+            fit = float(np.log(either[counted]).sum())
+            total = np.logaddexp(total, fit)
+            found += np.exp(fit - total) * (counted * slips * usual / either - found)
+    return found * (np.where(has, chances, 1 - chances) < _WORTH_A_LOOK * usual)

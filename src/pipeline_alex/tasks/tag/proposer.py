@@ -29,7 +29,6 @@ from pipeline_alex.tasks.tag.columns import (
     Column,
     Labels,
     Truth,
-    all_tags,
     columns_of,
     with_places,
 )
@@ -77,7 +76,7 @@ class TagProposer:
             unlabelled=[cell.question(CONFIRM) for cell in unsure],
             doubts=[cell.question(CONFIRM) for cell in doubts[:MOST_QUESTIONS]],
             sample=[cell.question(SAMPLE) for cell in sample[:MOST_QUESTIONS]],
-            names=all_tags(survey.columns),
+            names=sorted({value for column in survey.columns for value in column.values}),
         )
 
 
