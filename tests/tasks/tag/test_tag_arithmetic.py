@@ -15,7 +15,7 @@ from pipeline_alex.tasks.tag import TASK, fit, heads
 from pipeline_alex.tasks.tag.calibration import calibrate
 from pipeline_alex.tasks.tag.columns import Column, columns_of, truth_of
 from pipeline_alex.tasks.tag.doubts import cross_fit, doubted
-from pipeline_alex.tasks.tag.losses import column_loss
+from pipeline_alex.tasks.tag.losses import column_loss, error_rate, total_loss
 from pipeline_alex.tasks.tag.scores import Marked
 
 
@@ -233,3 +233,10 @@ def test_the_audit_points_at_columns_that_will_not_answer_as_meant():
     splits = {label: {"train" if size > 1 else "val"} for label, size in sizes.items()}
     found = list(TASK.label_findings(sizes, splits).values())
     assert found == [["c=pink (1)"], ["c=pink"], ["sale=yes"], ["c (1 image)"]]
+
+
+def test_a_step_waits_for_no_value_and_stays_on_the_device():
+    columns = [column("c", 3, True), column("m", 2, False)]
+    logits, truth = torch.zeros(4, 5, device="meta"), torch.zeros(4, 5, device="meta").char()
+    assert total_loss(columns, logits, truth, 0.1).is_meta
+    assert error_rate(columns, logits, truth).is_meta

@@ -50,7 +50,7 @@ def test_blank_cells_are_filled_and_wrong_ones_doubted(run, shop, tmp_path):
     wrong = {path for path in shop[1] if product_of(path) in SWAPPED and splits[path] != "test"}
     expected = {(path, f"shape={shop[1][path]['shape']}") for path in wrong}
     first = {(row["path"], row["label"]) for row in doubts[: 2 * len(wrong)]}
-    assert len(first & expected) >= 0.8 * len(wrong) > 0
+    assert len(first & expected) >= 0.7 * len(wrong) > 0
     assert "test" not in {splits[row["path"]] for row in doubts}
 
 

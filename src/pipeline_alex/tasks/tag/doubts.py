@@ -16,6 +16,7 @@ from pipeline_alex.tasks.tag.scores import Floats
 _FOLDS = 5
 _SHARPNESSES, _SLIPS = (1.0, 1.5, 2.0, 3.0), (0.02, 0.05, 0.1, 0.2)
 _MOST_FOR_A_FULL_FIT = 500  # images
+_LEAST_SKILL = 0.1  # the share of the loss that looking at the photos must save
 _WORTH_A_LOOK = 0.7  # times as likely for this image as for any other, or less
 
 
@@ -61,8 +62,8 @@ def _chance_of_a_slip(column: Column, chances: Floats, truth: Truth) -> Floats:
     """For each of the cells' yeses and noes. A slip gives a value by its share of the column.
 
     The slips themselves blunt the chances, so how many there are and how much sharper the truth is
-    are weighed together. Only what sets an image apart is sharpened: in a column that photos cannot
-    tell, a rare value is no ground for doubt.
+    are weighed together. A rare value is no ground for doubt, so only what sets an image apart is
+    sharpened, and what photos cannot tell gets 0.
     """
     has, known = truth == YES, truth != UNKNOWN
     counted = has if column.exclusive else known
@@ -78,4 +79,6 @@ def _chance_of_a_slip(column: Column, chances: Floats, truth: Truth) -> Floats:
             fit = float(np.log(either[counted]).sum())
             total = np.logaddexp(total, fit)
             found += np.exp(fit - total) * (counted * slips * usual / either - found)
-    return found * (np.where(has, chances, 1 - chances) < _WORTH_A_LOOK * usual)
+    own, over = np.where(has, chances, 1 - chances), None if column.exclusive else 0
+    loss, blind_loss = (-(np.log(each) * counted).sum(axis=over) for each in (own, usual))
+    return found * (own < _WORTH_A_LOOK * usual) * (loss < (1 - _LEAST_SKILL) * blind_loss)
