@@ -8,6 +8,7 @@ BASELINES = {
     "raw_pixels": "Raw pixels",
     "untrained_encoder": "Untrained encoder",
 }
+_UNLEARNT = ("chance", "raw_pixels")  # a model has to beat these by more than luck
 _FORMAT = 1
 _WIDEST_INTERVAL = 0.2
 Figures = dict[str, int | float]  # counts stay whole numbers
@@ -30,12 +31,13 @@ class Metrics(Record):
 
     def warnings(self, judge: Judge) -> list[str]:
         score, interval = self.test[judge.headline], self.test_interval[judge.lead]
+        low = self.test_interval[judge.headline].low
         warnings = [collapse] if (collapse := judge.collapse()) else []
         rivals = [
             BASELINES[name].lower()
             for name, scores in self.test_baselines.items()
             # A baseline from a sample of the test split searched a smaller, easier gallery.
-            if scores[judge.headline] >= score
+            if scores[judge.headline] >= (low if name in _UNLEARNT else score)
             and scores.get("images") in (None, self.test["images"])
         ]
         if rivals:
