@@ -39,6 +39,11 @@ stages:
       - config/config.yaml:
     outs:
       - results/evaluate: {persist: true}
+  propose:
+    cmd: pipeline-alex propose
+    deps: [results/pack, results/mean, results/train]
+    outs:
+      - results/propose: {persist: true}
 
 metrics:
   - results/evaluate/metrics.json

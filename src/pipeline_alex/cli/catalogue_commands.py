@@ -131,9 +131,26 @@ def serve(
             run(serve_app(live, access), access, listener)
 
 
+def review(
+    port: Port = 8001, host: Host = "127.0.0.1", token: Token = None, names: Names = None
+) -> None:
+    """Go through the proposals in a browser. The answers go to config/corrections.csv."""
+    from pipeline_alex.labelling.review import Review
+    from pipeline_alex.web.guards import Access
+    from pipeline_alex.web.review import review_app
+    from pipeline_alex.web.site import listen, run
+    from pipeline_alex.workspace import Project
+
+    access = Access(host, token, tuple(names or ()))
+    app = review_app(Review(Project.open()), access)
+    with listen(access, port) as listener:
+        run(app, access, listener)
+
+
 def add_to(app: typer.Typer) -> None:
     example = "Example: pipeline-alex "
     app.command(epilog=example + "assign new-photos --out filed.csv")(assign)
     searching = example + "search red.jpg --where category=Tops --draw found.png"
     app.command(cls=_SearchCommand, epilog=searching)(search)
     app.command(epilog=example + "serve --port 8000")(serve)
+    app.command(epilog=example + "review --port 8001")(review)

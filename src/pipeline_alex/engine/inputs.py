@@ -39,8 +39,8 @@ def of_train(project: Project, own: Inputs, images: str) -> Inputs:
     )
 
 
-def of_evaluate(project: Project, own: Inputs, images: str) -> Inputs:
-    """The report lists what was set aside, which can change while the batches do not."""
+def with_audit(project: Project, own: Inputs, images: str) -> Inputs:
+    """What was set aside, and what review was told, can change while the batches do not."""
     audit = project.results("pack") / AUDIT
     return Inputs(own.settings, {THE_AUDIT: digest_file(audit) if audit.is_file() else None})
 

@@ -9,7 +9,7 @@ BASELINES = {
     "untrained_encoder": "Untrained encoder",
 }
 _UNLEARNT = ("chance", "raw_pixels")  # a model has to beat these by more than luck
-_FORMAT = 1
+FORMAT = 1
 _WIDEST_INTERVAL = 0.2
 Figures = dict[str, int | float]  # counts stay whole numbers
 
@@ -25,6 +25,7 @@ class Metrics(Record):
     test: Figures
     test_interval: dict[str, Interval]
     test_baselines: dict[str, Figures]
+    answers_needed: int = 0  # in review, while there is no score
 
     def sentence(self, judge: Judge) -> str:
         return judge.sentence(percent(self.test[judge.lead]))
@@ -55,7 +56,7 @@ class Metrics(Record):
 
 def measure(judge: Judge, baselines: dict[str, Scores]) -> Metrics:
     return Metrics(
-        format=_FORMAT,
+        format=FORMAT,
         val=judge.scores("val"),
         test=judge.scores("test"),
         test_interval={k: Interval(low=a, high=b) for k, (a, b) in judge.intervals().items()},

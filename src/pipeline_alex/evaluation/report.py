@@ -9,11 +9,14 @@ from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.evaluation.advice import Evidence
 from pipeline_alex.evaluation.charts import learning_curves
 from pipeline_alex.evaluation.metrics import BASELINES, percent
+from pipeline_alex.evaluation.starting import Standing
 from pipeline_alex.images.pictures import Tile, picture
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.tower import centre
+from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
+from pipeline_alex.training.fit.views import describe
 from pipeline_alex.training.loader import PixelFeed, Transfer
 from pipeline_alex.training.sampler import Sample
 from pipeline_alex.training.snapshots import HISTORY
@@ -26,17 +29,9 @@ def report_page(data: Packed, evidence: Evidence) -> str:
     """The task's report.html, which fills the blocks of the frame beside this file."""
     project, model = evidence.project, evidence.model
     judge, metrics = evidence.judge, evidence.metrics
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pipeline_alex", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"percent": percent, "thousands": "{:,}".format}
     views = [stored_settings(view) for view in model.choice.views] if model.choice else None
     history = project.results("train") / HISTORY
-    return environment.get_template(f"tasks/{project.task.name}/report.html").render(
+    return _template(f"tasks/{project.task.name}/report.html").render(
         metrics=metrics,
         judge=judge,
         model=model,
@@ -51,6 +46,25 @@ def report_page(data: Packed, evidence: Evidence) -> str:
         samples=_samples(project, data, model),
         settings=yaml.safe_dump(model.provenance and model.provenance.settings, sort_keys=False),
     )
+
+
+def starting_page(data: Packed, model: Checkpoint, audit: Audit, standing: Standing) -> str:
+    views = " + ".join(map(describe, model.choice.views if model.choice else ()))
+    return _template("evaluation/starting.html").render(
+        standing=standing, model=model, views=views, audit=audit, unlabelled=len(data.unlabelled)
+    )
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline_alex", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": percent, "thousands": "{:,}".format}
+    return environment.get_template(name)
 
 
 def _samples(project: Project, data: Packed, model: Checkpoint) -> list[Tile]:

@@ -6,7 +6,8 @@ from pipeline_alex.config.schema import TaskName
 from pipeline_alex.images.decode import StoredFraming
 from pipeline_alex.records import Record, Stored
 
-GRID_NUMBERS, FINE_GRID_NUMBERS = 16384, 40_000  # for new models; the second where grids are mixed
+# For new models. Grids that are mixed can be finer, and a ViT's are then kept whole.
+GRID_NUMBERS, MIXED_PYRAMID_NUMBERS, MIXED_PATCH_NUMBERS = 16384, 40_000, 100_000
 
 
 class EncoderSpec(Record):

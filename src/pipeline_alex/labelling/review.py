@@ -1,0 +1,155 @@
+"""Which questions are open, and answering them. The corrections file is the only state."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from pipeline_alex.dataset.corrections import (
+    CHECK,
+    CONFIRM,
+    DIFFER,
+    EXCLUDE,
+    RELABEL,
+    Correction,
+    read_corrections,
+    spelling,
+)
+from pipeline_alex.dataset.entry import Entry, load_entries
+from pipeline_alex.dataset.index import ENTRIES
+from pipeline_alex.dataset.proposals import Question
+from pipeline_alex.dataset.survey import images_root
+from pipeline_alex.dataset.walk import stamp
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import digest
+from pipeline_alex.labelling.agenda import QUESTIONS, Agenda
+from pipeline_alex.labelling.answer_file import AnswerFile
+from pipeline_alex.workspace import Project
+
+_LONGEST_NAME = 200
+
+
+class Settled(PipelineError):
+    """The question was answered elsewhere, or a new run has replaced it."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """What one run of `propose` asks."""
+
+    stamp: object
+    agenda: Agenda
+    questions: dict[str, Question]  # by key
+    entries: dict[str, Entry]  # of their pictures, by path
+    pictures: dict[str, Entry]  # the same, by key
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        return {spelling(path): spelling(entry.label) for path, entry in self.entries.items()}
+
+
+def picture_key(entry: Entry) -> str:
+    return digest([entry.path, entry.content])
+
+
+class Review:
+    def __init__(self, project: Project) -> None:
+        self.project, self.root = project, images_root(project.images)
+        corrections = project.path(project.config.index.corrections)
+        self._file = AnswerFile(corrections, project.scratch / "corrections.lock")
+        self._run = self._load()
+        if not project.has_images:
+            raise PipelineError(
+                f"review shows the raw images, and there are none at {project.images}. "
+                "Put them there, or mount their disk."
+            )
+
+    @property
+    def run(self) -> Run:
+        """The newest, so that the page can stay open while the pipeline runs again."""
+        if self._run.stamp != stamp(self.project.results("propose") / QUESTIONS):
+            self._run = self._load()
+        return self._run
+
+    def open_questions(self, run: Run) -> dict[str, Question]:
+        """Those that no new row has settled, whoever wrote it."""
+        rows = Counter(row for row, _ in read_corrections(self._file.path))
+        news = defaultdict(list)
+        for row in rows - Counter(run.agenda.answers):
+            label = run.labels.get(row.target)
+            if (row.action, row.value) != (RELABEL, label):
+                news[row.target].append(row)
+        return {
+            key: question
+            for key, question in run.questions.items()
+            if not any(
+                _settles(row, question)
+                for about in question.about
+                for row in news.get(spelling(about), ())
+            )
+        }
+
+    def answer(
+        self, key: str, option: int = 0, taken_out: Collection[int] = (), typed: str | None = None
+    ) -> list[Correction]:
+        """Store an option, without some of the pictures, or a typed name. Returns the new rows."""
+        with self._file.held():
+            if (question := self.open_questions(run := self.run).get(key)) is None:
+                raise Settled(
+                    "that question has been settled elsewhere, so this answer is not kept."
+                )
+            if typed is None:
+                rows = _chosen(question, option, taken_out)
+            else:
+                rows = [_typed(question, typed, run.agenda.names)]
+            self._file.add(rows := [Correction(*map(spelling, row)) for row in rows])
+        return rows
+
+    def undo(self, rows: list[Correction]) -> None:
+        with self._file.held():
+            self._file.remove(rows)
+
+    def _load(self) -> Run:
+        folder = self.project.results("propose")
+        found, agenda = stamp(folder / QUESTIONS), Agenda.read(folder)
+        shown = {picture.path for question in agenda.questions for picture in question.pictures}
+        entries = load_entries(self.project.results("index") / ENTRIES)
+        by_path = {entry.path: entry for entry in entries if entry.path in shown}
+        questions = {
+            digest(question.stored()): question
+            for question in agenda.questions
+            if all(picture.path in by_path for picture in question.pictures)
+        }
+        return Run(found, agenda, questions, by_path, {picture_key(e): e for e in by_path.values()})
+
+
+def _settles(row: Correction, question: Question) -> bool:
+    if row.action == EXCLUDE:
+        return True
+    is_check = question.options[0].rows[0].action == CHECK
+    fits = row.action == RELABEL or row.value.startswith(spelling(question.prefix))
+    return fits and is_check == (row.action == CHECK)
+
+
+def _chosen(question: Question, option: int, taken_out: Collection[int]) -> list[Correction]:
+    removable = {
+        n: picture.path for n, picture in enumerate(question.pictures) if picture.removable
+    }
+    if not (0 <= option < len(question.options) and set(taken_out) <= removable.keys()):
+        raise PipelineError("the question has no such option or picture. Reload the page.")
+    out, rows = {removable[number] for number in taken_out}, question.options[option].rows
+    if all(row.action == CONFIRM and row.target in out for row in rows):
+        raise PipelineError("every photo is taken out. Put one back, or choose the other answer.")
+    return [
+        r._replace(action=DIFFER) if r.action == CONFIRM and r.target in out else r for r in rows
+    ]
+
+
+def _typed(question: Question, typed: str, names: list[str]) -> Correction:
+    """A name that differs from a known one only in case is that one."""
+    typed = spelling(typed)
+    if not (question.typed and 0 < len(typed) <= _LONGEST_NAME and typed.isprintable()):
+        raise PipelineError(f"type a name of 1 to {_LONGEST_NAME} characters, on one line.")
+    typed = typed.removeprefix(start := question.typed.value)
+    alike = [name for name in names if name.casefold() == typed.casefold()]
+    return question.typed._replace(value=start + (alike[0] if len(alike) == 1 else typed))

@@ -1,0 +1,87 @@
+"""The routes of `review`."""
+
+from itertools import islice
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Response
+from pydantic import BaseModel
+
+from pipeline_alex.dataset.corrections import Correction
+from pipeline_alex.dataset.proposals import Question
+from pipeline_alex.errors import explained_os_errors
+from pipeline_alex.labelling.review import Review, Run, Settled, picture_key
+from pipeline_alex.web.guards import Access
+from pipeline_alex.web.pictures import picture_response
+from pipeline_alex.web.site import Json, new_app
+
+_PICTURE_SIDE, _AHEAD, _MOST_NAMES = 800, 4, 5000
+
+
+class Wanted(BaseModel):
+    skipped: list[str] = []
+    first: str | None = None  # after an undo
+
+
+class Answer(BaseModel):
+    key: str
+    option: int = 0
+    taken_out: list[int] = []
+    typed: str | None = None
+
+
+class Undone(BaseModel):
+    rows: list[Correction]
+
+
+def review_app(review: Review, access: Access) -> FastAPI:
+    app = new_app("pipeline-alex review", "review.html", access)
+
+    @app.post("/questions")
+    def questions(wanted: Wanted) -> Response:
+        """The next few that are open, and how many there are."""
+        left, skipped = review.open_questions(run := review.run), set(wanted.skipped)
+        keys = sorted((k for k in left if k not in skipped), key=lambda key: key != wanted.first)
+        shown = [_shown(key, left[key], run) for key in islice(keys, _AHEAD)]
+        return Json({"total": len(run.questions), "open": len(left), "questions": shown})
+
+    @app.post("/answers")
+    def answer(given: Answer) -> Response:
+        """Add the answer's rows to the corrections, and return them."""
+        try:
+            with explained_os_errors():
+                return Json({"rows": review.answer(**dict(given))})
+        except Settled as error:
+            raise HTTPException(409, str(error)) from None
+
+    @app.post("/undo")
+    def undo(undone: Undone) -> Response:
+        """Take an answer's rows out again."""
+        with explained_os_errors():
+            review.undo(undone.rows)
+        return Json({})
+
+    @app.get("/names")
+    def names() -> Response:
+        """The labels, to offer while one is typed."""
+        return Json(review.run.agenda.names[:_MOST_NAMES])
+
+    @app.get("/pictures/{key}", response_class=Response)
+    def picture(key: str) -> Response:
+        """A picture of a question, by the address that /questions gave."""
+        return picture_response(review.root, review.run.pictures.get(key), _PICTURE_SIDE)
+
+    return app
+
+
+def _shown(key: str, question: Question, run: Run) -> dict[str, Any]:
+    return {
+        "key": key,
+        "text": question.text,
+        "pictures": [
+            dict(picture) | {"source": f"pictures/{picture_key(run.entries[picture.path])}"}
+            for picture in question.pictures
+        ],
+        "options": [option.text for option in question.options],
+        "confidence": question.confidence,
+        "typed": question.typed is not None,
+    }
