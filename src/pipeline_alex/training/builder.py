@@ -17,8 +17,9 @@ from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.spec import (
-    FINE_GRID_NUMBERS,
     GRID_NUMBERS,
+    MIXED_PATCH_NUMBERS,
+    MIXED_PYRAMID_NUMBERS,
     EncoderSpec,
     NetworkSpec,
     TowerSpec,
@@ -134,14 +135,16 @@ class Builder:
         encoder, spec = self._open(view.model, view.size)
         grids = [layer for layer in layers if layer is not None]
         size = view.size or self.crop
+        pyramid = bool(grids) and is_pyramid(encoder, size, view.model)
+        mixed_numbers = MIXED_PYRAMID_NUMBERS if pyramid else MIXED_PATCH_NUMBERS
         is_fine = view.size and unit and 0 not in grids  # the first layer's is huge, and for colour
         return TowerSpec(
             encoder=spec,
             grey=view.grey,
             layers=layers,
-            root=bool(grids) and is_pyramid(encoder, size, view.model),
+            root=pyramid,
             unit=unit,
-            grid_numbers=FINE_GRID_NUMBERS if is_fine else GRID_NUMBERS,
+            grid_numbers=mixed_numbers if is_fine else GRID_NUMBERS,
             size=view.size,
             cut=grids == layers and survives_cut(encoder, size, grids),
         )
