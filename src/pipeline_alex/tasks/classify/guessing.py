@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 
 from pipeline_alex.packing.packed import NO_LABEL
+from pipeline_alex.scoring.classification import best_temperature
 from pipeline_alex.tasks.classify.discriminant import Discriminant, narrowing
 from pipeline_alex.tasks.parts import Solution
 from pipeline_alex.tasks.proposing import Pool
 
 _ROUNDS = 3
 _NAMED_SCALE = 100.0  # from cosines to logits, about as the text side learnt it
-_CONFIDENT = 0.7  # the share of each class's guesses that teach
+_CONFIDENT = 0.8  # the share of each class's guesses that teach
 _SHRINKAGE, _TEMPERATURE = 3.0, 4.0
 _LABEL_WEIGHT = 3.0  # a person's label, against a guess
 
@@ -29,8 +30,12 @@ def fit_on_guesses(pool: Pool) -> Solution:
     weight, bias = named, torch.zeros(classes)
     if pool.named is None:
         weight, bias = fitted(torch.zeros_like(labels), torch.zeros(len(labels)))
+    first = labels.where(known, (pool.features @ weight + bias).argmax(dim=1))
     for _ in range(_ROUNDS):
         weight, bias = fitted(*_confident(pool.features @ weight + bias))
+    # A fit is too sure of its own guesses, so it is softened by how often it left the first ones.
+    temperature = best_temperature(pool.features @ weight + bias, first.numpy())
+    weight, bias = weight / temperature, bias / temperature
     method = f"fitted on {known.sum():,} labels and the model's own for {(~known).sum():,} images"
     return Solution(0.0, 0.0, method, torch.eye(len(narrow)), weight.T, bias)
 

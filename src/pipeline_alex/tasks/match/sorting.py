@@ -19,7 +19,7 @@ from pipeline_alex.tasks.parts import Indices
 
 # With no labels, a cosine is set against the two photos' crowding and against their nearest, in
 # units of the usual gap between those. The weights were fitted once, on shop photos.
-_CROWD, _OVER_CROWD, _UNDER_NEAREST, _BIAS = 15, 2.2, -0.4, -1.8
+_CROWD, _OVER_CROWD, _UNDER_NEAREST, _BIAS = 15, 2.3, -0.9, -1.2
 _LEAST_LINK = 0.17  # the mean probability of the pairs that joining two groups makes
 _THRESHOLDS = {"precision": 0.4, "balanced": 0.1, "recall": -0.1}  # for `group`, in gaps
 _NEVER = -1e9

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -67,8 +68,14 @@ def fit_partly(
     features = {split: reduced.joined(split.name) for split in splits}
     labels = np.concatenate([split.labels[: len(part)] for split, part in features.items()])
     named = _named(project, data, reduced, views) if project.config.index.classes else None
-    pool = Pool(torch.cat([*features.values()]), labels, data.names, named, settings.embedding)
-    return project.task.proposer().fit(pool)
+    joined = torch.cat([*features.values()])
+    # Nothing says which view is better, so each gets the same variance.
+    lengths = [view.norm().expand(view.shape[1]) for view in joined.split(reduced.widths, dim=1)]
+    scale = (len(joined) ** 0.5 / torch.cat(lengths).clamp(min=1e-6))[:, None]
+    named = None if named is None else named / scale
+    pool = Pool(joined * scale.T, labels, data.names, named, settings.embedding)
+    solution, calibration = project.task.proposer().fit(pool)
+    return replace(solution, projection=scale * solution.projection), calibration
 
 
 def better_on_val(objective: Objective, val: Tensor, *solutions: Solution) -> Solution:
