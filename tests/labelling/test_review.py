@@ -1,5 +1,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import requests
@@ -9,6 +10,8 @@ from support import build, configure, correct, manifest, photo
 
 from pipeline_alex import PipelineError
 from pipeline_alex.dataset.corrections import Correction, read_corrections, spelling
+from pipeline_alex.engine.launch import Launch
+from pipeline_alex.engine.plan import make_plan
 from pipeline_alex.labelling.answer_file import AnswerFile
 from pipeline_alex.labelling.review import Review, Settled
 from pipeline_alex.web.guards import Access
@@ -151,3 +154,13 @@ def test_the_server_takes_only_its_own_pages_answers_to_its_own_questions(review
     assert rows_in(flat / FILE) == []
     picture = requests.get(f"{address}/{first['pictures'][0]['source']}")
     assert picture.headers["content-type"] == "image/jpeg"
+
+
+def test_answers_given_during_a_run_wait_for_the_next(flat, monkeypatch):
+    monkeypatch.chdir(flat)
+    correct(flat, "differ,0x0.png,0x1.png")
+    launch = Launch.of(make_plan(Project.open()))
+    for number, stage in enumerate(launch.due):
+        launch.run(stage, Path(launch.outputs[stage]), 1)
+        correct(flat, f"differ,{number}x0.png,9x1.png")
+    assert make_plan(Project.open()).due["index"] == "corrections changed"

@@ -1,5 +1,6 @@
 """Which stages are due, and why. Both engines and `status` ask here, so they always agree."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +26,7 @@ class Plan:
     notices: list[str] = field(default_factory=list)
     fingerprints: dict[str, str] = field(default_factory=dict)
     due: dict[str, str] = field(default_factory=dict)  # stage: why
+    indexed: Mapping[str, str | None] | None = None  # the hashes that a run under way goes by
 
     def marker(self, stage: str) -> Path:
         return marker(self.project.results(stage), self.fingerprints[stage])
@@ -32,7 +34,10 @@ class Plan:
     def inputs(self, stage: str) -> Inputs:
         own = Inputs(results_settings(getattr(self.project.config, stage)))
         more = STAGES[stage].more_inputs
-        return more(self.project, own, self.images) if more else own
+        found = more(self.project, own, self.images) if more else own
+        if stage == "index" and self.indexed:
+            return Inputs(found.settings, {**self.indexed, "images": self.images})
+        return found
 
     def check_images_for(self, stage: str) -> None:
         if STAGES[stage].needs_images and not (self.has_images and self.project.has_images):
@@ -67,8 +72,10 @@ class Plan:
 
 
 def make_plan(project: Project, images: str | None = None) -> Plan:
-    """`images` is the raw images' hash, where the caller has it already."""
+    """`images` is the raw images' hash, for a run under way, which also ignores later answers."""
     plan = Plan(project, images) if images else _look_at_images(project)
+    if images and project.has_images and (indexed := Receipt.read(project.results("index"))):
+        plan.indexed = indexed.inputs.hashes
     for stage in STAGES:
         inputs = plan.inputs(stage)
         hashes = {name: value for name, value in inputs.hashes.items() if name != THE_AUDIT}

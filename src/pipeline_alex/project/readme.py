@@ -16,6 +16,7 @@ A pipeline-alex project. Its model {purpose}.
 At the start: {seen}, read from {images} as {layout}.
 {whereabouts}
 `results/pack/manifest.csv` has a row for each file, and `config/corrections.csv` mends labels.
+`pipeline-alex review` asks about missing and doubtful labels, and writes the answers there.
 
 ## Hand it over
 

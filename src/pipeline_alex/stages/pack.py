@@ -50,7 +50,8 @@ def pack(job: Job) -> str:
     write_json(folder / AUDIT, report.stored(), indent=1)
 
     log.info(f"pack: packed {packed} of {counted(len(batches), 'batch')}")
-    log.info(f"pack: {report.count_line(task.label_kind)}")
+    if any(count.images for count in report.counts.values()):
+        log.info(f"pack: {report.count_line(task.label_kind)}")
     if report.set_aside:
         log.info(f"pack: set aside {report.set_aside}; see {folder / MANIFEST}")
     for finding in report.findings:

@@ -104,6 +104,6 @@ class SortedPhotos:
                 labelling("The same", paths, name),
                 Option(text=no, rows=[Correction(DIFFER, *pair) for pair in apart]),
             ],
-            confidence=chance,
+            confidence=chance if is_pair else None,
             about=paths,
         )
