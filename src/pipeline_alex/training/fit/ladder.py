@@ -58,7 +58,7 @@ def shaped(image: Size, area: float, unit: int) -> Size:
 
 GREY_RESNET = Rung("resnet18.a1_in1k", 45e3, 8, (80, 206, 256), (2,), grey=True)
 RESNET = Rung("resnet18.a1_in1k", 80e3, 16, (64, 128, 160), (3,), 0.8)
-DINO = Rung("facebook/dinov2-small", 235e3, 14, (84, 140, 224), (7,), 0.67)
-DINO_BASE = Rung("facebook/dinov2-base", 900e3, 14, (112, 168, 280), (7,), 0.67)
+DINO = Rung("facebook/dinov2-small", 235e3, 14, (84, 184, 224), (8,), 0.75)
+DINO_BASE = Rung("facebook/dinov2-base", 900e3, 14, (112, 184, 224), (8,), 0.75)
 SIGLIP = Rung("google/siglip2-base-patch16-224", 700e3, 16, (144, 224, 224), square=True)
 LADDER = [GREY_RESNET, RESNET, DINO, DINO_BASE, SIGLIP]
