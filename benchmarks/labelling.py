@@ -156,7 +156,7 @@ def names(folder, options):
         [float(row["confidence"]) for row in rows(root / "results/propose/proposals.csv")]
     )
     print(
-        f"proposals right: {quality(root, truth, 'classify'):.3f}, at a mean confidence of {sure:.3f}"
+        f"proposals right: {quality(root, truth, 'classify'):.3f}, with a confidence of {sure:.3f}"
     )
     print(f"test top-1: {top1(root, options.data / 'test'):.3f}")
 

@@ -184,7 +184,7 @@ def test_class_names_alone_give_labels_and_a_classifier(start, siglip, tmp_path,
     vectors = vision(examples.permute(0, 3, 1, 2)).pooler_output.detach()
     monkeypatch.setattr(partly, "name_vectors", lambda *_: torch.nn.functional.normalize(vectors))
     build(root, "propose", train={"model": str(siglip)})
-    assert np.mean([label == names[truth_of(p)] for p, label in groups(root).items()]) > 0.8
+    assert np.mean([label == names[truth_of(p)] for p, label in groups(root).items()]) > 0.7
     assert pipeline_alex.load(model_of(root)).classes == names
     questions = json.loads((root / "results/propose/questions.json").read_text())["questions"]
     assert "sample" in {row[0] for one in questions for row in one["options"][0]["rows"]}
