@@ -68,6 +68,10 @@ def test_predict_gives_a_row_for_each_tag_and_scikit_learn_scores_them_alike(
     test = metrics(root)["test"]
     assert [test[MAP], test["macro_f1"]] == pytest.approx(np.mean(each, axis=0))
     assert test["macro_f1"] < 0.95
+    cells = [
+        list(row.values()).count("tag") for row in table(root / "results/evaluate/confusion.csv")
+    ]
+    assert 2 * cells.count(2) / sum(cells) == pytest.approx(test["micro_f1"])
     assert "wrongly given" in (root / "results/evaluate/report.html").read_text()
 
 

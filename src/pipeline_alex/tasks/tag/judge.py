@@ -2,6 +2,7 @@
 
 from dataclasses import astuple, dataclass, fields
 from functools import cached_property
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -184,6 +185,11 @@ class TagJudge:
     def write_tables(self, folder: Path) -> None:
         rows = ((split, *astuple(row)) for split in self.outputs for row in self.tag_rows(split))
         write_csv(folder / "tags.csv", ("split", *(field.name for field in fields(TagRow))), rows)
+        cases = ("tag", "tag"), ("no tag", "tag"), ("tag", "no tag")  # which dvc.yaml plots
+        counts = (int(cells.sum()) for cells in self.marked["test"].cells())
+        write_csv(
+            folder / "confusion.csv", ("actual", "predicted"), chain(*map(repeat, cases, counts))
+        )
 
     def results(self) -> list[Gallery]:
         failing = [row for row in self.worst_first if row.images and row.f1 != 1]
