@@ -16,6 +16,7 @@ from support import (
     photo,
     pixels,
     proposals,
+    stored,
     truth_of,
     write_flat,
 )
@@ -204,3 +205,17 @@ def test_a_start_that_cannot_work_says_what_would(start, tmp_path, task, images,
     write_flat(start(tmp_path, task) / "photos", images, 1)
     with pytest.raises(PipelineError, match=message):
         build(tmp_path, **changes)
+
+
+@pytest.mark.parametrize(("task", "taken"), [("match", "resnet"), ("classify", "dino")])
+def test_with_no_race_matching_takes_the_first_grids_and_classifying_the_last_pooled_output(
+    start, encoders, tmp_path, task, taken
+):
+    write_flat(start(tmp_path, task) / "photos", 2, 6)
+    correct(tmp_path, "confirm,0x0.png,a", "confirm,1x0.png,b")
+    candidates = [encoders["resnet"], encoders["dino"]]
+    build(tmp_path, "train", train={"model": "auto", "candidates": candidates})
+    views = stored(tmp_path)["choice"]["views"]
+    assert {(view["model"], "layer" in view) for view in views} == {
+        (encoders[taken], task == "match")
+    }

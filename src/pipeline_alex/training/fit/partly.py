@@ -31,32 +31,32 @@ def first_views(
     rungs_of: Callable[[str], list[Rung]],
     open_encoder: Callable[[str, Size | None], object],
 ) -> list[View]:
-    """With no labels to race on: all the grids within the budget, or the last pooled output."""
+    """With no labels to race on: the first candidate's grids, or the last one's pooled output.
+
+    Until labels say how to weigh them, further grids only blur the first.
+    """
     settings, likes_grids = project.config.train, project.task.proposer().likes_grids
     operations = (settings.budget or math.inf) * TRILLION / (2 if settings.mirror_average else 1)
-    left, views = operations / data.images, list[View]()
     if project.config.index.classes:
         names = [name for name in names if has_text_side(project, name)][-1:] or names
-    for name in names if likes_grids else reversed(names):
-        if views and not likes_grids:
-            break
+
+    def views_of(name: str) -> list[View]:
+        rung = rungs_of(name)[0 if likes_grids else -1]
+        size = rung.size(crop, operations / data.images)
+        if size is None and name != names[0] and not likes_grids:
+            return []
+        open_encoder(name, size := size or rung.least_size(crop))
+        layers = rung.grids if likes_grids and rung.grids else (None,)
+        return [View(model=name, layer=layer, grey=rung.grey, size=size) for layer in layers]
+
+    *preferred, last = names if likes_grids else reversed(names)
+    for name in preferred:
         try:
-            for rung in rungs_of(name):
-                layers = rung.grids if likes_grids else ()
-                is_wanted = bool(layers) or not (rung.grey or views)
-                size = rung.size(crop, left) if is_wanted else None
-                if is_wanted and not (size or views) and (likes_grids or name == names[0]):
-                    size = rung.least_size(crop)
-                if size:
-                    open_encoder(name, size)
-                    left -= rung.cost(size) * rung.grid_share
-                    wanted = layers or (None,)
-                    views += (View(model=name, layer=n, grey=rung.grey, size=size) for n in wanted)
+            if views := views_of(name):
+                return views
         except Unavailable as error:
-            if not views and name == names[-1 if likes_grids else 0]:
-                raise
             log.warning(error.notice)
-    return views
+    return views_of(last)
 
 
 def fit_partly(
