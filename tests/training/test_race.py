@@ -42,7 +42,7 @@ def tried(root):
 
 @pytest.mark.parametrize(
     ("budget", "seen", "unaffordable"),
-    [(1, "dino pooled at 28×28", 0), (3e-3, "dino pooled at 14×14", 0), (1e-9, "at 16×16", 1)],
+    [(1, "dino pooled at 28×28", 0), (3.6e-3, "dino pooled at 14×14", 0), (1e-9, "at 16×16", 1)],
 )
 def test_the_budget_settles_who_enters_and_at_what_size(racing, budget, seen, unaffordable):
     images = len(list(racing.glob("photos/*/*")))
