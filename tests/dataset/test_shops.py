@@ -1,5 +1,7 @@
 """Exports in the columns that each shop's own documentation gives."""
 
+import re
+
 import pytest
 
 from pipeline_alex import PipelineError
@@ -82,3 +84,52 @@ def test_a_blank_product_cell_continues_the_row_above(folder):
     rows = ["Handle,Title,Image Src", "tee,Tee,a.jpg", ",,b.jpg", "cap,Cap,c.jpg"]
     folder.photos("a.jpg", "b.jpg", "c.jpg").write("export.csv", "\n".join(rows))
     assert folder.facts("label", kind="item") == {"a.jpg": "tee", "b.jpg": "tee", "c.jpg": "cap"}
+
+
+def test_a_photo_keeps_its_colour_among_its_columns(shop):
+    columns = {entry.path: entry.columns for entry in shop.reading("item").entries}
+    assert "Red" in columns[RED].values()
+    assert "Blue" in columns[BLUE].values()
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        """Handle,Option1 Name,Option1 Value,Variant Price,Image Src,Variant Image
+tee,Color,Red,10,blue.jpg,red.jpg
+tee,,Blue,25,red.jpg,blue.jpg""",
+        """ID,Type,SKU,Regular price,Images,Parent,Attribute 1 name,Attribute 1 value(s)
+1,variable,tee,,"blue.jpg, red.jpg",,Color,"Red, Blue"
+2,variation,,10,red.jpg,tee,Color,Red
+3,variation,,25,blue.jpg,tee,Color,Blue""",
+        """sku,price,base_image,configurable_variations
+tee,10,blue.jpg,"sku=r,color=Red|sku=b,color=Blue"
+r,10,red.jpg,
+b,25,blue.jpg,""",
+    ],
+    ids=["Shopify", "WooCommerce", "Magento"],
+)
+def test_each_colour_has_its_own_price(folder, export):
+    entries = (
+        folder.photos("red.jpg", "blue.jpg").write("export.csv", export).reading("item").entries
+    )
+    prices = {e.path: cell for e in entries for name, cell in e.columns.items() if "rice" in name}
+    assert prices == {"red.jpg": "10", "blue.jpg": "25"}
+
+
+def test_html_entities_read_as_the_shop_shows_them(folder):
+    rows = [
+        "Handle,Image Src,Type,Tags,Fabric (product.metafields.custom.fabric)",
+        'tee,a.jpg,Tops &amp; Tees,"Lycra&reg;, Men&#39;s, Pens&notes;",Wool &amp; Silk; Linen',
+    ]
+    folder.photos("a.jpg").write("export.csv", "\n".join(rows))
+    found = folder.facts("label", kind="tag", columns={"label": ["Type", "Tags", "Fabric"]})
+    assert found["a.jpg"].split("|") == [
+        *("Fabric=Linen", "Fabric=Wool & Silk"),
+        *("Tags=Lycra®", "Tags=Men's", "Tags=Pens&notes;", "Type=Tops & Tees"),
+    ]
+
+
+def test_the_explanation_names_a_photo_column_that_the_export_has(shop):
+    explained = "\n".join(shop.reading("item").explanation())
+    assert re.search("path from '(Image Src|base_image|Images)'", explained)

@@ -3,10 +3,12 @@
 The parent product is the item, and the colour is the variant.
 """
 
+import html
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from html.entities import html5
 
 from pipeline_alex.dataset.layouts.spellings import label_key
 from pipeline_alex.dataset.tables import Column, Table, header_key
@@ -16,6 +18,8 @@ _SHOPIFY_PHOTO = ("imagesrc", "productimageurl")
 _METAFIELD = " (product.metafields."
 _MAGENTO_PHOTOS = ("baseimage", "image", "additionalimages", "smallimage", "thumbnailimage")
 _SIZE = re.compile(r"size|größe|taille|talla|maat", re.IGNORECASE)
+_PRICE = re.compile(r"price$", re.IGNORECASE)
+_ENTITY = re.compile(r"&(#\d{1,7};|#[xX][0-9a-fA-F]{1,6};|\w+;)")
 # Of an export's dozens of columns, those that describe a product.
 _KEPT = frozenset(
     """name title vendor brand brands manufacturer type productcategory tags categories price
@@ -64,11 +68,12 @@ def read_export(table: Table, wanted: Collection[str]) -> Export | None:
     colour = next(filter(_COLOUR.fullmatch, wanted), colour)
     offers = list(read(table, lambda row: {c.name: c.values[row] for c in kept if c.values[row]}))
     item = (table.named(*item_keys) or Column("product", [])).name
-    rows = _row_for_each_photo(offers, item, colour)
+    path = (table.named(*_SHOPIFY_PHOTO, "images", *_MAGENTO_PHOTOS) or Column("photo", [])).name
+    rows = _row_for_each_photo(offers, path, item, colour)
     names = list({name: None for _, cells in rows for name in cells})
     columns = [Column(name, [cells.get(name, "") for _, cells in rows]) for name in names]
     photos = Table(table.path, columns, [line for line, _ in rows])
-    export = Export(shop, photos, {"path": "photo", "item": item})
+    export = Export(shop, photos, {"path": path, "item": item})
     if kind := photos.named("category", "type", "productcategory", "attributesetcode"):
         export.columns["class"] = kind.name
     colours = {(cells[item], cells[colour]) for _, cells in rows if cells[colour]}
@@ -81,11 +86,17 @@ def read_export(table: Table, wanted: Collection[str]) -> Export | None:
 def _as_kept(column: Column) -> Column:
     """Whatever a shop separates a list with, a bar does so here."""
     if _METAFIELD in column.name:
-        return Column(
-            column.name.partition(_METAFIELD)[0], [_barred(c, ";") for c in column.values]
-        )
+        cells = [_barred(_shown(cell), ";") for cell in column.values]  # an entity ends in ; too
+        return Column(column.name.partition(_METAFIELD)[0], cells)
     return (
         Column(column.name, list(map(_barred, column.values))) if column.key == "tags" else column
+    )
+
+
+def _shown(text: str) -> str:
+    """Shops store HTML, as in `Lycra&reg;`. Only whole entities count, so `Pens&notes` stays."""
+    return _ENTITY.sub(
+        lambda m: html.unescape(m[0]) if m[1][0] == "#" else html5.get(m[1], m[0]), text
     )
 
 
@@ -93,7 +104,9 @@ def _barred(cell: str, separator: str = ",") -> str:
     return re.sub(rf"\s*(?<!\\){separator}\s*", "|", cell).replace("\\,", ",")
 
 
-def _row_for_each_photo(offers: list[Offer], item: str, colour: str) -> list[tuple[int, Cells]]:
+def _row_for_each_photo(
+    offers: list[Offer], path: str, item: str, colour: str
+) -> list[tuple[int, Cells]]:
     parents: dict[str, Cells] = defaultdict(dict)
     showing: dict[tuple[str, str], list[Offer]] = defaultdict(list)
     for offer in offers:
@@ -103,12 +116,22 @@ def _row_for_each_photo(offers: list[Offer], item: str, colour: str) -> list[tup
             showing[offer.product, photo].append(offer)
     rows = []
     for (product, photo), found in showing.items():
-        colours = {offer.colour for offer in found} - {""}  # sizes share a photo
-        cells = found[0].cells | parents[product]
-        cells = {name: cell for name, cell in cells.items() if not _is_option(name)}
-        own = {"photo": photo, item: product, colour: colours.pop() if len(colours) == 1 else ""}
+        colours = {_shown(offer.colour) for offer in found} - {""}  # sizes share a photo
+        cells = found[0].cells | parents[product] | _own_prices(found)
+        cells = {_shown(name): _shown(cell) for name, cell in cells.items() if not _is_option(name)}
+        own = {path: photo, item: product, colour: colours.pop() if len(colours) == 1 else ""}
         rows.append((found[0].line, own | cells | own))
     return rows
+
+
+def _own_prices(offers: list[Offer]) -> Cells:
+    """A colour may cost more than its product. Between its sizes, the first one's price stands."""
+    return {
+        name: cell
+        for offer in reversed(offers)
+        for name, cell in offer.cells.items()
+        if offer.colour and _PRICE.search(name)
+    }
 
 
 def _is_option(name: str) -> bool:

@@ -266,6 +266,8 @@ class TableReader:
         )
         labels = labels or self._guessed_labels(group or paths[0])
         others = [(column.name, column.values) for column in columns.left]
+        if variant and source.shop:  # people search by colour
+            others.append((variant.name, variant.values))
         for row, each in wanted:
             label, place = composed(labels[row]) if labels else "", places[row]
             file = found.get(each) or self._in_folder_of(label, each[0])
