@@ -28,13 +28,20 @@ def filters(conditions: list[str]) -> Where:
 class Filter:
     def __init__(self, entries: list[Entry]) -> None:
         columns = {"label": [entry.label for entry in entries]} | columns_of(entries)
+        if any(variants := [entry.variant for entry in entries]):
+            columns.setdefault("variant", variants)
         self._names, self._count = list(columns), len(entries)
-        # For each column: a number for each of its values, and each image's number.
-        self._cells: dict[str, tuple[dict[str, int], NDArray[np.int64]]] = {}
+        # For each column: the numbers of the cells that hold each value, and each image's number.
+        self._cells: dict[str, tuple[dict[str, list[int]], NDArray[np.int64]]] = {}
         for name, cells in columns.items():
             numbers: dict[str, int] = {}
             rows = [numbers.setdefault(_plain(cell), len(numbers)) for cell in cells]
-            self._cells[_plain(name)] = numbers, np.array(rows)
+            holders: dict[str, list[int]] = {}
+            for cell, number in numbers.items():
+                parts = [] if name == "label" else cell.split("|")  # as in `sale|summer`
+                for value in dict.fromkeys([*map(str.strip, parts), cell]):
+                    holders.setdefault(value, []).append(number)
+            self._cells[_plain(name)] = holders, np.array(rows)
 
     def passing(self, where: Where) -> NDArray[np.bool_]:
         passing = np.ones(self._count, bool)
@@ -45,10 +52,10 @@ class Filter:
                     f"It has: {', '.join(self._names)}."
                 )
             values = [*map(str, [wanted] if isinstance(wanted, str | int | float) else wanted)]
-            numbers, cells = self._cells[_plain(column)]
-            fits = np.isin(cells, [numbers.get(_plain(value), -1) for value in values])
+            holders, cells = self._cells[_plain(column)]
+            fits = np.isin(cells, [n for value in values for n in holders.get(_plain(value), ())])
             if not (passing := passing & fits).any():
-                some = ", ".join(list(filter(None, numbers))[:8])
+                some = ", ".join(list(filter(None, holders))[:8])
                 raise PipelineError(
                     f"no image of the catalogue is left by {column}={', '.join(values):.200}. "
                     + ("Drop a filter." if fits.any() else f"Its values include: {some:.300}.")

@@ -1,0 +1,23 @@
+import pytest
+
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.inference.filters import Filter
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ({"tags": "sale"}, [True, True, False]),
+        ({"tags": "New In"}, [False, True, False]),
+        ({"tags": "new in|sale"}, [False, True, False]),
+        ({"label": "a"}, [True, False, False]),
+        ({"variant": "red"}, [True, False, True]),
+    ],
+)
+def test_a_filter_finds_a_variant_and_any_value_that_a_cell_lists(where, expected):
+    rows = [("a", "Red", "sale"), ("a|b", "Blue", "new in|sale"), ("c", "Red", "wholesale")]
+    entries = [
+        Entry(f"{label}.jpg", label, variant=variant, columns={"Tags": tags})
+        for label, variant, tags in rows
+    ]
+    assert Filter(entries).passing(where).tolist() == expected
