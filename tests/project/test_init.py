@@ -13,6 +13,7 @@ from support import (
     assert_learnt,
     build,
     history,
+    photo,
     shell,
     write_hard_images,
 )
@@ -74,6 +75,16 @@ def test_the_written_config_says_the_same_and_explains_each_setting():
     text = config_text(config, chosen, "heading")
     assert checked_config(yaml.safe_load(text), "text") == config
     assert all(" # " in line for line in text.splitlines()[1:] if ": " in line)
+
+
+def test_init_counts_tags_and_not_their_combinations(tmp_path, said):
+    rows = ["path,colour,type"]
+    for n in range(48):
+        photo(tmp_path / f"photos/{n}.png", n)
+        rows.append(f"{n}.png,{['red', 'blue', 'green'][n % 3]},{['hat', 'tee'][n % 2]}")
+    (tmp_path / "photos/tags.csv").write_text("\n".join(rows))
+    create_project(tmp_path / "project", tmp_path / "photos", "tag", None, [])
+    assert any(line.startswith("Found 48 images of 5 tags,") for line in said)
 
 
 def test_a_refused_init_leaves_nothing_and_overwrites_nothing(tmp_path, finished):

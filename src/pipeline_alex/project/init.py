@@ -82,7 +82,7 @@ def create_project(
         index = build_index(chosen_survey, splitting, config.seed, None)
         check_splits(index.entries, splitting, index.classes)
     labelled = counted(facts.images - facts.unlabelled, "image")
-    parts = [f"{labelled} of {counted(facts.labels, 'label')}"] * bool(facts.labels)
+    parts = [f"{labelled} of {_counted_labels(survey, config.task)}"] * bool(facts.labels)
     parts += [f"{counted(facts.unlabelled, 'image')} with no label"] * bool(facts.unlabelled)
     seen = f"{' and '.join(parts)}, typically {facts.height} high and {facts.width} wide"
     machine = "a GPU" if facts.has_gpu else counted(facts.cores, "core")
@@ -100,6 +100,13 @@ def create_project(
         log.info(f"Each {facts.product_column} stays in one split (index.columns.group).")
     log.info(f"Wrote {folder / CONFIG_FILE}, with train.model {config.train.model}. Next:")
     log.info(f"  cd {shlex.quote(str(folder))} && snakemake --cores 8")
+
+
+def _counted_labels(survey: Survey, task: str) -> str:
+    """As items, classes or tags. One label may hold several tags."""
+    names_in = task_named(task).names_in
+    labels = {entry.label for entry in survey.reading.entries if entry.used}
+    return counted(len({name for label in labels for name in names_in(label)}), survey.label_kind)
 
 
 def _refit_crop(recipe: Settings, size: tuple[int, int]) -> None:
