@@ -6,7 +6,7 @@
     python benchmarks/labelling.py reviewer DATA --task classify
 
 The data is {train,test}/<label>/<photo>. `--like PROJECT` takes a finished project's packed size,
-views and features, which saves encoding them again.
+views and features, which saves encoding them again. `faults --task classify` needs cleanlab.
 """
 
 import argparse
