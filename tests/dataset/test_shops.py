@@ -133,3 +133,10 @@ def test_html_entities_read_as_the_shop_shows_them(folder):
 def test_the_explanation_names_a_photo_column_that_the_export_has(shop):
     explained = "\n".join(shop.reading("item").explanation())
     assert re.search("path from '(Image Src|base_image|Images)'", explained)
+
+
+def test_a_colour_is_one_however_its_rows_spell_it(folder):
+    rows = ["Handle,Option1 Name,Option1 Value,Image Src,Variant Image", "tee,Color,Red,,a.jpg"]
+    rows += ["tee,,red,,a.jpg", "tee,,red,,b.jpg", "tee,,Blue,,c.jpg"]
+    folder.photos("a.jpg", "b.jpg", "c.jpg").write("export.csv", "\n".join(rows))
+    assert folder.facts("variant", kind="item") == {"a.jpg": "Red", "b.jpg": "Red", "c.jpg": "Blue"}

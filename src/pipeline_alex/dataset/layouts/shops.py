@@ -114,9 +114,12 @@ def _row_for_each_photo(
             parents[offer.product] = offer.cells | parents[offer.product]
         for photo in offer.photos:
             showing[offer.product, photo].append(offer)
+    written = sorted({offer.colour for offer in offers} - {""}, reverse=True)
+    spellings = {label_key(text): text for text in map(_shown, written)}  # `red` is `Red`
     rows = []
     for (product, photo), found in showing.items():
-        colours = {_shown(offer.colour) for offer in found} - {""}  # sizes share a photo
+        # Sizes share a photo.
+        colours = {spellings[label_key(_shown(offer.colour))] for offer in found if offer.colour}
         cells = found[0].cells | parents[product] | _own_prices(found)
         cells = {_shown(name): _shown(cell) for name, cell in cells.items() if not _is_option(name)}
         own = {path: photo, item: product, colour: colours.pop() if len(colours) == 1 else ""}
