@@ -71,7 +71,7 @@ def test_a_model_no_better_than_a_baseline_is_called_out(pixels, warned):
     }
     judge = SimpleNamespace(lead="top1", headline="top1", collapse=lambda: None)
     warnings = Metrics(format=1, val={}, **found).warnings(judge)
-    assert ["no better than: raw pixels" in text for text in warnings] == [True] * warned
+    assert ["not clearly better than: raw pixels" in text for text in warnings] == [True] * warned
 
 
 def test_collapsed_embeddings_are_called_out(project, said, monkeypatch):

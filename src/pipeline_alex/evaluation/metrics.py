@@ -43,8 +43,8 @@ class Metrics(Record):
         ]
         if rivals:
             warnings.append(
-                f"The model is no better than: {', '.join(rivals)}. Check the labels, and try "
-                "train.model: auto or more epochs."
+                f"The model is not clearly better than: {', '.join(rivals)}. Check the labels, "
+                "add images, or try a larger encoder or more epochs."
             )
         if interval.high - interval.low > _WIDEST_INTERVAL:
             warnings.append(
