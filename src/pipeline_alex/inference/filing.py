@@ -16,6 +16,7 @@ from pipeline_alex.text import counted
 
 Searches = dict[str, list[Match]]  # by the query's path
 _SEARCH_COLUMNS = ("query", "rank", "label", "probability", "cosine", "path")
+_LONGEST_SHOWN = 40
 
 
 def write_assignments(
@@ -72,9 +73,13 @@ def search_lines(searches: Searches) -> Iterator[str]:
         if len(searches) > 1:
             yield _one_line(f"{query}:")
         for match in found:
-            cells = (f"{name}={value:.40}" for name, value in match.columns.items())
+            cells = (f"{name}={_shortened(value)}" for name, value in match.columns.items())
             words = (f"{match.score:.4f}", match.label, match.path, *cells)
             yield "\t".join(map(_one_line, words))
+
+
+def _shortened(cell: str) -> str:
+    return cell if len(cell) <= _LONGEST_SHOWN else f"{cell[: _LONGEST_SHOWN - 1]}…"
 
 
 def _one_line(text: str) -> str:
