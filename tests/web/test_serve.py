@@ -65,6 +65,17 @@ def test_a_classifier_predicts_with_no_catalogue(served, finished, tmp_path):
     assert "--catalogue" in post(address, "search", path).json()["detail"]
 
 
+def test_what_a_route_would_not_read_is_refused(address, project):
+    image = (project / "photos/label0/0.png").read_bytes()
+    for answer, cause in (
+        (post(address, "assign", image, where="label=label1"), "would not read 'where'"),
+        (post(address, "search?top=1", image), "would not read 'top'"),
+        (requests.post(f"{address}/embed", files=[("image", image)] * 2), "takes one image"),
+    ):
+        assert answer.status_code == 400
+        assert cause in answer.json()["detail"]
+
+
 def test_a_bad_request_gets_a_4xx_with_its_cause(address, project):
     good = (path := project / "photos/label0/0.png").read_bytes()
     for route, image, fields, cause in (

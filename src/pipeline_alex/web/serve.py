@@ -1,13 +1,14 @@
 """The routes of `serve`."""
 
 import asyncio
+import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import FastAPI, File, Form, HTTPException, Response, UploadFile
+from fastapi import Depends, FastAPI, File, Form, HTTPException, Request, Response, UploadFile
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.box import Box
@@ -37,6 +38,7 @@ Filters = Annotated[list[str] | None, Form(description="COLUMN=VALUE, any number
 def serve_app(live: Live, access: Access) -> FastAPI:
     """Routes answer with `Json` themselves. Their models in `replies` describe it for /docs."""
     app, batcher = new_app("pipeline-alex", "serve.html", access), Batcher()
+    app.router.dependencies.append(Depends(_refuse_unread_fields))
     workers = ThreadPoolExecutor(usable_cores(), "requests")  # which bounds what is decoded at once
 
     async def in_a_worker(function: Callable[..., Any], *arguments: object) -> Any:
@@ -109,6 +111,21 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         return await in_a_worker(picture_response, stock.root, stock.entry_with(key), _PICTURE_SIDE)
 
     return app
+
+
+async def _refuse_unread_fields(request: Request) -> None:
+    """FastAPI drops them, and the answer would look as if they had counted."""
+    if request.method != "POST":
+        return
+    known, form = inspect.signature(request.scope["endpoint"]).parameters, await request.form()
+    unread = [name for name in form if name not in known]
+    if unread := unread or [name for name in request.query_params if name in known]:
+        raise PipelineError(
+            f"{request.url.path} would not read {unread[0]!r:.80}. "
+            f"It takes these, as form fields: {', '.join(known)}."
+        )
+    if len(form.getlist("image")) > 1:
+        raise PipelineError("a request takes one image. Send each in its own.")
 
 
 def _stock(now: Serving) -> Stock:
