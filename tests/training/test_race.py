@@ -18,6 +18,7 @@ from pipeline_alex.project.upgrade import upgrade_project
 from pipeline_alex.scoring.retrieval import retrieve
 from pipeline_alex.training import builder
 from pipeline_alex.training.fit import mixing
+from pipeline_alex.training.fit.basis import Basis
 from pipeline_alex.training.fit.ladder import LADDER, Rung
 from pipeline_alex.training.fit.race import Race
 from pipeline_alex.workspace import Project
@@ -92,6 +93,13 @@ def test_mixing_keeps_the_channel_that_tells_labels_apart_over_louder_ones():
     grids[:, :7] *= 2
     channels = mixing._mix(grids.flatten(1), (100, 6), labels).channels
     assert channels[:, 0].abs().argmax() == 7
+
+
+def test_a_basis_from_few_images_keeps_the_distances_between_others():
+    random = torch.Generator().manual_seed(0)
+    seen, unseen = (torch.randn(count, 3000, generator=random) for count in (20, 10))
+    kept = Basis.of(seen).filled()(unseen)
+    torch.testing.assert_close(torch.pdist(kept), torch.pdist(unseen), rtol=0.1, atol=0)
 
 
 def test_an_encoder_ends_at_the_last_layer_that_is_read(racing, encoders):

@@ -11,7 +11,7 @@ from torch import Tensor
 from pipeline_alex.inference.model import Model
 from pipeline_alex.models.device import Hardware
 from pipeline_alex.models.feature_store import FeatureStore
-from pipeline_alex.models.features import Precision, _Pass
+from pipeline_alex.models.features import Precision, TowerPass
 from pipeline_alex.models.tower import Tower
 from pipeline_alex.workspace import SCRATCH
 
@@ -64,12 +64,12 @@ class Recaller:
         return views
 
     @cached_property
-    def _passes(self) -> list[list[tuple[_Pass, list[str]]]]:
+    def _passes(self) -> list[list[tuple[TowerPass, list[str]]]]:
         return [self._ways(tower) for tower in self._model.network.each_tower]
 
-    def _ways(self, tower: Tower) -> list[tuple[_Pass, list[str]]]:
+    def _ways(self, tower: Tower) -> list[tuple[TowerPass, list[str]]]:
         """In which training may have run a tower, the exact one first, each with its keys."""
         device, average = self._model.hardware.device, self._model.spec.mirror_average
         ways = product(_PRECISIONS, (False, True))
-        passes = [_Pass(tower, average, kept, Hardware(device, half)) for kept, half in ways]
+        passes = [TowerPass(tower, average, kept, Hardware(device, half)) for kept, half in ways]
         return [(each, each.keys()) for each in passes]

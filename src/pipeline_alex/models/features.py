@@ -85,7 +85,7 @@ class FeatureCache:
     ) -> Iterator[list[Tensor]]:
         precision = "half" if split.name == "train" else self.held_out
         passes = [
-            _Pass(tower, network.spec.mirror_average, precision, self.hardware)
+            TowerPass(tower, network.spec.mirror_average, precision, self.hardware)
             for tower in network.eval().each_tower
         ]
         keys = [each.keys() for each in passes]
@@ -117,7 +117,7 @@ class FeatureCache:
         parts = (network.projection(torch.cat(views, dim=1).to(device)).cpu() for views in batches)
         return collected(parts, split.count(sample_size))
 
-    def _compute(self, encode: "_Pass", split: Split, rows: list[int]) -> list[Tensor]:
+    def _compute(self, encode: "TowerPass", split: Split, rows: list[int]) -> list[Tensor]:
         device = self.hardware.device
         size = min(chunk_size(encode.tower.input_size, device), _LARGEST_CHUNK)
 
@@ -132,7 +132,7 @@ class FeatureCache:
 
 
 @dataclass(frozen=True)
-class _Pass:
+class TowerPass:
     """One tower over uint8 pixels."""
 
     tower: Tower
@@ -158,7 +158,8 @@ class _Pass:
         common = {"offset": tower.offset, "scale": tower.scale}
         if tower.spec.encoder.is_own:  # its code can change unseen, but then so does its output
             common["probe"] = self(probe_images(tower.crop).to(self.hardware.device))
-        used = (encoder if layer is None else encoder.cut_after(layer) for layer in tower.layers)
+        last = max(layer or 0 for layer in tower.layers) if tower.spec.cut else None
+        used = (encoder if n in (None, last) else encoder.cut_after(n or 0) for n in tower.layers)
         return [
             digest([how, layer, weights_digest(common | part.state_dict())])
             for layer, part in zip(tower.layers, used, strict=True)

@@ -31,6 +31,16 @@ class Basis:
             mean, centred.T @ (weights[:, -keep:] / variances[-keep:].clamp(min=1e-12).sqrt())
         )
 
+    def filled(self) -> "Basis":
+        """Few images span too little of a view, so random directions stand in for the rest."""
+        numbers, kept = self.components.shape
+        if kept == numbers or kept >= _COMPONENTS // 2:
+            return self
+        count = _COMPONENTS - kept
+        others = torch.randn(numbers, count, generator=torch.Generator().manual_seed(0))
+        others -= self.components @ (self.components.T @ others)
+        return Basis(self.mean, torch.cat([self.components, others / count**0.5], dim=1))
+
     def __call__(self, view: Tensor) -> Tensor:
         return (view - self.mean) @ self.components
 

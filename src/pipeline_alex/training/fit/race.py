@@ -122,7 +122,8 @@ class Race:
             own = list(group)
             joined = [torch.cat([side[view] for view in own], dim=1) for side in (train, val)]
             cost = rung.cost(size) * (1 if pooled else rung.grid_share)
-            self.entrants.append(Entrant(own, rank, cost, *map(Basis.of(joined[0]), joined)))
+            basis = Basis.of(joined[0]).filled()
+            self.entrants.append(Entrant(own, rank, cost, *map(basis, joined)))
         self.left -= rung.cost(size) * self._sampled
 
     def _sample(self, network: Network, split: str, mixes: list[nn.Module]) -> dict[View, Tensor]:

@@ -59,6 +59,8 @@ def reduce(network: Network, data: Packed, cache: FeatureCache, settings: TrainS
     )
     share = first / sum(map(len, learnt))
     bases = bases_of(batch for s in learnt for batch in views(s, max(1, round(share * len(s)))))
+    if any(mixed_shapes(mixes)):
+        bases = [basis.filled() for basis in bases]
     sizes = dict.fromkeys(learnt, most) | {data["val"]: None}
     each = {s.name: reduced(views(s, size), bases) for s, size in sizes.items() if len(s)}
     found = Reduced(mixes, bases, each)
