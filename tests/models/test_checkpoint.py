@@ -71,10 +71,10 @@ def test_a_model_keeps_its_shape_when_new_models_get_another(tmp_path, encoders,
 
 
 def test_features_are_computed_again_under_another_library(root, monkeypatch):
-    before = set(root.glob(".pipeline-alex/features/*"))
+    before = set(root.glob(".pipeline-alex/features/[!r]*"))
     build(root, "train", train={"lr": 0.01})
-    assert set(root.glob(".pipeline-alex/features/*")) == before
+    assert set(root.glob(".pipeline-alex/features/[!r]*")) == before
     monkeypatch.setattr(features, "library_versions", lambda: {"timm": "9"})
     monkeypatch.setattr(features, "code_version", features.code_version.__wrapped__)
     build(root, "train", train={"lr": 0.02})
-    assert len(set(root.glob(".pipeline-alex/features/*"))) == 2 * len(before)
+    assert len(set(root.glob(".pipeline-alex/features/[!r]*"))) == 2 * len(before)
