@@ -22,6 +22,10 @@ import pipeline_alex
 
 EXACT = {"threads": 1, "device": "cpu", "precision": "float32", "batch_size": 8, "lr": 0.002}
 SCRATCH = {"model": "speedrun", "width": 0.1, "epochs": 2, "augment": {"pad": 1, "colour": 0.2}}
+SIZED = [  # cut encoders and mixed grids
+    {"model": "dinov2", "layer": 1, "size": [21, 21]},
+    {"model": "resnet", "layer": 1, "grey": True, "size": [40, 40]},
+]
 PROJECTS = {
     "match": ("match", SCRATCH | {"average": 0.9}),
     "classify": ("classify", SCRATCH | {"optimizer": "sgd", "lr": 0.02}),
@@ -30,6 +34,7 @@ PROJECTS = {
         {"candidates": ["dinov2", "resnet"], "freeze": True, "epochs": 2, "embedding": 8},
     ),
     "tuned": ("classify", {"model": "dinov2", "freeze": False, "fit": False, "epochs": 2}),
+    "sized": ("match", {"views": SIZED, "freeze": True, "epochs": 2, "embedding": 8}),
 }
 # What `init` would choose by itself, and a later version might choose otherwise.
 PINNED = {"schedule": "constant", "warmup": 0, "mirror_average": False}
@@ -59,6 +64,16 @@ def write_photos(folder, labels, each):
             )
 
 
+def write_tags(folder):
+    """One column that takes one value, and one that takes any number."""
+    rows = [
+        f"label{label}/{number}.png,colour{label},{('silk', 'wool', 'silk;wool')[label]}\n"
+        for label in range(3)
+        for number in range(16)
+    ]
+    (folder / "tags.csv").write_text("path,colour,material\n" + "".join(rows))
+
+
 def write_encoder(folder):
     torch.manual_seed(0)
     if folder.name == "resnet":
@@ -81,7 +96,8 @@ def call(root, *words):
 
 def start_project(root, task, train):
     write_photos(root / "photos", *(20, 3) if task == "match" else (3, 16))
-    for name in (train.get("model"), *train.get("candidates", ())):
+    viewed = [view["model"] for view in train.get("views", ())]
+    for name in {train.get("model"), *train.get("candidates", ()), *viewed}:
         if name in (*FAMILIES, "resnet"):
             write_encoder(root / name)
     sections = {
@@ -90,6 +106,9 @@ def start_project(root, task, train):
         "train": EXACT | PINNED | train,
         "evaluate": {"resamples": 100, "examples": 1},
     }
+    if task == "tag":
+        write_tags(root / "photos")
+        sections["index"]["columns"] = {"label": ["colour", "material"]}
     sets = [word for k, v in sections.items() for word in ("--set", f"{k}={json.dumps(v)}")]
     call(root, "pipeline-alex", "init", ".", "--images", "photos", "--task", task, *sets)
     return root
@@ -128,6 +147,14 @@ def record_model(kept, scratch, name):
     return {f"{name}.pt": embeddings(model, root / "photos")}
 
 
+def record_tagger(kept, scratch):
+    """The tags of three photos, which rest on the stored thresholds and calibration."""
+    root = start_project(scratch / "tag", "tag", {"model": "dinov2", "freeze": True, "epochs": 1})
+    call(root, "pipeline-alex", "train")
+    model = pipeline_alex.load(shutil.copy(root / "results/train/model.pt", kept / "tag.pt"))
+    return [dict(found.tags) for found in model.predict(sorted(root.glob("photos/*/0.png")))]
+
+
 def anonymous(member):
     member.uid = member.gid = 0
     member.uname = member.gname = ""
@@ -143,6 +170,8 @@ def main(out, models_only):
             recorded["embeddings"] |= found
         for model in ("speedrun", "resnet", *FAMILIES):
             recorded["embeddings"] |= record_model(kept, scratch, model)
+        if not models_only:
+            recorded["tags"] = record_tagger(kept, scratch)
         (kept / "recorded.json").write_text(json.dumps(recorded))
         with tarfile.open(out, "w:xz", preset=9) as archive:
             archive.add(kept, ".", filter=anonymous)

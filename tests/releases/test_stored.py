@@ -16,9 +16,10 @@ WHOLE = sorted(name for name in ARCHIVES if "transformers" not in name)
 PROJECTS = ["match", "classify", "frozen", "tuned"]
 MODELS = ["speedrun", "resnet", "dinov2", "vit", "clip", "siglip", "swin", "convnext"]
 EACH_PROJECT = [
-    (release, name)
-    for release in sorted(ARCHIVES)
-    for name in (PROJECTS if release in WHOLE else ["tuned"])
+    *(("format1", name) for name in PROJECTS),
+    ("format1-transformers-5.0", "tuned"),
+    ("format2", "sized"),
+    *(pytest.param("format2", name, marks=pytest.mark.slow) for name in PROJECTS),
 ]
 # Processors round differently. A change of method moves these figures far more.
 ROUNDING = 2e-3
@@ -51,6 +52,20 @@ def checked_out(folder, tmp_path):
 @pytest.mark.parametrize("release", sorted(ARCHIVES))
 def test_each_kind_of_encoder_gives_the_recorded_embeddings(releases, release, model):
     assert_same_embeddings(releases[release], f"{model}.pt", releases["format1"] / "match/photos")
+
+
+def test_a_tagger_gives_the_recorded_tags(releases):
+    folder = releases["format2"]
+    model = pipeline_alex.load(folder / "tag.pt", device="cpu")
+    found = model.predict(sorted(folder.glob("classify/photos/*/0.png")))
+    expected = [pytest.approx(tags, abs=1e-3) for tags in recorded(folder)["tags"]]
+    assert [dict(each.tags) for each in found] == expected
+
+
+def test_the_format_2_archive_holds_cut_encoders_and_mixed_grids(releases):
+    spec = stored(releases["format2"] / "sized")["spec"]
+    assert all(tower["size"] and tower["cut"] for tower in spec["towers"])
+    assert all(spec["mixed"])
 
 
 @pytest.mark.parametrize(("release", "name"), EACH_PROJECT)
@@ -103,8 +118,14 @@ def test_training_from_the_photos_follows_the_pinned_loss_curve(
         assert (root / "results" / file).read_text() == (before / "results" / file).read_text()
 
 
-@pytest.mark.parametrize("name", ["match", pytest.param("classify", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("release", WHOLE)
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        ("format1", "match"),
+        pytest.param("format1", "classify", marks=pytest.mark.slow),
+        pytest.param("format2", "sized", marks=pytest.mark.slow),
+    ],
+)
 def test_a_projects_own_workflow_files_redo_nothing(releases, tmp_path, release, name):
     root = checked_out(releases[release] / name, tmp_path)
     assert "Nothing to be done" in shell(root, "snakemake --cores 8")
