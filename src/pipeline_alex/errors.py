@@ -1,8 +1,10 @@
 """The one kind of failure that users are meant to see."""
 
 import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class PipelineError(Exception):
@@ -34,6 +36,16 @@ def explained_os_errors() -> Iterator[None]:
             ) from error
         if error.errno is None:
             raise
+        if link := _dead_link(error.filename):
+            raise PipelineError(
+                f"{link} is a link to {os.readlink(link)}, which is not there. "
+                "Mount its disk, or mend the link, then run again."
+            ) from error
         raise PipelineError(
             f"{place}{error.strerror}. Check the path and its permissions, then run again."
         ) from error
+
+
+def _dead_link(name: object) -> Path | None:
+    places = (Path(name), *Path(name).parents) if isinstance(name, str | Path) else ()
+    return next((p for p in places if os.path.islink(p) and not os.path.exists(p)), None)

@@ -149,11 +149,32 @@ def test_a_changed_setting_archives_the_run_and_going_back_restores_it(project, 
 
 def test_the_archive_never_drops_a_long_run(tmp_path, said):
     for number, seconds in enumerate([5000, 1, 1, 1, 1, 1]):
-        (tmp_path / str(number)).mkdir()
-        (tmp_path / f"{number}/run.json").write_text(f'{{"seconds": {seconds}}}')
-    archive.trim_archive(tmp_path, tmp_path / "1/snapshots/start.pt")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1", "3", "4", "5"]
+        (run := tmp_path / f"20260101-120000-{number:09}").mkdir()
+        (run / "run.json").write_text(f'{{"seconds": {seconds}}}')
+    shutil.copytree(run, tmp_path / "0-renamed")
+    (tmp_path / ".DS_Store").touch()
+    archive.trim_archive(tmp_path, tmp_path / "20260101-120000-000000001/snapshots/start.pt")
+    left = [path.name.removeprefix("20260101-120000-00000000") for path in tmp_path.iterdir()]
+    assert sorted(left) == [".DS_Store", "0", "0-renamed", "1", "3", "4", "5"]
     assert len(said) == 1
+
+
+def test_a_link_to_another_disk_stays_when_training_starts_again(project):
+    folder, before = project / "results/train", (project / "results/train/model.pt").read_bytes()
+    shutil.move(folder, project / "disk")
+    folder.symlink_to("../disk")
+    build(project, "train", train={"epochs": 0})
+    assert folder.is_symlink()
+    assert (project / "disk/model.pt").read_bytes() != before
+    assert [old.read_bytes() for old in project.glob("results/archive/*/model.pt")] == [before]
+
+
+@pytest.mark.parametrize("name", ["results", "results/pack", ".pipeline-alex", "logs"])
+def test_a_link_to_a_disk_that_is_not_mounted_is_named(project, cli, monkeypatch, name):
+    monkeypatch.chdir(project)
+    shutil.rmtree(name, ignore_errors=True)
+    (project / name).symlink_to(project / "unmounted/disk")
+    assert f"{name} is a link to {project}/unmounted/disk" in cli("pack", "--fresh", code=1).err
 
 
 def test_training_starts_from_its_own_snapshot_or_another_model(project, finished):

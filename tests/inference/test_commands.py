@@ -187,6 +187,17 @@ class Trap:
         return open, ("sprung", "w")
 
 
+@pytest.mark.parametrize("command", ["embed", "predict", "group", "assign", "export onnx"])
+def test_no_output_replaces_a_photo_or_a_model(cli, finished, tmp_path, command):
+    model = shutil.copy(model_of(finished["match"]), tmp_path / "model.pt")
+    images = [] if "export" in command else [photo(tmp_path / "b.png")]
+    for out, message in ((photo(tmp_path / "a.png"), "one of the images"), (model, "is a model")):
+        before = out.read_bytes()
+        printed = cli(*command.split(), "--out", out, *images, "--model", model, code=1)
+        assert message in printed.err
+        assert out.read_bytes() == before
+
+
 def test_mistakes_get_one_line_on_stderr_and_lose_nothing(cli, finished, tmp_path):
     image, model = photo(tmp_path / "a.png"), model_of(finished["match"])
     before = image.read_bytes()

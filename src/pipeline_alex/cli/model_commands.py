@@ -19,10 +19,17 @@ class Preference(StrEnum):
     recall = "recall"
 
 
+def _checked(out: Path) -> Path:
+    from pipeline_alex.inference.batch import check_output
+
+    check_output(out)
+    return out
+
+
 Images = Annotated[
     list[Path], Argument(metavar="IMAGES...", help="Files, or folders to search recursively.")
 ]
-Out = Annotated[Path, Option(help="The file to write.", dir_okay=False)]
+Out = Annotated[Path, Option(help="The file to write.", dir_okay=False, callback=_checked)]
 ModelFile = Annotated[Path | None, Option("--model", help="By default, this project's model.pt.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 Trust = Annotated[

@@ -14,6 +14,8 @@ from pipeline_alex.workspace import Inputs, Job
 
 # Runs longer than this are never deleted from the archive; of the others, a few are kept.
 _LONG_RUN_SECONDS, _SHORT_RUNS_KEPT = 600, 3
+# Only what `_put_away` named is trimmed. Anything else there is the user's.
+_DATED = "[0-9]" * 8 + "-" + "[0-9]" * 6 + "-" + "[0-9]" * 9
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Run:
         """Make `folder` this run's, archiving whatever other run it holds."""
         project = self.job.project
         if continued != folder:
+            folder = folder.resolve()  # a link to a larger disk stays
             self._put_away(folder)
             if continued:
                 log.info(
@@ -89,7 +92,7 @@ class Run:
 def trim_archive(archive: Path, in_use: Path | None) -> None:
     short = [
         old
-        for old in sorted(archive.glob("*"))
+        for old in sorted(archive.glob(_DATED))
         if (read_json(old / RUN_FILE) or {}).get("seconds", _LONG_RUN_SECONDS) < _LONG_RUN_SECONDS
         and not (in_use and old.resolve() in in_use.resolve().parents)
     ]
