@@ -28,6 +28,8 @@ from pipeline_alex.engine import lock, table
 from pipeline_alex.engine.launch import Launch
 from pipeline_alex.engine.plan import make_plan
 from pipeline_alex.errors import explained_os_errors
+from pipeline_alex.images.arrays import read_hickle
+from pipeline_alex.packing.packed import Packed
 from pipeline_alex.stages import train
 from pipeline_alex.training import archive
 from pipeline_alex.workspace import Project
@@ -157,6 +159,22 @@ def test_the_archive_never_drops_a_long_run(tmp_path, said):
     left = [path.name.removeprefix("20260101-120000-00000000") for path in tmp_path.iterdir()]
     assert sorted(left) == [".DS_Store", "0", "0-renamed", "1", "3", "4", "5"]
     assert len(said) == 1
+
+
+@pytest.mark.parametrize("stage", ["train", "evaluate"])
+def test_a_batch_of_the_right_size_with_other_pixels_is_not_used(project, stage):
+    before = batch_bytes(project)
+    for name, content in before.items():  # as a whole copy leaves them
+        (project / "results/pack" / name).write_bytes(content)
+    Packed(project / "results/pack").check_rewritten()
+    batch = min(project.glob("results/pack/val/*.hkl"))
+    row = read_hickle(batch)[0].tobytes()
+    batch.write_bytes(batch.read_bytes().replace(row, bytes(len(row))))
+    with pytest.raises(PipelineError, match=f"{batch.name}.* no longer holds the pixels"):
+        build(project, stage, fresh=True)
+    assert (project / "results" / stage / "receipt.json").exists()
+    build(project, "pack", fresh=True)
+    assert batch_bytes(project) == before
 
 
 def test_a_link_to_another_disk_stays_when_training_starts_again(project):

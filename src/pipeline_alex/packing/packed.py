@@ -13,6 +13,7 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json
 from pipeline_alex.images.decode import Pixels, StoredFraming
 from pipeline_alex.packing.mapping import BatchFiles
+from pipeline_alex.packing.record import BatchRecord, record_path
 from pipeline_alex.records import Record
 
 CONTENTS, UNLABELLED_CONTENTS = "contents.json", "unlabelled.json"
@@ -95,6 +96,24 @@ class Packed:
     @property
     def directed(self) -> bool:
         return any(split.directed for split in self._splits.values())
+
+    def check_rewritten(self) -> None:
+        """A broken-off copy can leave zeros in a file of the right size.
+
+        `pack` writes a batch before its record, so only a batch that is newer is read.
+        """
+        for split in (*self.splits, self.unlabelled):
+            for name in split.batches:
+                if not (record := BatchRecord.read(self.folder, split.name, name)):
+                    continue
+                files = [split.folder / file for file in record.sizes]
+                recorded = record_path(self.folder, split.name, name).stat().st_mtime_ns
+                is_newer = any(file.stat().st_mtime_ns > recorded for file in files)
+                if is_newer and record.intact_pixels(split.folder, split.size) is None:
+                    raise PipelineError(
+                        f"{' or '.join(map(str, files))} no longer holds the pixels that were "
+                        "packed. Copy it again, or run `pipeline-alex pack --fresh`."
+                    )
 
     def columns(self, split: str) -> Columns:
         """The table's other columns, each with a value for every image of the split."""

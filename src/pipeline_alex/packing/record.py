@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
+from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import replacing
+from pipeline_alex.images.arrays import read_hickle
+from pipeline_alex.images.decode import Pixels
 
 _FORMAT = 1
 
@@ -31,6 +35,17 @@ class BatchRecord:
             return None
         fields = json.loads(stored.tobytes())
         return cls(**fields) if fields.pop("format") == _FORMAT else None
+
+    def intact_pixels(self, folder: Path, size: tuple[int, int]) -> Pixels | None:
+        """A row for each entry, if the files in `folder` still hold what was packed."""
+        entries = len({place for shown in self.rows for place in shown}) + len(self.failures)
+        pixels = np.zeros((entries, *size, 3), np.uint8)
+        try:
+            for name, shown in zip(self.sizes, self.rows, strict=True):
+                pixels[shown] = read_hickle(folder / name)
+        except (PipelineError, ValueError, IndexError):
+            return None
+        return pixels if xxhash.xxh3_64_hexdigest(pixels.data) == self.pixels else None
 
     def write(self, path: Path, arrays: dict[str, Any]) -> None:
         text, buffer = json.dumps({"format": _FORMAT, **asdict(self)}), io.BytesIO()

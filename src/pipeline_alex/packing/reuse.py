@@ -4,13 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import xxhash
-
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import read_json, write_json
-from pipeline_alex.images.arrays import read_hickle
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.packing.record import BatchRecord
 
@@ -38,13 +33,7 @@ class Note:
         note = read_json(self.path)
         if not (isinstance(note, dict) and self._heading(record).items() <= note.items()):
             return {}
-        pixels = np.zeros((len(note["images"]), *size, 3), np.uint8)
-        try:
-            for name, shown in zip(record.sizes, record.rows, strict=True):
-                pixels[shown] = read_hickle(folder / name)
-        except (PipelineError, ValueError, IndexError):
-            return {}
-        if xxhash.xxh3_64_hexdigest(pixels.data) != record.pixels:
+        if (pixels := record.intact_pixels(folder, size)) is None:
             return {}
         return {note["images"][place]: pixels[place] for shown in record.rows for place in shown}
 

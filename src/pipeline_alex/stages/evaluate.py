@@ -26,6 +26,7 @@ from pipeline_alex.workspace import Job
 def evaluate(job: Job) -> str:
     project, config = job.project, job.project.config
     data, cache = Packed(project.results("pack")), feature_cache(project, anywhere=True)
+    data.check_rewritten()
     model = Checkpoint.read(path := project.results("train") / MODEL)
     if data.lacking or lacks_val(data, config.train):
         return _evaluate_start(job, data, model, cache)

@@ -57,6 +57,7 @@ def prepare(brief: Brief) -> Order:
             "CUDA_VISIBLE_DEVICES and that torch is a CUDA build, or set train.device to cpu."
         )
     data = Packed(project.results("pack"))
+    data.check_rewritten()
     is_final = lacks_val(data, settings)
     with explained_memory_errors():
         snapshot = newest_snapshot(brief.continued, brief.run_key) if brief.continued else None
