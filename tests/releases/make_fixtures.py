@@ -137,7 +137,9 @@ def record_project(kept, scratch, name):
 
 
 def record_model(kept, scratch, name):
-    layers = [None] if name in ("swin", "speedrun") else [None, 1]
+    # Under transformers 5.0, the code of format 1 fails on CLIP's layers. SigLIP is built alike.
+    unread = ("clip", "siglip") if transformers.__version__.startswith("5.0.") else ()
+    layers = [None] if name in ("swin", "speedrun", *unread) else [None, 1]
     views = [{"model": name, "layer": layer} for layer in layers]
     train = {"model": name, "epochs": 0, "embedding": 8, "width": 0.1}
     train |= {} if name == "speedrun" else {"views": views}
