@@ -181,7 +181,10 @@ class Builder:
             rungs.append(Rung(name, grids=grids))
         if self.project.task.names_colours:
             rungs = [replace(rung, grids=rung.colour_grids + rung.grids) for rung in rungs]
-        return [rung for rung in rungs if self.project.task.ignores_colour or not rung.grey]
+        if self.project.task.ignores_colour and any(rung.grey for rung in rungs):
+            # A coloured grid can tie with the grey on a sample, but gains less from more images.
+            return [rung if rung.grey else replace(rung, grids=()) for rung in rungs]
+        return [rung for rung in rungs if not rung.grey]
 
     def _candidates(self) -> list[View]:
         views: list[View] = []

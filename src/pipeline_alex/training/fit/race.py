@@ -96,7 +96,7 @@ class Race:
         }
 
     def _needless(self, rung: Rung) -> str | None:
-        if not self.entrants or rung.grids or not rung.operations:
+        if rung.grids or not rung.operations or not any(e.is_pooled for e in self.entrants):
             return None
         parts, is_pooled = self._parts(), np.array([[e.is_pooled] for e in self.entrants])
         grids, pooled = (parts * ~is_pooled).max(axis=0), (parts * is_pooled).max(axis=0)
