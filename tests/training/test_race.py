@@ -56,7 +56,9 @@ def test_the_budget_settles_who_enters_and_at_what_size(racing, budget, seen, un
 def test_the_recorded_views_and_another_thread_count_give_the_same_features(racing):
     build(racing, "train", train={"threads": 2})
     first = stored(racing)
-    features = {path.name: path.read_bytes() for path in racing.glob(".pipeline-alex/features/[!r]*")}
+    features = {
+        path.name: path.read_bytes() for path in racing.glob(".pipeline-alex/features/[!r]*")
+    }
     shutil.rmtree(racing / ".pipeline-alex")
     build(racing, "train", train={"views": first["choice"]["views"], "threads": 1})
     again = {path.name: path.read_bytes() for path in racing.glob(".pipeline-alex/features/[!r]*")}
