@@ -1,6 +1,8 @@
 rule index:
     output:
         engine.done("index"),
+    params:
+        job=engine.job("index"),
     log:
         "logs/index.log",
     resources:
@@ -9,7 +11,7 @@ rule index:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"
 
 
 rule pack_part:
@@ -17,6 +19,8 @@ rule pack_part:
         engine.inputs("pack"),
     output:
         temp(engine.part()),
+    params:
+        job=engine.job("pack_part"),
     log:
         "logs/pack.{part}.log",
     threads: engine.pack_threads
@@ -26,7 +30,7 @@ rule pack_part:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"
 
 
 rule pack:
@@ -35,6 +39,8 @@ rule pack:
         engine.parts(),
     output:
         engine.done("pack"),
+    params:
+        job=engine.job("pack"),
     log:
         "logs/pack.log",
     threads: engine.pack_threads
@@ -44,7 +50,7 @@ rule pack:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"
 
 
 rule mean:
@@ -52,6 +58,8 @@ rule mean:
         engine.inputs("mean"),
     output:
         engine.done("mean"),
+    params:
+        job=engine.job("mean"),
     log:
         "logs/mean.log",
     resources:
@@ -60,7 +68,7 @@ rule mean:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"
 
 
 rule labels:
@@ -68,6 +76,8 @@ rule labels:
         engine.inputs("labels"),
     output:
         engine.done("labels"),
+    params:
+        job=engine.job("labels"),
     log:
         "logs/labels.log",
     resources:
@@ -76,4 +86,4 @@ rule labels:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"

@@ -3,6 +3,8 @@ rule choose:
         engine.inputs("train"),
     output:
         temp(engine.part("choose", stage="train")),
+    params:
+        job=engine.job("choose"),
     log:
         "logs/train.choose.log",
     threads: engine.train_threads
@@ -13,7 +15,7 @@ rule choose:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"
 
 
 rule encode_part:
@@ -21,6 +23,8 @@ rule encode_part:
         engine.part("choose", stage="train"),
     output:
         temp(engine.part(stage="train")),
+    params:
+        job=engine.job("encode_part"),
     log:
         "logs/train.{part}.log",
     wildcard_constraints:
@@ -33,7 +37,7 @@ rule encode_part:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"
 
 
 rule train:
@@ -42,6 +46,8 @@ rule train:
         engine.parts("train"),
     output:
         engine.done("train"),
+    params:
+        job=engine.job("train"),
     log:
         "logs/train.log",
     threads: engine.train_threads
@@ -53,7 +59,7 @@ rule train:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"
 
 
 rule evaluate:
@@ -61,6 +67,8 @@ rule evaluate:
         engine.inputs("evaluate"),
     output:
         engine.done("evaluate"),
+    params:
+        job=engine.job("evaluate"),
     log:
         "logs/evaluate.log",
     threads: engine.train_threads
@@ -71,7 +79,7 @@ rule evaluate:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"
 
 
 rule propose:
@@ -79,6 +87,8 @@ rule propose:
         engine.inputs("propose"),
     output:
         engine.done("propose"),
+    params:
+        job=engine.job("propose"),
     log:
         "logs/propose.log",
     threads: engine.train_threads
@@ -89,4 +99,4 @@ rule propose:
     conda:
         engine.conda
     shell:
-        "{engine.command} {rule} {output:q} {threads}"
+        "{params.job}"

@@ -70,10 +70,15 @@ class Engine:
         """With `--sdm conda`: an existing environment that has the package installed."""
         return "pipeline-alex" if self._uses_conda else None
 
-    @property
-    def command(self) -> str:
+    def job(self, rule: str) -> Callable[..., str]:
+        """The rule's command. It takes the output, so Snakemake reruns nothing when it changes."""
         python = "python" if self._uses_conda else sys.executable
-        return f"{shlex.quote(python)} -m pipeline_alex.engine.job"
+
+        def command(wildcards: object, output: list[str], threads: int) -> str:
+            words = [python, "-m", "pipeline_alex.engine.job", rule, output[0], threads]
+            return shlex.join(map(str, words))
+
+        return command
 
     def done(self, stage: str) -> str:
         return self.launch.outputs[stage]
