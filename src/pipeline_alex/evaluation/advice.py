@@ -9,6 +9,7 @@ from pipeline_alex.evaluation.metrics import Metrics
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.tasks.parts import Judge
+from pipeline_alex.text import counted
 from pipeline_alex.training.snapshots import HISTORY
 from pipeline_alex.workspace import Project
 
@@ -43,7 +44,7 @@ class Evidence:
     def _corrections(self) -> Iterator[Step]:
         conflicts = sum(found.count for found in self.audit.findings if found.title == _CONFLICTS)
         if conflicts:
-            evidence = f"{conflicts:,} pairs of copies have two labels."
+            evidence = f"The audit found {counted(conflicts, 'image')} under two labels."
             yield Step("Correct labels", evidence, f"pipeline-alex review; {_RUN}")
 
     def _more_time(self) -> Iterator[Step]:
@@ -66,16 +67,10 @@ class Evidence:
             )
 
     def _more_labels(self) -> Iterator[Step]:
-        judge, choice, reasons = self.judge, self.model.choice, []
-        if choice and choice.second_half_gain is not None:
-            if (gain := choice.second_half_gain) >= _WORTHWHILE:
-                reasons.append(
-                    f"The second half of the training images still gained {gain:.1%} on validation."
-                )
-        else:
-            gap = judge.scores("train")[judge.headline] - self.metrics.val[judge.headline]
-            if gap >= _MEMORISED:
-                reasons.append(f"The model scores {gap:.1%} more on photos that it learnt from.")
+        judge, reasons = self.judge, []
+        gap = judge.scores("train")[judge.headline] - self.metrics.val[judge.headline]
+        if gap >= _MEMORISED:
+            reasons.append(f"The model scores {gap:.1%} more on photos that it learnt from.")
         overall = self.metrics.test[judge.lead]
         weak = [part for slices in self.slices.values() for part in slices if part.high < overall]
         if weak := sorted(weak, key=lambda part: part.high)[:3]:

@@ -33,7 +33,6 @@ class Choice(Record):
     tried: list[Trial]
     views: list[View]
     method: str
-    second_half_gain: float | None = None  # on val, from the second half of the training images
     unaffordable: tuple[str, ...] = ()  # what a larger budget would have tried
 
 
