@@ -41,6 +41,7 @@ def first_result_is(page, label):
 
 
 def test_a_photo_is_chosen_dropped_or_pasted_and_names_stay_text(shop, tmp_path):
+    shop.on("filechooser", lambda _: None)  # the browser takes a moment to start reporting them
     shop.keyboard.press("Tab")  # past the link to the API
     shop.keyboard.press("Tab")
     with shop.expect_file_chooser() as chooser:
