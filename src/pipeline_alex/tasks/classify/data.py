@@ -6,12 +6,13 @@ from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.packing.batching import Singly
+from pipeline_alex.tasks.one_label import OneLabel
 from pipeline_alex.text import counted
 
 _TINY_CLASS = 10
 
 
-class ClassifyData(Singly):
+class ClassifyData(OneLabel, Singly):
     label_kind: LabelKind = "class"
     fewest_units = 1
 
@@ -20,15 +21,6 @@ class ClassifyData(Singly):
 
     def strata(self, unit: list[Entry]) -> list[str]:
         return [unit[0].label]
-
-    def names_in(self, label: str) -> list[str]:
-        return [label]
-
-    def amended(self, label: str, answer: str) -> str:
-        return answer
-
-    def renamed(self, label: str, names: Mapping[str, str]) -> str:
-        return names.get(label, label)
 
     def check_start(self, names: Collection[str]) -> None:
         if len(names) < 2:

@@ -9,12 +9,13 @@ from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.splits import name_hash
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.tasks.one_label import OneLabel
 from pipeline_alex.text import composed, counted
 
 _GIANT_ITEM = 100  # photos, at the least
 
 
-class MatchData:
+class MatchData(OneLabel):
     label_kind: LabelKind = "item"
     fewest_units = 2  # with one item in a split, every search succeeds
     sides: tuple[str, ...] = ("A", "B")
@@ -24,15 +25,6 @@ class MatchData:
 
     def strata(self, unit: list[Entry]) -> list[str]:
         return ["can be matched"] if _can_be_matched(unit) else []
-
-    def names_in(self, label: str) -> list[str]:
-        return [label]
-
-    def amended(self, label: str, answer: str) -> str:
-        return answer
-
-    def renamed(self, label: str, names: Mapping[str, str]) -> str:
-        return names.get(label, label)
 
     def check_start(self, names: Collection[str]) -> None:
         """Photos can be grouped with no label at all."""

@@ -1,0 +1,14 @@
+"""What tasks share in which an image's label is a single name."""
+
+from collections.abc import Mapping
+
+
+class OneLabel:
+    def names_in(self, label: str) -> list[str]:
+        return [label]
+
+    def amended(self, label: str, answer: str) -> str:
+        return answer
+
+    def renamed(self, label: str, names: Mapping[str, str]) -> str:
+        return names.get(label, label)
