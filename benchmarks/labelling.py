@@ -3,6 +3,7 @@
     python benchmarks/labelling.py groups SHOP      # pair F1, and the rerun against the first run
     python benchmarks/labelling.py names CLASSES    # top-1 from the class names alone
     python benchmarks/labelling.py faults DATA --task match --share 0.02
+    python benchmarks/labelling.py merges SHOP --share 0.01
     python benchmarks/labelling.py reviewer DATA --task classify
 
 The data is {train,test}/<label>/<photo>. `--like PROJECT` takes a finished project's packed size,
@@ -179,6 +180,24 @@ def faults(folder, options):
         print(f"{name}: {share:.3f} of {len(moved)} faults are among its first {2 * len(moved)}")
 
 
+def merges(folder, options):
+    shutil.copytree(options.data, folder / "photos")
+    items = [sorted(item.iterdir()) for item in sorted((folder / "photos/train").iterdir())]
+    several, split = [photos for photos in items if len(photos) > 1], set()
+    for number in np.random.default_rng(0).permutation(len(several)):
+        if len(split) < options.share * len(items):
+            item = several[number][0].parent
+            (twin := item.with_name(f"{item.name}b")).mkdir()
+            for path in several[number][::2]:
+                path.rename(twin / path.name)
+            split.add(frozenset((item.name, twin.name)))
+    propose(root := new_project(folder, options, "match"))
+    first = rows(root / "results/propose/merges.csv")[: 2 * len(split)]
+    right = sum(frozenset((row["label"], row["into"])) in split for row in first)
+    expected = sum(float(row["confidence"]) for row in first)
+    print(f"{right} of {len(split)} are among the first {len(first)}; {expected:.1f} were expected")
+
+
 def by_cleanlab(root):
     """On the same features, with the penalty that suits them best."""
     from cleanlab.rank import get_label_quality_scores
@@ -198,7 +217,7 @@ def by_cleanlab(root):
 
 
 def reviewer(folder, options):
-    start, truth = flat_project(folder, options, options.task, "train")
+    start, truth = flat_project(folder, options, options.task, options.split)
     propose(start)
     print(f"no answers: {quality(start, truth, options.task):.3f}", flush=True)
     for order, random in (("as asked", None), ("at random", np.random.default_rng(0))):
@@ -212,7 +231,7 @@ def reviewer(folder, options):
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (groups, names, faults, reviewer)}
+    measures = {measure.__name__: measure for measure in (groups, names, faults, merges, reviewer)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
@@ -220,6 +239,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--task", default="match")
     parser.add_argument("--share", type=float, default=0.02, help="of the labels, made wrong")
+    parser.add_argument("--split", default="train", help="that the reviewer sorts")
     parser.add_argument("--minutes", default=15)
     parser.add_argument("--like", type=Path)
     parser.add_argument("--set", action="append", default=[])

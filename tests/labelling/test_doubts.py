@@ -62,6 +62,14 @@ def test_a_split_product_is_offered_and_clean_labels_are_left_alone():
     assert {(a, b) for a, _, b in twins.over(0.3)} == {(0, 150), (150, 0)}
 
 
+def test_cohesion_is_the_mean_cosine_between_an_items_photos():
+    unit = torch.nn.functional.normalize(clusters(np.zeros(4, int), 10, 1.0) + 1)
+    by_hand = ((unit @ unit.T).sum() - 4) / 12
+    means, sizes = torch.stack([unit.mean(dim=0), unit[0]]), torch.tensor([4, 1])
+    found = of_items._cohesion(means, sizes, usual=0.25, weight=1)
+    torch.testing.assert_close(found, torch.stack([(3 * by_hand + 0.25) / 4, torch.tensor(0.25)]))
+
+
 @pytest.fixture
 def faulty(start, tmp_path):
     """A stray in train and one in test, and a product under two names in each."""

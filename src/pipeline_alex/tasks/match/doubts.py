@@ -109,13 +109,18 @@ class _Fold:
         items, members = self.labels[rows].unique(return_inverse=True)
         cosines, others = self._nearest(self.means[items], items)
         crowding = cosines[:, 1:].mean(dim=1)
-        cases.add({"cosine": cosines[:, 0], "crowding": crowding}, (items, others[:, 0]))
+        usual = _cohesion(self.means[items], self.sizes[items], 0.0, 0.0).nanmean().nan_to_num()
+        own = _cohesion(self.means[items], self.sizes[items], usual)
+        features = {"cosine": cosines[:, 0], "crowding": crowding, "cohesion": own}
+        cases.add(features, (items, others[:, 0]))
         sides = 2 * members + torch.randint(2, members.shape, generator=self.random)
         halves = label_means(self.unit[rows], sides, 2 * len(items)).unflatten(0, (-1, 2))
         across = halves.prod(dim=1).sum(dim=1)
         # A fault that is not its twin's nearest would never be offered.
         offered = halves.any(dim=2).all(dim=1) & (across > cosines[:, 0])
-        cases.add({"cosine": across[offered], "crowding": crowding[offered]})
+        own = _cohesion(halves[:, 0], sides.bincount(minlength=2 * len(items))[::2], usual)
+        features = {"cosine": across, "crowding": crowding, "cohesion": own}
+        cases.add({name: values[offered] for name, values in features.items()})
 
     def _nearest(self, means: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
         count = min(_RIVALS, len(self.means) - 1)
@@ -124,3 +129,13 @@ class _Fold:
             similar[torch.arange(len(similar)), items[block]] = -torch.inf
             cosines[block], others[block] = similar.topk(count)
         return cosines, others
+
+
+def _cohesion(means: Tensor, sizes: Tensor, usual: Tensor | float, weight: float = 0.5) -> Tensor:
+    """The mean cosine within each item, drawn to the usual one where its photos are few.
+
+    Two halves of a product lie as close as the photos of either do. Look-alikes lie farther.
+    """
+    within = (means.square().sum(dim=1) * sizes - 1) / (sizes - 1).clamp(min=1)
+    evidence = (sizes - 1).clamp(0, 3)
+    return (within * evidence + usual * weight) / (evidence + weight)
