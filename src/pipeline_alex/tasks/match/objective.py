@@ -106,7 +106,8 @@ class MatchObjective:
         self, train: Tensor, val: Tensor, *, final: bool, widths: Sequence[int] = ()
     ) -> Solution:
         labels, width = torch.from_numpy(self.train.labels[: len(train)]), self.settings.embedding
-        return fit.solve(train, labels, self._scored(val), width, final=final)
+        evens = bool(self.settings.budget)  # older settings keep giving the model that they gave
+        return fit.solve(train, labels, self._scored(val), width, final=final, evens=evens)
 
     def calibrate(self, outputs: Tensor) -> Matching:
         return fit_matching(photos_of(self._scored(outputs)))
