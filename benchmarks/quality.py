@@ -9,10 +9,11 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
-from measuring import command
+from measuring import ENVIRONMENT, command
 
 from pipeline_alex.scoring.intervals import score_interval
 from pipeline_alex.scoring.retrieval import retrieve
@@ -36,6 +37,11 @@ def product(root, images, task, *options):
     )
     seconds += command(["snakemake", "--cores", 8], root)[0]
     return scores_of(root), seconds
+
+
+def earlier_release(source, root, images, task):
+    with mock.patch.dict(ENVIRONMENT, PYTHONPATH=str(source.absolute())):
+        return product(root, images, task)
 
 
 def with_a_new_rate(root):
@@ -67,7 +73,7 @@ def cell(value=None, *bounds):
     return "" if value is None else f"{value:.3f}{interval}"
 
 
-def main(images, scratch):
+def main(images, scratch, earlier):
     train, test = ({path.name for path in (images / s).iterdir()} for s in ("train", "test"))
     task = "classify" if train & test else "match"
     hurried = "--minutes", HURRIED_MINUTES
@@ -78,6 +84,8 @@ def main(images, scratch):
         "the fine-tuning peer": peer("peer.py", scratch, images, task),
         "the frozen peer": peer("frozen_peer.py", scratch, images, task),
     }
+    if earlier:
+        rows["the earlier release"] = earlier_release(earlier, scratch / "earlier", images, task)
     titles = ["run", *MEASURES[task].values(), "seconds", "times sooner than fine-tuning"]
     print("|", " | ".join(titles), "|\n" + "|---" * len(titles) + "|")
     for name, (scores, seconds) in rows.items():
@@ -90,6 +98,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("--keep", type=Path, help="a new folder in which the projects stay")
+    parser.add_argument("--earlier", type=Path, help="the src folder of a release to compare with")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        main(options.images.absolute(), (options.keep or Path(name)).absolute())
+        main(options.images.absolute(), (options.keep or Path(name)).absolute(), options.earlier)

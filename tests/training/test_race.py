@@ -142,6 +142,16 @@ def test_an_encoder_without_grids_stays_out_where_grids_lead(racing, monkeypatch
     assert ("dino" in tried(racing)) == enters
 
 
+def test_a_tie_goes_to_the_fewest_passes_with_all_that_they_give(racing, encoders, monkeypatch):
+    score = Race._score
+    monkeypatch.setattr(Race, "_score", lambda race, team: score(race, team) * 0)
+    build(racing, "train")
+    views = stored(racing)["choice"]["views"]
+    assert [(v["model"], v.get("layer")) for v in views] == [
+        (encoders["dino"], n) for n in (None, 1, 2)
+    ]
+
+
 @given(
     st.sampled_from(LADDER),
     st.tuples(st.integers(8, 2000), st.integers(8, 2000)),

@@ -5,12 +5,11 @@ from functools import cached_property
 from itertools import product
 
 import numpy as np
-import xxhash
 from torch import Tensor
 
 from pipeline_alex.inference.model import Model
 from pipeline_alex.models.device import Hardware
-from pipeline_alex.models.feature_store import FeatureStore
+from pipeline_alex.models.feature_store import FeatureStore, image_key
 from pipeline_alex.models.features import Precision, TowerPass
 from pipeline_alex.models.tower import Tower
 from pipeline_alex.workspace import SCRATCH
@@ -40,10 +39,7 @@ class Recaller:
         return self._model.answers.embeddings(network, pixels)
 
     def _views(self, pixels: Tensor, windows: None = None) -> list[Tensor]:
-        images, views = (
-            [xxhash.xxh3_64_intdigest(one.tobytes()) for one in pixels.cpu().numpy()],
-            [],
-        )
+        images, views = list(map(image_key, pixels.cpu().numpy())), []
         for passes in self._passes:
             exact = passes[0][0]
             found, lacking = exact.blank(len(images)), np.arange(len(images))

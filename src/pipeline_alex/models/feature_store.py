@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from pipeline_alex.files import digest, write_array
@@ -17,6 +18,10 @@ from pipeline_alex.files import digest, write_array
 _LEAST_BYTES, _SHARE_OF_DISK = 8 << 30, 0.25
 _ABANDONED_SECONDS = 3600
 _UNREADABLE = (OSError, ValueError, EOFError, IndexError)
+
+
+def image_key(pixels: NDArray[np.uint8]) -> int:
+    return xxhash.xxh3_64_intdigest(pixels.tobytes())
 
 
 class FeatureStore:

@@ -10,14 +10,13 @@ from typing import Literal
 
 import numpy as np
 import torch
-import xxhash
 from torch import Tensor
 
 from pipeline_alex.console import Progress
 from pipeline_alex.files import digest, digest_file
 from pipeline_alex.machine import library_versions
 from pipeline_alex.models.device import Hardware
-from pipeline_alex.models.feature_store import FeatureStore
+from pipeline_alex.models.feature_store import FeatureStore, image_key
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.tower import Tower, centre
 from pipeline_alex.models.weights import probe_images, weights_digest
@@ -92,7 +91,7 @@ class FeatureCache:
         with Progress(f"features of {split.name}", sum(len(s) for _, s in spans)) as progress:
             for batches in _grouped(spans, _IMAGES_PER_THREAD * torch.get_num_threads()):
                 rows, views, count = np.concatenate(batches), [], progress.skip
-                images = [xxhash.xxh3_64_intdigest(split.image(row).tobytes()) for row in rows]
+                images = [image_key(split.image(row)) for row in rows]
                 for each, names in zip(passes, keys, strict=True):
                     found = each.blank(len(rows))
                     pairs = list(zip(names, found, strict=True))

@@ -6,6 +6,7 @@ from pipeline_alex.config.schema import TaskName
 from pipeline_alex.images.decode import StoredFraming
 from pipeline_alex.records import Record, Stored
 
+Size = tuple[int, int]  # height, width
 # For new models. Grids that are mixed can be finer, and a ViT's are then kept whole.
 GRID_NUMBERS, MIXED_PYRAMID_NUMBERS, MIXED_PATCH_NUMBERS = 16384, 40_000, 100_000
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.device import memory_format
-from pipeline_alex.models.encoders.encoder import Encoder, GridPool, Resize, Size
-from pipeline_alex.models.spec import TowerSpec
+from pipeline_alex.models.encoders.encoder import Encoder, GridPool, Resize
+from pipeline_alex.models.spec import Size, TowerSpec
 from pipeline_alex.models.weights import probe_images
 from pipeline_alex.models.windows import cut, inside
 

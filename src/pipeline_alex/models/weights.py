@@ -6,7 +6,8 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from pipeline_alex.models.encoders.encoder import Encoder, Size
+from pipeline_alex.models.encoders.encoder import Encoder
+from pipeline_alex.models.spec import Size
 
 Weights = dict[str, Tensor]
 

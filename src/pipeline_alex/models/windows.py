@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pipeline_alex.models.encoders.encoder import Size
+from pipeline_alex.models.spec import Size
 
 
 def _coordinates(windows: Tensor, crop: Size) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pipeline_alex.config.schema import Augment
-from pipeline_alex.models.encoders.encoder import Size
+from pipeline_alex.models.spec import Size
 from pipeline_alex.models.tower import LUMA
 
 _GREY_AXIS_TURN = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)

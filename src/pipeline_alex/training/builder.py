@@ -11,8 +11,8 @@ from pipeline_alex.config.schema import View
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.checkpoint import Checkpoint, Choice
-from pipeline_alex.models.encoders import Unavailable, open_encoder
-from pipeline_alex.models.encoders.encoder import Encoder, Size
+from pipeline_alex.models.encoders import open_encoder
+from pipeline_alex.models.encoders.encoder import Encoder
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
@@ -22,6 +22,7 @@ from pipeline_alex.models.spec import (
     MIXED_PYRAMID_NUMBERS,
     EncoderSpec,
     NetworkSpec,
+    Size,
     TowerSpec,
 )
 from pipeline_alex.models.tower import centre, is_pyramid, survives_cut
@@ -35,7 +36,7 @@ from pipeline_alex.training.fit.race import Race
 from pipeline_alex.training.fit.reducing import reduce
 from pipeline_alex.training.fit.solve import fit, with_head
 from pipeline_alex.training.fit.validation import lacks_val
-from pipeline_alex.training.fit.views import describe, usual_grids
+from pipeline_alex.training.fit.views import available, choice_of, describe, usual_grids
 from pipeline_alex.workspace import Project
 
 _ADAPT_IMAGES = 512
@@ -58,21 +59,20 @@ class Builder:
         """The views to fit on."""
         train = self.config.train
         if train.views:
-            return Choice(tried=[], views=list(train.views), method="")
+            return choice_of(list(train.views), ())
         if lacks_val(self.data, train):
             views = first_views(
                 self.project, self.data, self._names(), self.crop, self._rungs, self._open
             )
-            return Choice(tried=[], views=views, method="")
+            return choice_of(views, ())
         if train.budget:
             operations = train.budget * TRILLION / (2 if train.mirror_average else 1)
             race = Race(self.data, self.objective, cache, self.crop, operations, self.network)
             return race.run(self._names(), self._rungs)
-        if len(views := self._candidates()) == 1:
-            return Choice(tried=[], views=views, method="")
-        network = cache.hardware.place(self.network(views))
-        views, tried = choose(network, self.data, self.objective, cache)
-        return Choice(tried=tried, views=views, method="")
+        views = [view for some in available(self._names(), self._offered) for view in some]
+        if len(views) == 1:
+            return choice_of(views, ())
+        return choose(cache.hardware.place(self.network(views)), self.data, self.objective, cache)
 
     def fitted(self, choice: Choice, cache: FeatureCache) -> Checkpoint:
         train, views = self.config.train, choice.views
@@ -186,20 +186,13 @@ class Builder:
             return [rung if rung.grey else replace(rung, grids=()) for rung in rungs]
         return [rung for rung in rungs if not rung.grey]
 
-    def _candidates(self) -> list[View]:
-        views: list[View] = []
-        for name in self._names():
-            try:
-                encoder = self._open(name)[0]
-            except Unavailable as error:
-                if not views and name == self._names()[-1]:
-                    raise
-                log.warning(error.notice)
-                continue
-            pyramid = is_pyramid(encoder, self.crop, name)
-            grids = usual_grids(encoder.depth, pyramid=pyramid)
-            views += [View(model=name, layer=layer) for layer in (None, *grids)]
-            # Grey costs a second pass, so only a cheap encoder gets one.
-            if pyramid and self.project.task.ignores_colour:
-                views += [View(model=name, layer=layer, grey=True) for layer in grids]
+    def _offered(self, name: str) -> list[View]:
+        """All of an encoder's views, where no budget limits them."""
+        encoder = self._open(name)[0]
+        pyramid = is_pyramid(encoder, self.crop, name)
+        grids = usual_grids(encoder.depth, pyramid=pyramid)
+        views = [View(model=name, layer=layer) for layer in (None, *grids)]
+        # Grey costs a second pass, so only a cheap encoder gets one.
+        if pyramid and self.project.task.ignores_colour:
+            views += [View(model=name, layer=layer, grey=True) for layer in grids]
         return views

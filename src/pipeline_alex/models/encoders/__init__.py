@@ -8,9 +8,9 @@ import logging
 from types import ModuleType
 
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models.encoders.encoder import Encoder, Size
+from pipeline_alex.models.encoders.encoder import Encoder
 from pipeline_alex.models.encoders.request import Request
-from pipeline_alex.models.spec import EncoderSpec
+from pipeline_alex.models.spec import EncoderSpec, Size
 
 # In the order in which they are asked. Each is imported only then, since some take seconds.
 _MODULES = {"built-in": "built_in", "own": "own", "timm": "timm", "transformers": "hub"}

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from pipeline_alex.models.encoders.encoder import Encoder, Size
+from pipeline_alex.models.encoders.encoder import Encoder
+from pipeline_alex.models.spec import Size
 
 # 1×1 | 3×3 reduce, out | double 3×3 reduce, out, out | pool, projection. No 1×1 means stride 2.
 _BLOCKS = (

@@ -3,9 +3,10 @@
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.encoders.bn_inception import BNInception
 from pipeline_alex.models.encoders.classic import AlexNet, ConvNet, Linear
-from pipeline_alex.models.encoders.encoder import Encoder, Size
+from pipeline_alex.models.encoders.encoder import Encoder
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.encoders.speedrun import Speedrun
+from pipeline_alex.models.spec import Size
 from pipeline_alex.records import Record, Stored
 
 BUILT_IN: dict[str, type[Encoder]] = {

@@ -2,7 +2,8 @@
 
 from torch import Tensor, nn
 
-from pipeline_alex.models.encoders.encoder import Encoder, GridPool, Size
+from pipeline_alex.models.encoders.encoder import Encoder, GridPool
+from pipeline_alex.models.spec import Size
 
 _LARGEST_GRID = 12
 

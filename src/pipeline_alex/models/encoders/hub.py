@@ -19,10 +19,10 @@ from pipeline_alex.models.encoders.encoder import (
     IMAGENET_MEAN,
     IMAGENET_STD,
     Encoder,
-    Size,
     nearest_multiple,
 )
 from pipeline_alex.models.encoders.request import Request
+from pipeline_alex.models.spec import Size
 from pipeline_alex.records import Record, Stored
 
 transformers.logging.set_verbosity_error()

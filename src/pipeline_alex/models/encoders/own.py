@@ -7,8 +7,9 @@ import sys
 from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder, Size
+from pipeline_alex.models.encoders.encoder import IMAGENET_MEAN, IMAGENET_STD, Encoder
 from pipeline_alex.models.encoders.request import Request
+from pipeline_alex.models.spec import Size
 from pipeline_alex.records import Record, Stored
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline_alex.config.schema import TrainSettings
 from pipeline_alex.files import home_expanded, read_json
-from pipeline_alex.models.encoders.encoder import Size
+from pipeline_alex.models.spec import Size
 from pipeline_alex.records import Stored
 
 

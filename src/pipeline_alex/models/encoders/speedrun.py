@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from pipeline_alex.models.encoders.encoder import Encoder, Size
+from pipeline_alex.models.encoders.encoder import Encoder
+from pipeline_alex.models.spec import Size
 
 _PATCH = 2 * 2 * 3
 

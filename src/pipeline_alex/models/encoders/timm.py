@@ -10,8 +10,9 @@ from torch import Tensor
 
 from pipeline_alex.config.schema import BUILT_IN_MODELS
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models.encoders.encoder import Encoder, Size, nearest_multiple
+from pipeline_alex.models.encoders.encoder import Encoder, nearest_multiple
 from pipeline_alex.models.encoders.request import Request
+from pipeline_alex.models.spec import Size
 from pipeline_alex.records import Record, Stored
 
 

@@ -2,25 +2,22 @@
 
 import torch
 
-from pipeline_alex.config.schema import View
 from pipeline_alex.console import log
-from pipeline_alex.models.checkpoint import Trial
+from pipeline_alex.models.checkpoint import Choice
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks.parts import Objective, Solution
 from pipeline_alex.training.fit.basis import bases_of, reduced
-from pipeline_alex.training.fit.views import describe, views_of
+from pipeline_alex.training.fit.views import choice_of, describe, views_of
 
 _CHOICE_IMAGES = 2000
 _MOST_VIEWS, _SHORTLIST = 3, 4
 _WORTHWHILE = 0.004  # a smaller gain on val is noise, and each view costs time at inference
 
 
-def choose(
-    network: Network, data: Packed, objective: Objective, cache: FeatureCache
-) -> tuple[list[View], list[Trial]]:
-    """Take the best view, and add others while that pays. Also returns all that was tried."""
+def choose(network: Network, data: Packed, objective: Objective, cache: FeatureCache) -> Choice:
+    """Take the best view, and add others while that pays."""
     candidates = views_of(network)
     bases = bases_of(cache.views(network, data["train"], _CHOICE_IMAGES))
     train = reduced(cache.views(network, data["train"], _CHOICE_IMAGES), bases)
@@ -46,16 +43,10 @@ def choose(
         if score(wider) < score(chosen) + _WORTHWHILE:
             break
         chosen = wider
-    table = [
-        Trial(
-            views=[describe(candidates[n]) for n in numbers],
-            score=solution.score,
-            headline=solution.headline,
-            chosen=numbers == chosen,
-        )
-        for numbers, solution in sorted(tried.items(), key=lambda item: -item[1].score)
-    ]
-    return [candidates[number] for number in sorted(chosen)], table
+    return choice_of(
+        [candidates[number] for number in sorted(chosen)],
+        (([candidates[n] for n in numbers], found) for numbers, found in tried.items()),
+    )
 
 
 def enough_of_val(data: Packed, wanted: int) -> int | None:

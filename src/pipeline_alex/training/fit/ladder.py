@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-Size = tuple[int, int]
+from pipeline_alex.models.spec import Size
+
 TRILLION = 1e12
 # Detail past the usual gains little, so it is bought only with this share of the budget.
 _SHARE_FOR_DETAIL = 0.1

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from pipeline_alex.config.schema import View
-from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models.encoders import Unavailable
+from pipeline_alex.models.spec import Size
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.records import Record
 from pipeline_alex.tasks.parts import Objective, Solution
 from pipeline_alex.tasks.proposing import Pool
-from pipeline_alex.training.fit.ladder import TRILLION, Rung, Size
+from pipeline_alex.training.fit.ladder import TRILLION, Rung
 from pipeline_alex.training.fit.reducing import Reduced
 from pipeline_alex.training.fit.text import has_text_side, name_vectors
 from pipeline_alex.training.fit.validation import lacks_val
+from pipeline_alex.training.fit.views import available
 from pipeline_alex.workspace import Project
 
 
@@ -49,14 +49,7 @@ def first_views(
         layers = rung.grids if likes_grids and rung.grids else (None,)
         return [View(model=name, layer=layer, grey=rung.grey, size=size) for layer in layers]
 
-    *preferred, last = names if likes_grids else reversed(names)
-    for name in preferred:
-        try:
-            if views := views_of(name):
-                return views
-        except Unavailable as error:
-            log.warning(error.notice)
-    return views_of(last)
+    return next(available(names if likes_grids else names[::-1], views_of))
 
 
 def fit_partly(

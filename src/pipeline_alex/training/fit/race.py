@@ -15,17 +15,17 @@ from torch import Tensor, nn
 
 from pipeline_alex.config.schema import View
 from pipeline_alex.console import log
-from pipeline_alex.models.checkpoint import Choice, Trial
-from pipeline_alex.models.encoders import Unavailable
+from pipeline_alex.models.checkpoint import Choice
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
+from pipeline_alex.models.spec import Size
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks.parts import Objective, Solution
 from pipeline_alex.training.fit.basis import Basis
 from pipeline_alex.training.fit.choose import enough_of_val
-from pipeline_alex.training.fit.ladder import Rung, Size
+from pipeline_alex.training.fit.ladder import Rung
 from pipeline_alex.training.fit.mixing import mixed, mixes_of
-from pipeline_alex.training.fit.views import describe, views_of
+from pipeline_alex.training.fit.views import available, choice_of, describe, views_of
 
 _TRAIN_IMAGES, _PER_CLASS, _MOST_TRAIN_IMAGES, _VAL_IMAGES = 400, 5, 3000, 400
 _MOST_JOINED = 3
@@ -63,29 +63,18 @@ class Race:
     unaffordable: list[str] = field(default_factory=list)
 
     def run(self, names: Sequence[str], rungs_of: Callable[[str], list[Rung]]) -> Choice:
-        for rank, name in enumerate(names):
-            try:
-                for rung in rungs_of(name):
-                    if reason := self._needless(rung):
-                        log.info(f"choose: {name} is not tried, since {reason}")
-                    else:
-                        self._enter(rung, rank)
-            except Unavailable as error:
-                if not self.entrants and rank == len(names) - 1:
-                    raise
-                log.warning(error.notice)
-        winner = self._leader()
-        trials = [
-            Trial(
-                views=_names(team),
-                score=found.score,
-                headline=found.headline,
-                chosen=team == winner,
-            )
-            for team, found in sorted(self.tried.items(), key=lambda item: -item[1].score)
-        ]
-        views = [view for entrant in winner for view in entrant.views]
-        return Choice(tried=trials, views=views, method="", unaffordable=tuple(self.unaffordable))
+        def entered(name: str) -> list[View]:
+            for rung in rungs_of(name):
+                if reason := self._needless(rung):
+                    log.info(f"choose: {name} is not tried, since {reason}")
+                else:
+                    self._enter(rung, names.index(name))
+            return [view for view in _views(self.entrants) if view.model == name]
+
+        list(available(names, entered))
+        winner = _views(self._leader())
+        choice = choice_of(winner, ((_views(team), found) for team, found in self.tried.items()))
+        return choice.replace(unaffordable=tuple(self.unaffordable))
 
     @property
     def _sample_sizes(self) -> dict[str, int | None]:
@@ -150,7 +139,7 @@ class Race:
                 parts = np.maximum(found.parts, alone.max(axis=0))
                 found = replace(found, score=float(parts.mean()), parts=tuple(parts))
             self.tried[team] = found
-            log.info(f"choose: {found.score:.3f} for {' + '.join(_names(team))}")
+            log.info(f"choose: {found.score:.3f} for {' + '.join(map(describe, _views(team)))}")
         return self.tried[team].score
 
     def _parts(self) -> NDArray[np.float64]:
@@ -165,24 +154,29 @@ class Race:
         # One that is far behind adds nothing, even in company.
         close = list(compress(self.entrants, (parts > parts.max(axis=0) - 3 * _CLEAR).any(axis=1)))
         joined = (t for n in range(2, _MOST_JOINED + 1) for t in combinations(close, n))
-        teams = [(e,) for e in self.entrants] + [team for team in joined if _cost(team) <= each]
+        teams = [(e,) for e in self.entrants] + [
+            team for team in joined if sum(_passes(team)) <= each
+        ]
         return max(teams, key=self._merit)
 
     def _merit(self, team: Team) -> float:
-        """A small sample is noisy. A later encoder wins a tie, and each one more must earn it."""
-        score = self._score(team)
+        """A small sample is noisy. A later encoder wins a tie, and each pass more must earn it.
+
+        A view that needs no pass of its own wins a tie too, since a grid gains from more images.
+        """
+        score, passes = self._score(team), len(_passes(team))
         noise = _NOISE / math.sqrt(len(self.tried[team].parts) or 1)
-        return score + noise * (2 * max(e.rank for e in team) - len(team))
+        return score + noise * (2 * max(e.rank for e in team) - passes + (len(team) - passes) / 2)
 
 
-def _cost(team: Sequence[Entrant]) -> float:
-    """Entrants of one encoder share a pass, unless only one of them is in grey."""
+def _passes(team: Team) -> list[float]:
+    """What each costs. Entrants of one encoder share one, unless only one of them is in grey."""
     passes: dict[tuple[int, bool], float] = {}
     for entrant in team:
         key = entrant.rank, entrant.views[0].grey
         passes[key] = max(entrant.cost, passes.get(key, 0.0))
-    return math.fsum(passes.values())
+    return list(passes.values())
 
 
-def _names(team: Team) -> list[str]:
-    return [describe(view) for entrant in team for view in entrant.views]
+def _views(team: Sequence[Entrant]) -> list[View]:
+    return [view for entrant in team for view in entrant.views]
