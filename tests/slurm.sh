@@ -49,14 +49,16 @@ slurmd -N localhost
 timeout 60 srun true || { tail ./*.log; exit 1; }
 
 PYTHONPATH=$tests python -c 'import pathlib, support; support.write_images(pathlib.Path("photos"))'
+python -c 'import timm; timm.models.save_for_hf(timm.create_model("test_resnet"), "tiny", safe_serialization=True)'
 pipeline-alex init shop --images photos --task match \
-  --set 'pack={jobs: 2, batch_size: 16}' --set 'train={model: convnet, epochs: 2, workers: 2}'
+  --set 'pack={jobs: 2, batch_size: 16}' --set "train={model: $scratch/tiny, epochs: 2, jobs: 2, workers: 2}"
 cd shop
 # This cluster keeps no accounts, so sacct cannot say how a job ended.
 snakemake --profile profiles/slurm --slurm-status-command squeue \
   --slurm-init-seconds-before-status-checks 3 --seconds-between-status-checks 2 ||
   { tail -n 30 .snakemake/slurm_logs/*/*.log; exit 1; }
 grep 'job 1 packed' logs/pack.1.log
+grep 'choose: ' logs/train.choose.log
 grep '2 workers under ddp' logs/train.log
 pipeline-alex status | grep 'Everything is up to date'
 echo "The workflow ran on SLURM."

@@ -56,6 +56,14 @@ def test_with_no_labels_there_is_no_score_and_the_report_says_what_would_give_on
     assert "About 100 answers" in report(flat)
 
 
+def test_a_folder_too_small_for_a_sample_is_promised_no_score(flat):
+    for path in sorted((flat / "photos").iterdir())[30:]:
+        path.unlink()
+    build(flat)
+    assert "too few photos to draw one from" in report(flat)
+    assert "answers_needed" not in metrics(flat)
+
+
 def test_answers_encode_nothing_again_and_the_manifest_says_whose_each_label_is(flat, monkeypatch):
     monkeypatch.setattr(FeatureCache, "_compute", None)
     correct(flat, "confirm,0x0.png,coat", "confirm,0x1.png,coat", "differ,1x0.png,1x1.png")

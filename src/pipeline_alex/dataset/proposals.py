@@ -10,6 +10,7 @@ DOUBTFUL = "doubtful"  # a reason, as is the status `unlabelled`
 MOST_QUESTIONS = 2000  # of each kind, in one run
 SAMPLE_EVERY = 4  # one question in so many is drawn at random
 FEWEST_SAMPLED = 25  # that give a score
+MOST_DRAWN = 0.5  # share of the unlabelled images that may be set apart for it
 
 
 class Proposal(NamedTuple):

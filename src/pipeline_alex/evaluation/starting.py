@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline_alex.dataset.corrections import CHECK, RIGHT, SAMPLE
 from pipeline_alex.dataset.entry import SPLITS
-from pipeline_alex.dataset.proposals import FEWEST_SAMPLED, SAMPLE_EVERY
+from pipeline_alex.dataset.proposals import FEWEST_SAMPLED, MOST_DRAWN, SAMPLE_EVERY
 from pipeline_alex.evaluation.metrics import FORMAT, Interval, Metrics, percent
 from pipeline_alex.evaluation.running import every_output, run_model
 from pipeline_alex.files import write_csv
@@ -48,6 +48,13 @@ def standing(
     if len(checks) >= FEWEST_SAMPLED:
         return _checked(np.array(list(checks.values()), float), project.config.evaluate.resamples)
     had = len(checks) or sum(row.action == SAMPLE for row in audit.answers)
+    if had + MOST_DRAWN * len(data.unlabelled) < FEWEST_SAMPLED:
+        return Standing(
+            "There is no score yet, and too few photos to draw one from. It takes "
+            f"{FEWEST_SAMPLED} labelled test images, or about {FEWEST_SAMPLED / MOST_DRAWN:.0f} "
+            "unlabelled ones and your answers in `pipeline-alex review`",
+            _metrics({}, {}),
+        )
     needed = SAMPLE_EVERY * max(1, FEWEST_SAMPLED - had)
     return Standing(
         "There is no score yet, since only labels from people count. "

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pipeline_alex.dataset.corrections import CHECK, CONFIRM, SAMPLE, Correction, spelling
-from pipeline_alex.dataset.proposals import FEWEST_SAMPLED
+from pipeline_alex.dataset.proposals import FEWEST_SAMPLED, MOST_DRAWN
 from pipeline_alex.dataset.splits import name_hash
 from pipeline_alex.evaluation.baselines import encoder_features
 from pipeline_alex.evaluation.running import all_outputs
@@ -89,7 +89,7 @@ def _drawn(project: Project, data: Packed, answers: list[Correction]) -> Indices
     if not data.learns_from_unlabelled:
         return np.empty(0, np.int64)
     asked = {row.target for row in answers if row.action in (SAMPLE, CHECK)}
-    share = min(0.5, max(project.config.index.test, 2 * FEWEST_SAMPLED / data.images))
+    share = min(MOST_DRAWN, max(project.config.index.test, 2 * FEWEST_SAMPLED / data.images))
     paths, seed = data.unlabelled.paths, project.config.seed + 2
     draws = sorted((name_hash(path, seed) / 2**64, row) for row, path in enumerate(paths))
     rows = [row for draw, row in draws if draw < share and spelling(paths[row]) not in asked]
