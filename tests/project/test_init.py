@@ -70,6 +70,11 @@ def test_a_size_that_was_asked_for_is_the_size_that_the_encoders_see():
     assert suggested(PHOTOS, "pack.size=[448, 448]")[0].train.budget is None
 
 
+def test_a_budget_beside_a_size_races_the_usual_candidates():
+    asked, _ = suggested(PHOTOS, "pack.size=[448, 448]", "train.budget=50")
+    assert (asked.train.budget, asked.train.candidates) == (50, suggested()[0].train.candidates)
+
+
 def test_the_written_config_says_the_same_and_explains_each_setting():
     config, chosen = suggested(PHOTOS, r"index.pattern=^(?P<item>\d+): #", "train.lr=1e-6")
     text = config_text(config, chosen, "heading")

@@ -197,7 +197,7 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Se
     chosen = racing(facts, given)
     shape, train = list(size or chosen["pack"]["size"]), chosen["train"]
     passes = train["budget"] * TRILLION / facts.images / SIGLIP.cost((224, 224))
-    if size:  # a race would scale the images down again
+    if size and not given.train.budget:  # a race would scale the images down again
         train = {"mirror_average": train["mirror_average"]}
     freeze = given.train.fit and not (facts.has_gpu or (_is_generous(facts) and passes >= _TUNING))
     if "freeze" in given.train.model_fields_set:
