@@ -238,6 +238,7 @@ def shell(root, command, *, fails=False, **extra):
     )
     assert bool(done.returncode) == fails, done.stdout
     assert "Traceback" not in done.stdout, done.stdout
+    assert "leaked" not in done.stdout, done.stdout
     return done.stdout
 
 

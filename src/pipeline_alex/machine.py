@@ -85,7 +85,12 @@ def keep_freed_memory() -> None:
 def spare_garbage_collection() -> None:
     """For a command's own process, where walking the libraries' objects is a fifth of start-up."""
     gc.set_threshold(*_GC_THRESHOLDS)
-    atexit.register(gc.freeze)  # or they are all walked once more at the end
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would print a page about the objects that are left
+        gc.freeze()
 
 
 def exit_with_parent(parent: int) -> None:

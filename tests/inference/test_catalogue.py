@@ -45,6 +45,16 @@ def without_probabilities(root, path):
     return path
 
 
+def test_probabilities_from_few_items_come_with_a_warning(cli, model, shop, tmp_path):
+    assert model.answers.matching.caveat is None
+    rough = stored(model.path.parents[2])
+    rough["calibration"]["assigner"]["items"] = 4
+    torch.save(rough, path := tmp_path / "rough.pt")
+    for command in (["group"], ["assign", "--catalogue", shop]):
+        done = cli(*command, shop, "--model", path, "--out", tmp_path / "out.csv")
+        assert "fitted on only 4 items" in done.err
+
+
 def test_search_gives_each_item_once_with_its_nearest_photo_and_its_columns(model, shop):
     query = pixels(105, 77)
     [found] = Catalogue(model, shop).search(query, top=50)

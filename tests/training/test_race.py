@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 
@@ -152,6 +153,16 @@ def test_a_tie_goes_to_the_fewest_passes_with_all_that_they_give(racing, encoder
     ]
 
 
+@pytest.mark.parametrize(("fewest", "enters"), [(5, False), (50, True)])
+def test_a_perfect_score_ends_the_race_only_on_enough_images(racing, monkeypatch, fewest, enters):
+    score = Race._score
+    builder.LADDER[1] = replace(builder.LADDER[1], grids=())
+    monkeypatch.setattr(Race, "_score", lambda race, team: score(race, team) * 0 + 1)
+    monkeypatch.setattr("pipeline_alex.training.fit.race._FEWEST_TO_TRUST", fewest)
+    build(racing, "train")
+    assert ("dino" in tried(racing)) == enters
+
+
 @given(
     st.sampled_from(LADDER),
     st.tuples(st.integers(8, 2000), st.integers(8, 2000)),
@@ -180,6 +191,9 @@ def test_encoding_over_several_jobs_gives_the_same_model(racing):
     upgrade_project(racing)
     shell(racing, "snakemake --cores 8")
     alone = stored(racing)["weights"]
+    logs = ((racing / f"logs/{stage}.log").read_text() for stage in ("evaluate", "propose"))
+    first, second = sorted(re.findall(r"(?m)^[-\d]+ [:\d,]+", text) for text in logs)
+    assert first[-1] <= second[0]  # so the second finds the features that the first computed
     for folder in ("results/train", ".pipeline-alex"):
         shutil.rmtree(racing / folder)
     output = shell(configure(racing, train={"jobs": 2}), "snakemake --cores 8")

@@ -54,6 +54,13 @@ def working(scratch: Path, *, for_engine: bool = False) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def taking_turns(scratch: Path) -> Iterator[None]:
+    with (scratch / "turn.lock").open("a+") as turn:
+        _flock(turn, fcntl.LOCK_EX)
+        yield
+
+
 def _stop_after_engine(run: Path) -> None:
     with run.open() as file:
         fcntl.flock(file, fcntl.LOCK_SH)

@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import time
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -80,7 +81,8 @@ def make_job(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False) 
 
 def run_stage(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False) -> None:
     folder, logs = plan.project.results(stage), plan.project.logs
-    with copied_to(logs / f"{stage}.log"):
+    turn = lock.taking_turns(plan.project.scratch) if STAGES[stage].takes_turns else nullcontext()
+    with turn, copied_to(logs / f"{stage}.log"):
         reason = "forced" if fresh else plan.work_due(stage)
         if reason is None and (receipt := Receipt.read(folder)):
             log.info(f"{stage}: its inputs are as before, so nothing is redone")

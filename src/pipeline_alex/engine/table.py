@@ -17,6 +17,7 @@ class Stage:
     more_inputs: Callable[[Project, Inputs, str], Inputs] | None = None
     needs_images: bool = False
     expendable: tuple[str, ...] = ()  # its files that start so may be deleted to save space
+    takes_turns: bool = False  # side by side, such stages would each encode the same images
 
 
 STAGES = {
@@ -41,11 +42,13 @@ STAGES = {
         "Score the model, and write the report.",
         reads=("pack", "mean", "train"),
         more_inputs=inputs.with_audit,
+        takes_turns=True,
     ),
     "propose": Stage(
         "Propose labels for unlabelled images, and find the labels that look wrong.",
         reads=("pack", "mean", "train"),
         more_inputs=inputs.with_audit,
+        takes_turns=True,
     ),
 }
 

@@ -77,5 +77,5 @@ class Evidence:
             kinds = "; ".join(f"{p.column} {p.value or '(blank)'}, {p.score:.0%}" for p in weak)
             reasons.append(f"It is clearly weakest on: {kinds}.")
         if reasons:
-            where = f"Add them to {self.project.config.images}."
+            where = f"Add new labelled photos to {self.project.config.images}."
             yield Step("Label more photos", " ".join([*reasons, where]), _RUN)

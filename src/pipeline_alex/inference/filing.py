@@ -23,6 +23,8 @@ def write_assignments(
     catalogue: Catalogue, paths: list[str], out: Path, precision: float, top: int
 ) -> None:
     catalogue.stock.refuse_to_overwrite(out)
+    if caveat := catalogue.stock.caveat:
+        log.warning(caveat)
     paths, embeddings = embed_files(catalogue.model, paths)
     found, top = (
         catalogue.assign_embedded(embeddings, precision, top),

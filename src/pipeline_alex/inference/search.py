@@ -77,7 +77,9 @@ def search_items(
     answers = stock.answers(embeddings, top, wanted)
     searches = {path: matches for path, (matches, _) in zip(paths, answers, strict=True)}
     if draw:
-        draw_results(Path(paths[0]), [(m.path, f"{m.score:.3f}") for m in answers[0][0]], draw)
+        draw_results(
+            Path(paths[0]), [(m.path, f"{m.score:.3f} {m.label}") for m in answers[0][0]], draw
+        )
     if out:
         write_searches(searches, out)
         return Found([])
@@ -106,8 +108,9 @@ def draw_results(query: Path, found: list[tuple[str, str]], out: Path) -> None:
         tile = Image.new("RGB", (_TILE - 8, height), "white")
         with suppress(BadImage):  # gone since it was embedded: the caption stands alone
             tile.paste(Image.fromarray(load_pixels(path, Framing((_TILE - 8,) * 2))), (0, 4))
-        name = "/".join(Path(path).parts[-2:]).encode(errors="replace").decode()
-        ImageDraw.Draw(tile).text((0, _TILE), f"{title}\n{name[-28:]}", "black", font_size=12)
+        name = "/".join(Path(path).parts[-2:])
+        caption = f"{' '.join(title.split())}\n{name[-28:]}".encode(errors="replace").decode()
+        ImageDraw.Draw(tile).text((0, _TILE), caption, "black", font_size=12)
         sheet.paste(tile, (number % _COLUMNS * _TILE + 4, number // _COLUMNS * height))
     with replacing(out) as partial:
         sheet.save(partial, kind)

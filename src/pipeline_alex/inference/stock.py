@@ -112,6 +112,10 @@ class Stock:
                 if any((self.root / file).resolve() == out.resolve() for file in namesakes):
                     raise PipelineError(f"{out} is part of the catalogue. Name another file.")
 
+    @property
+    def caveat(self) -> str | None:
+        return self._matching.caveat if self._matching else None
+
     def search(self, queries: Floats, top: int, where: Where | None = None) -> list[list[Match]]:
         return [matches for matches, _ in self.answers(queries, top, where)]
 

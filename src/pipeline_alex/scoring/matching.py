@@ -11,6 +11,7 @@ from pipeline_alex.scoring.reranking import Reranker, fit_reranker
 from pipeline_alex.scoring.retrieval import Integers, retrieve
 
 MOST_FITTED = 4000  # photos
+_ROUGH_ITEMS = 30
 
 
 class Matching(Record):
@@ -21,6 +22,15 @@ class Matching(Record):
     @property
     def reranker(self) -> Reranker | None:
         return self.assigner.reranker if self.assigner else None
+
+    @property
+    def caveat(self) -> str | None:
+        if not self.assigner or self.assigner.items >= _ROUGH_ITEMS:
+            return None
+        return (
+            f"The probabilities were fitted on only {self.assigner.items} items, so decisions and "
+            "groups may be far off. Check them, or label more products and train again."
+        )
 
     def groups(self, unit: Floats, prefer: str = "balanced") -> Integers:
         return find_groups(torch.from_numpy(unit), self.grouping, prefer, self.reranker)

@@ -1,7 +1,7 @@
 import json
 import re
 import shutil
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import onnxruntime
@@ -68,6 +68,9 @@ def test_predict_gives_a_row_for_each_tag_and_scikit_learn_scores_them_alike(
     test = metrics(root)["test"]
     assert [test[MAP], test["macro_f1"]] == pytest.approx(np.mean(each, axis=0))
     assert test["macro_f1"] < 0.95
+    colours = Counter(t for label in labels for t in label.split("|") if t.startswith("colour="))
+    by_chance = metrics(root)["test_baselines"]["chance"]["accuracy_colour"]
+    assert by_chance == pytest.approx(max(colours.values()) / colours.total())
     cells = [
         list(row.values()).count("tag") for row in table(root / "results/evaluate/confusion.csv")
     ]

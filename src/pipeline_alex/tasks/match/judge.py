@@ -153,13 +153,14 @@ class MatchJudge:
         order = order[np.sort(np.unique(test.labels[found.queries[order]], return_index=True)[1])]
         rest = order[count:]
         spread = rest[np.linspace(0, len(rest) - 1, min(len(rest), (count + 1) // 2)).astype(int)]
-        how = "A test photo, then its nearest, each with its item and cosine."
+        how = "A test photo, then its nearest within the test split, with their items and cosines."
         return [
             Gallery(title, text, [self._search_row(test, found, number) for number in numbers])
             for title, text, numbers in (
                 ("The worst searches", how, order[:count]),
                 ("Other searches", "Evenly spaced, from poor to the best.", spread),
             )
+            if len(numbers)
         ]
 
     def _search_row(self, outputs: Outputs, found: Retrieval, number: int) -> list[Tile]:

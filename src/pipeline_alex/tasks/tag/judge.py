@@ -96,8 +96,8 @@ class TagJudge:
 
     @cached_property
     def _by_chance(self) -> Marked:
-        """Every image gets each tag's share of the training images as its confidence."""
-        truth, test = self.marked["train"].truth, self.outputs["test"]
+        """Every image gets each tag's share of the test images, which no constant answer beats."""
+        truth, test = self.marked["test"].truth, self.outputs["test"]
         shares = (truth == YES).sum(axis=0) / np.maximum(1, (truth != UNKNOWN).sum(axis=0))
         return self._marked(np.tile(shares.astype(np.float32), (len(test.rows), 1)), test)
 

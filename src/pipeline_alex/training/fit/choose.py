@@ -30,7 +30,7 @@ def choose(network: Network, data: Packed, objective: Objective, cache: FeatureC
             widths = [train[n].shape[1] for n in numbers]
             tried[numbers] = found = objective.solve(*joined, final=False, widths=widths)
             names = " + ".join(describe(candidates[n]) for n in numbers)
-            log.info(f"choose: {found.score:.3f} for {names}")
+            log.info(f"choose: {found.score:.3f} on val for {names}")
         return tried[numbers].score
 
     ranked = sorted(range(len(candidates)), key=lambda number: -score((number,)))

@@ -29,6 +29,7 @@ from pipeline_alex.training.fit.views import available, choice_of, describe, vie
 
 _TRAIN_IMAGES, _PER_CLASS, _MOST_TRAIN_IMAGES, _VAL_IMAGES = 400, 5, 3000, 400
 _MOST_JOINED = 3
+_FEWEST_TO_TRUST = 50  # images of val. On fewer, a perfect score may be luck.
 _NOISE, _CLEAR = 0.005, 0.05  # differences in the score on the sample
 
 
@@ -91,7 +92,9 @@ class Race:
         grids, pooled = (parts * ~is_pooled).max(axis=0), (parts * is_pooled).max(axis=0)
         if (grids > pooled + _CLEAR).all():
             return "it has no grids, and grids clearly beat pooled features here"
-        return "nothing is left to gain" if parts.max(axis=0).min() > 1 - _NOISE else None
+        is_perfect = parts.max(axis=0).min() > 1 - _NOISE
+        is_trusted = len(self.data["val"]) >= _FEWEST_TO_TRUST
+        return "nothing is left to gain" if is_perfect and is_trusted else None
 
     def _enter(self, rung: Rung, rank: int) -> None:
         size = rung.size(self.crop, self.left / self._images)
@@ -100,6 +103,7 @@ class Race:
             self.unaffordable.append(rung.name)
             return
         size = size or rung.least_size(self.crop)
+        log.info(f"choose: trying {rung.name}{' in grey' * rung.grey} at {size[0]}×{size[1]}")
         views = [
             View(model=rung.name, layer=layer, grey=rung.grey, size=size)
             for layer in (rung.grids if rung.grey else (None, *rung.grids))
@@ -139,7 +143,9 @@ class Race:
                 parts = np.maximum(found.parts, alone.max(axis=0))
                 found = replace(found, score=float(parts.mean()), parts=tuple(parts))
             self.tried[team] = found
-            log.info(f"choose: {found.score:.3f} for {' + '.join(map(describe, _views(team)))}")
+            log.info(
+                f"choose: {found.score:.3f} on val for {' + '.join(map(describe, _views(team)))}"
+            )
         return self.tried[team].score
 
     def _parts(self) -> NDArray[np.float64]:
