@@ -89,8 +89,11 @@ def spare_garbage_collection() -> None:
 
 
 def _skip_last_collection() -> None:
-    if "triton" not in sys.modules:  # which would print a page about the objects that are left
-        gc.freeze()
+    """Or the objects are all walked once more at the end."""
+    gc.freeze()
+    if "triton" in sys.modules:  # it would then print a page about the objects that are left
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def exit_with_parent(parent: int) -> None:

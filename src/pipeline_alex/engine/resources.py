@@ -1,6 +1,7 @@
 """What the rules ask for. On a cluster, the machine that submits them says nothing about it."""
 
 import math
+import re
 import subprocess
 from contextlib import suppress
 from functools import cache
@@ -17,12 +18,14 @@ _STORED_BYTES_PER_IMAGE = 100  # in entries.json, at the least
 
 
 def pack_threads(config: Config, *, on_cluster: bool) -> int:
-    return _CLUSTER_THREADS if on_cluster else max(1, usable_cores() // config.pack.jobs)
+    return (
+        _on_a_node(_CLUSTER_THREADS) if on_cluster else max(1, usable_cores() // config.pack.jobs)
+    )
 
 
 def train_threads(config: Config, *, on_cluster: bool) -> int:
     usual = max(_CLUSTER_THREADS, _CLUSTER_THREADS_PER_WORKER * config.train.workers)
-    return config.train.threads or (usual if on_cluster else usable_cores())
+    return config.train.threads or (_on_a_node(usual) if on_cluster else usable_cores())
 
 
 def gpus(config: Config, stage: str) -> int:
@@ -44,10 +47,18 @@ def megabytes_for_batches(config: Config, threads: int) -> int:
     return math.ceil(threads * 3 * batch / 1e6)
 
 
-@cache
+def _on_a_node(threads: int) -> int:
+    """A job that asks for more cores than any node has would wait for ever."""
+    return min(threads, max(map(int, re.findall(r"\d+", _sinfo("%c") or "")), default=threads))
+
+
 def _is_slurm_without_gpus() -> bool:
+    return (listed := _sinfo("%G")) is not None and "gpu" not in listed
+
+
+@cache
+def _sinfo(field: str) -> str | None:
     with suppress(OSError, subprocess.SubprocessError):
-        query = ["sinfo", "--noheader", "--format=%G"]
-        found = subprocess.run(query, capture_output=True, text=True, timeout=10, check=True)
-        return "gpu" not in found.stdout
-    return False
+        query = ["sinfo", "--noheader", "--exact", f"--format={field}"]
+        return subprocess.run(query, capture_output=True, text=True, timeout=10, check=True).stdout
+    return None

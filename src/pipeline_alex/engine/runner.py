@@ -4,7 +4,7 @@ import importlib
 import json
 import os
 import time
-from contextlib import nullcontext
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -81,18 +81,20 @@ def make_job(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False) 
 
 def run_stage(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False) -> None:
     folder, logs = plan.project.results(stage), plan.project.logs
-    turn = lock.taking_turns(plan.project.scratch) if STAGES[stage].takes_turns else nullcontext()
-    with turn, copied_to(logs / f"{stage}.log"):
+    with copied_to(logs / f"{stage}.log"), ExitStack() as held:
         reason = "forced" if fresh else plan.work_due(stage)
         if reason is None and (receipt := Receipt.read(folder)):
             log.info(f"{stage}: its inputs are as before, so nothing is redone")
             receipt.replace(images=plan.images).issue(folder, plan.fingerprints[stage])
             return
         job = make_job(plan, stage, cores, fresh=fresh)
+        work = getattr(importlib.import_module(f"pipeline_alex.stages.{stage}"), stage)
+        if STAGES[stage].takes_turns:
+            held.enter_context(lock.taking_turns(plan.project.scratch))
         log.info(f"{stage}: {reason}")
         started = time.monotonic()
         receipts.remove_partial_files(folder)
-        result = getattr(importlib.import_module(f"pipeline_alex.stages.{stage}"), stage)(job)
+        result = work(job)
         line = {
             "stage": stage,
             "reason": reason,
