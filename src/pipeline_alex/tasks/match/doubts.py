@@ -109,7 +109,8 @@ class _Fold:
         items, members = self.labels[rows].unique(return_inverse=True)
         cosines, others = self._nearest(self.means[items], items)
         crowding = cosines[:, 1:].mean(dim=1)
-        usual = _cohesion(self.means[items], self.sizes[items], 0.0, 0.0).nanmean().nan_to_num()
+        several = items[self.sizes[items] > 1]
+        usual = _within(self.means[several], self.sizes[several]).mean().nan_to_num()
         own = _cohesion(self.means[items], self.sizes[items], usual)
         features = {"cosine": cosines[:, 0], "crowding": crowding, "cohesion": own}
         cases.add(features, (items, others[:, 0]))
@@ -131,11 +132,15 @@ class _Fold:
         return cosines, others
 
 
-def _cohesion(means: Tensor, sizes: Tensor, usual: Tensor | float, weight: float = 0.5) -> Tensor:
+def _within(means: Tensor, sizes: Tensor) -> Tensor:
+    """The mean cosine between two photos of each item."""
+    return (means.square().sum(dim=1) * sizes - 1) / (sizes - 1).clamp(min=1)
+
+
+def _cohesion(means: Tensor, sizes: Tensor, usual: Tensor) -> Tensor:
     """The mean cosine within each item, drawn to the usual one where its photos are few.
 
     Two halves of a product lie as close as the photos of either do. Look-alikes lie farther.
     """
-    within = (means.square().sum(dim=1) * sizes - 1) / (sizes - 1).clamp(min=1)
     evidence = (sizes - 1).clamp(0, 3)
-    return (within * evidence + usual * weight) / (evidence + weight)
+    return (_within(means, sizes) * evidence + usual / 2) / (evidence + 0.5)
