@@ -30,17 +30,21 @@ TINY = {
 LEARNS = {"epochs": 10, "batch_size": 16, "dropout": 0}  # enough for the hard images
 
 
-def pixels(label, number=0, size=(24, 24)):
-    """Blocks that the label settles, under weaker blocks of the photo's own."""
+def pixels(label, number=0, size=(24, 24), studio=0):
+    """Blocks that the label settles, under weaker blocks of the photo's own.
+
+    `studio` is the share that is one backdrop, by which photos are framed alike.
+    """
+    backdrop = np.random.default_rng(999).uniform(0, 255, (4, 4, 3))
     shared = np.random.default_rng(label).uniform(0, 160, (4, 4, 3))
     own = np.random.default_rng([label, number, 1]).uniform(0, 95, (4, 4, 3))
-    image = Image.fromarray((shared + own).astype(np.uint8))
+    image = Image.fromarray((studio * backdrop + (1 - studio) * (shared + own)).astype(np.uint8))
     return np.asarray(image.resize(size[::-1], Image.Resampling.BICUBIC))
 
 
-def photo(path, label=0, number=0, size=(24, 24)):
+def photo(path, label=0, number=0, size=(24, 24), studio=0):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels(label, number, size)).save(path, None if path.suffix else "PNG")
+    Image.fromarray(pixels(label, number, size, studio)).save(path, None if path.suffix else "PNG")
     return path
 
 
@@ -52,11 +56,11 @@ def write_images(folder, task="match", labels=None, each=None):
     return folder
 
 
-def write_flat(folder, labels, each):
+def write_flat(folder, labels, each, studio=0):
     """The name gives the truth away to the tests, and not to the product."""
     for label in range(labels):
         for number in range(each):
-            photo(folder / f"{label}x{number}.png", label, number)
+            photo(folder / f"{label}x{number}.png", label, number, studio=studio)
 
 
 def truth_of(path):

@@ -21,7 +21,7 @@ def start(encoders):
 @pytest.fixture(scope="session")
 def sorted_once(start, tmp_path_factory):
     root = start(tmp_path_factory.mktemp("flat"), "match")
-    write_flat(root / "photos", ITEMS, EACH)
+    write_flat(root / "photos", ITEMS, EACH, studio=0.5)
     build(root)
     build(root, "propose")
     return root

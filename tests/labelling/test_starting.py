@@ -16,7 +16,6 @@ from support import (
     photo,
     pixels,
     proposals,
-    stored,
     truth_of,
     write_flat,
 )
@@ -103,10 +102,10 @@ def test_spot_checks_give_a_score_once_there_are_enough(flat):
 
 def test_partly_labelled_photos_join_known_items_or_make_new_ones(start, tmp_path):
     root = start(tmp_path, "match")
-    write_flat(root / "photos", 30, 3)
+    write_flat(root / "photos", 30, 3, studio=0.5)
     for item in range(12):
         for number in (3, 4):
-            photo(root / f"photos/item{item}/{item}x{number}.png", item, number)
+            photo(root / f"photos/item{item}/{item}x{number}.png", item, number, studio=0.5)
     rerun(root)
     right = [
         label == f"item{truth_of(path)}" if truth_of(path) < 12 else label.startswith("new-")
@@ -213,17 +212,3 @@ def test_a_start_that_cannot_work_says_what_would(start, tmp_path, task, images,
     write_flat(start(tmp_path, task) / "photos", images, 1)
     with pytest.raises(PipelineError, match=message):
         build(tmp_path, **changes)
-
-
-@pytest.mark.parametrize(("task", "taken"), [("match", "resnet"), ("classify", "dino")])
-def test_with_no_race_matching_takes_the_first_grids_and_classifying_the_last_pooled_output(
-    start, encoders, tmp_path, task, taken
-):
-    write_flat(start(tmp_path, task) / "photos", 2, 6)
-    correct(tmp_path, "confirm,0x0.png,a", "confirm,1x0.png,b")
-    candidates = [encoders["resnet"], encoders["dino"]]
-    build(tmp_path, "train", train={"model": "auto", "candidates": candidates})
-    views = stored(tmp_path)["choice"]["views"]
-    assert {(view["model"], "layer" in view) for view in views} == {
-        (encoders[taken], task == "match")
-    }

@@ -50,7 +50,7 @@ class Pool:
 
 
 class Proposer(Protocol):
-    likes_grids: bool  # rather than pooled features, where no labels can choose
+    likes_grids: bool  # where no labels can choose, and the photos are framed alike
 
     def fit(self, pool: Pool) -> tuple[Solution, Record]:
         """A head, and a calibration that stands in until there is a val to settle one on."""

@@ -30,8 +30,9 @@ from pipeline_alex.models.weights import load_weights, weights_of
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
 from pipeline_alex.training.fit.choose import choose
+from pipeline_alex.training.fit.first_views import first_views
 from pipeline_alex.training.fit.ladder import LADDER, TRILLION, Rung
-from pipeline_alex.training.fit.partly import better_on_val, first_views, fit_partly
+from pipeline_alex.training.fit.partly import better_on_val, fit_partly
 from pipeline_alex.training.fit.race import Race
 from pipeline_alex.training.fit.reducing import reduce
 from pipeline_alex.training.fit.solve import fit, with_head

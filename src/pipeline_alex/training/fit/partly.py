@@ -1,7 +1,5 @@
 """Fitting where many images have no label, and perhaps none has."""
 
-import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,46 +8,14 @@ from torch import Tensor
 
 from pipeline_alex.config.schema import View
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models.spec import Size
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.records import Record
 from pipeline_alex.tasks.parts import Objective, Solution
 from pipeline_alex.tasks.proposing import Pool
-from pipeline_alex.training.fit.ladder import TRILLION, Rung
 from pipeline_alex.training.fit.reducing import Reduced
 from pipeline_alex.training.fit.text import has_text_side, name_vectors
 from pipeline_alex.training.fit.validation import lacks_val
-from pipeline_alex.training.fit.views import available
 from pipeline_alex.workspace import Project
-
-
-def first_views(
-    project: Project,
-    data: Packed,
-    names: Sequence[str],
-    crop: Size,
-    rungs_of: Callable[[str], list[Rung]],
-    open_encoder: Callable[[str, Size | None], object],
-) -> list[View]:
-    """With no labels to race on: the first candidate's grids, or the last one's pooled output.
-
-    Until labels say how to weigh them, further grids only blur the first.
-    """
-    settings, likes_grids = project.config.train, project.task.proposer().likes_grids
-    operations = (settings.budget or math.inf) * TRILLION / (2 if settings.mirror_average else 1)
-    if project.config.index.classes:
-        names = [name for name in names if has_text_side(project, name)][-1:] or names
-
-    def views_of(name: str) -> list[View]:
-        rung = rungs_of(name)[0 if likes_grids else -1]
-        size = rung.size(crop, operations / data.images)
-        if size is None and name != names[0] and not likes_grids:
-            return []
-        open_encoder(name, size := size or rung.least_size(crop))
-        layers = rung.grids if likes_grids and rung.grids else (None,)
-        return [View(model=name, layer=layer, grey=rung.grey, size=size) for layer in layers]
-
-    return next(available(names if likes_grids else names[::-1], views_of))
 
 
 def fit_partly(
