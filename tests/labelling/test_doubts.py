@@ -66,8 +66,8 @@ def test_cohesion_is_the_mean_cosine_between_an_items_photos():
     unit = torch.nn.functional.normalize(clusters(np.zeros(4, int), 10, 1.0) + 1)
     by_hand = ((unit @ unit.T).sum() - 4) / 12
     means, sizes = torch.stack([unit.mean(dim=0), unit[0]]), torch.tensor([4, 1])
-    found = of_items._cohesion(means, sizes, usual=0.25, weight=1)
-    torch.testing.assert_close(found, torch.stack([(3 * by_hand + 0.25) / 4, torch.tensor(0.25)]))
+    found = of_items._cohesion(means, sizes, usual=torch.tensor(0.25))
+    torch.testing.assert_close(found, torch.tensor([(3 * by_hand + 0.5 * 0.25) / 3.5, 0.25]))
 
 
 @pytest.fixture
