@@ -142,5 +142,5 @@ def _cohesion(means: Tensor, sizes: Tensor, usual: Tensor) -> Tensor:
 
     Two halves of a product lie as close as the photos of either do. Look-alikes lie farther.
     """
-    evidence = (sizes - 1).clamp(0, 3)
-    return (_within(means, sizes) * evidence + usual / 2) / (evidence + 0.5)
+    evidence, weight = (sizes - 1).clamp(0, 3), 0.5
+    return (_within(means, sizes) * evidence + usual * weight) / (evidence + weight)
