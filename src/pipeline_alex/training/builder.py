@@ -1,5 +1,6 @@
 """The model that tuning starts from: new, fitted in closed form, or taken from another run."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -61,13 +62,19 @@ class Builder:
         train = self.config.train
         if train.views:
             return choice_of(list(train.views), ())
+        operations = (train.budget or math.inf) * TRILLION / (2 if train.mirror_average else 1)
         if lacks_val(self.data, train):
             views = first_views(
-                self.project, self.data, self._names(), self.crop, self._rungs, self._open
+                self.project,
+                self.data,
+                self._names(),
+                self.crop,
+                operations,
+                self._rungs,
+                self._open,
             )
             return choice_of(views, ())
         if train.budget:
-            operations = train.budget * TRILLION / (2 if train.mirror_average else 1)
             race = Race(self.data, self.objective, cache, self.crop, operations, self.network)
             return race.run(self._names(), self._rungs)
         views = [view for some in available(self._names(), self._offered) for view in some]

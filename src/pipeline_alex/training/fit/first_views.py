@@ -1,7 +1,5 @@
 """Choosing what to fit on while there are too few labels to race the encoders."""
 
-import math
-import zlib
 from collections.abc import Callable, Sequence
 from heapq import nsmallest
 
@@ -9,9 +7,10 @@ import numpy as np
 from PIL import Image
 
 from pipeline_alex.config.schema import View
+from pipeline_alex.dataset.splits import name_hash
 from pipeline_alex.models.spec import Size
 from pipeline_alex.packing.packed import Packed, Split
-from pipeline_alex.training.fit.ladder import TRILLION, Rung
+from pipeline_alex.training.fit.ladder import Rung
 from pipeline_alex.training.fit.text import has_text_side
 from pipeline_alex.training.fit.views import available
 from pipeline_alex.workspace import Project
@@ -25,6 +24,7 @@ def first_views(
     data: Packed,
     names: Sequence[str],
     crop: Size,
+    operations: float,
     rungs_of: Callable[[str], list[Rung]],
     open_encoder: Callable[[str, Size | None], object],
 ) -> list[View]:
@@ -33,8 +33,6 @@ def first_views(
     Matching photos that are framed alike takes the first one's grids as well, and pays for them
     first. Until labels say how to weigh them, further grids only blur those.
     """
-    settings = project.config.train
-    operations = (settings.budget or math.inf) * TRILLION / (2 if settings.mirror_average else 1)
     left = operations / data.images
     if project.config.index.classes:
         names = [name for name in names if has_text_side(project, name)][-1:] or names
@@ -65,7 +63,7 @@ def framing_likeness(data: Packed) -> float:
 
     def draw(image: tuple[Split, int]) -> int:
         # By path, so that an answer, which moves a photo to another split, changes nothing.
-        return zlib.crc32(image[0].paths[image[1]].encode(errors="replace"))
+        return name_hash(image[0].paths[image[1]])
 
     splits = (data.unlabelled, *data.splits)
     sample = nsmallest(_SAMPLE, ((s, row) for s in splits for row in range(len(s))), key=draw)
