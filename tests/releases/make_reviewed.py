@@ -1,0 +1,49 @@
+"""Record a project that has been through review: make_reviewed.py OUT.tar.xz
+
+Like make_fixtures.py, it is run at the commit that brings a stored format in.
+"""
+
+import json
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from make_fixtures import NOT_KEPT, anonymous, call, embeddings, start_project
+
+CORRECTIONS = """\
+exclude,label0/2.png,
+relabel,label1/2.png,label2
+merge,label3,label4
+confirm,label5/0.png,label5
+confirm,unsorted/a.png,label6
+confirm,unsorted/b.png,new-3fa81c07
+confirm,unsorted/c.png,new-3fa81c07
+differ,unsorted/d.png,label7
+check,unsorted/d.png,right
+"""
+UNSORTED = {"a": "label6/2", "b": "label19/0", "c": "label19/1", "d": "label19/2"}
+
+
+def main(out):
+    with tempfile.TemporaryDirectory() as name:
+        train = {"model": "dinov2", "freeze": True, "epochs": 1, "embedding": 8}
+        root, kept = start_project(Path(name) / "shop", "match", train), Path(name) / "kept"
+        photos = root / "photos"
+        (photos / "unsorted").mkdir()
+        for new, old in UNSORTED.items():
+            (photos / f"{old}.png").rename(photos / f"unsorted/{new}.png")
+        (photos / "label19").rmdir()
+        with (root / "config/corrections.csv").open("a") as file:
+            file.write(CORRECTIONS)
+        call(root, "snakemake", "--cores", "1")
+        shutil.copytree(root, kept / "shop", ignore=shutil.ignore_patterns(*NOT_KEPT))
+        found = embeddings(root / "results/train/model.pt", photos)
+        (kept / "recorded.json").write_text(json.dumps({"embeddings": found}))
+        with tarfile.open(out, "w:xz", preset=9) as archive:
+            archive.add(kept, ".", filter=anonymous)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
