@@ -4,24 +4,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.history import Draw
 from pipeline_alex.dataset.splits import assign_splits
 from pipeline_alex.packing.batching import plan_batches
 from pipeline_alex.tasks import task_named
 
-SHARES = {"val": 0.15, "test": 0.15}
 tasks = st.sampled_from(["match", "classify"])
 
 
 def entries(sizes, split=""):
     return [
-        Entry(f"{label}/{n}", str(label), split, content=f"{label}-{n}")
+        Entry(f"{split}{label}/{n}", str(label), split, content=f"{label}-{n}")
         for label, size in enumerate(sizes)
         for n in range(size)
     ]
 
 
 def split(sizes, task, seed=0):
-    assign_splits(found := entries(sizes), task_named(task), SHARES, seed)
+    assign_splits(found := entries(sizes), task_named(task), Draw(seed, 0.15, 0.15, ""))
     return found
 
 
@@ -57,7 +57,7 @@ def test_shares_are_met_and_the_seed_matters():
 
 def test_a_lacking_split_is_carved_from_train_alone():
     found = entries([50, 50], "train") + entries([5, 5], "test")
-    assign_splits(found, task_named("classify"), SHARES, 0)
+    assign_splits(found, task_named("classify"), Draw(0, 0.15, 0.15, ""))
     assert {entry.split for entry in found[:100]} == {"train", "val"}
     assert {entry.split for entry in found[100:]} == {"test"}
 

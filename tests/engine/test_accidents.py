@@ -1,23 +1,32 @@
-"""Whatever happens to a project, the next run gives what a new project would, and loses no model.
+"""Whatever happens to a project, the next run gives what a clone would, and loses no model.
 
+No photo is scored by a model that learnt from it, and no answer is lost or given to another photo.
 `make stress` runs this for longer.
 """
 
+import io
 import os
 import shutil
 import tempfile
+import time
 from contextlib import chdir, suppress
+from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from support import (
     STAGES,
     batch_bytes,
     build,
     configure,
+    correct,
+    manifest,
     metrics,
     new_project,
     photo,
@@ -26,13 +35,17 @@ from support import (
     write_images,
 )
 
+from pipeline_alex import PipelineError
 from pipeline_alex.engine.launch import Launch
 from pipeline_alex.engine.plan import make_plan
+from pipeline_alex.models.checkpoint import Checkpoint
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.training.seen import find_seen
 from pipeline_alex.workspace import Project
 
 LABELS = 12
 SMALL = {
-    "pack": {"size": [8, 8], "batch_size": 8},
+    "pack": {"size": [8, 8], "batch_size": 8, "max_bad": 1},
     "train": {"model": "linear", "embedding": 4, "epochs": 1},
     "evaluate": {"examples": 1, "baselines": False},
 }
@@ -94,8 +107,14 @@ class Accidents(RuleBasedStateMachine):
         self.root, self.photos = self.folder / "project", self.folder / "photos"
         write_images(self.photos, labels=LABELS, each=4)
         new_project(self.root, task, self.photos, **SMALL)
-        (self.root / "config/corrections.csv").write_text("action,target,value\n")
-        build(self.root)
+        self.table = self.root / "config/corrections.csv"
+        self.table.write_text("action,target,value\n")
+        # What the test knows and the product must work out: which photo each file's bytes show.
+        self.shown, self.fresh = {}, count(100)
+        self.excluded, self.confirmed = set(), {}  # of photos; the latter with their labels
+        self.learnt = {}  # by a model's data fingerprint
+        self.folders = {label: self.photos / f"label{label}" for label in range(LABELS)}
+        self.run_once(by_command)
 
     def teardown(self):
         if hasattr(self, "folder"):
@@ -106,15 +125,54 @@ class Accidents(RuleBasedStateMachine):
         found = sorted(self.photos.glob("*/*"))
         return found[choice % len(found)]
 
+    def photo_in(self, path):
+        return self.shown.setdefault(path.read_bytes(), len(self.shown))
+
+    def files_of(self, wanted):
+        return [path for path in self.photos.glob("*/*") if self.photo_in(path) == wanted]
+
     @rule(label=labels, number=st.integers(0, 6))
-    def add_or_change_a_photo(self, label, number):
-        photo(self.photos / f"label{label}/{number}.png", label, number + 10)
+    def add_or_replace_a_photo(self, label, number):
+        time.sleep(0.01)  # a row and a later photo of that name are told apart by their times
+        photo(self.folders[label] / f"{number}.png", label, next(self.fresh))
 
     @rule(choice=choices, label=labels, action=st.sampled_from([shutil.move, shutil.copy2]))
     def move_or_copy_a_photo(self, choice, label, action):
         source = self.some_photo(choice)
-        if source != (target := self.photos / f"label{label}/from elsewhere.png"):
-            action(source, target)
+        if self.photo_in(source) not in {*self.excluded, *self.confirmed}:
+            action(source, self.folders[label] / f"from elsewhere {next(self.fresh)}.png")
+
+    @rule(first=labels, files_too=st.booleans())
+    def rename_products(self, first, files_too):
+        for label in range(first, LABELS):
+            folder = self.folders[label].rename(self.photos / f"SKU-{next(self.fresh)}")
+            self.folders[label] = folder
+            for path in list(folder.iterdir()) if files_too else ():
+                path.rename(folder / f"{next(self.fresh)}.png")
+
+    @rule(label=labels)
+    def export_again(self, label):
+        """The same photos in other bytes. They are known by what `pack` has seen."""
+        self.run_once(by_command)
+        for path in self.folders[label].iterdir():
+            shown, comment = self.photo_in(path), PngInfo()
+            comment.add_text("exported", str(next(self.fresh)))
+            Image.open(io.BytesIO(path.read_bytes())).save(path, pnginfo=comment)
+            self.shown[path.read_bytes()] = shown
+
+    @rule(choice=choices, label=labels, action=st.sampled_from(["exclude", "confirm"]))
+    def answer_about_a_photo(self, choice, label, action):
+        """As a person does who has looked at the last run."""
+        self.run_once(by_command)
+        path = self.some_photo(choice)
+        shown, value = self.photo_in(path), self.folders[label].name
+        if len(self.files_of(shown)) > 1 or shown in {*self.excluded, *self.confirmed}:
+            return
+        correct(self.root, f"{action},{path.relative_to(self.photos)},{value}")
+        if action == "exclude":
+            self.excluded.add(shown)
+        else:
+            self.confirmed[shown] = label
 
     @rule(choice=choices)
     def delete_a_photo(self, choice):
@@ -124,11 +182,11 @@ class Accidents(RuleBasedStateMachine):
     def change_a_setting(self, change):
         configure(self.root, **change)
 
-    @rule(choice=choices, label=labels, kind=st.integers(0, 3))
-    def change_the_corrections(self, choice, label, kind):
-        path = self.some_photo(choice).relative_to(self.photos)
-        rows = ["", f"exclude,{path},", f"relabel,{path},label{label}", f"merge,label{label},other"]
-        (self.root / "config/corrections.csv").write_text(f"action,target,value\n{rows[kind]}\n")
+    @rule()
+    def take_all_answers_back(self):
+        self.table.write_text("action,target,value\n")
+        self.excluded, self.confirmed = set(), {}
+        self.run_once(by_command)
 
     @rule(choice=choices, folders=st.booleans(), cut=st.booleans())
     def delete_or_cut_a_result(self, choice, folders, cut):
@@ -156,7 +214,7 @@ class Accidents(RuleBasedStateMachine):
 
     @rule(engine=engines)
     def run(self, engine):
-        self.keeping_the_model(engine)
+        self.run_once(engine)
         assert make_plan(Project.open(self.root)).due.keys().isdisjoint(STAGES)
         new = Path(tempfile.mkdtemp(dir=self.folder))
         shutil.copytree(self.root / "config", new / "config")
@@ -166,6 +224,36 @@ class Accidents(RuleBasedStateMachine):
             assert (self.root / file.relative_to(new)).read_bytes() == file.read_bytes()
         assert same_weights(stored(self.root)["weights"], stored(new)["weights"])
         assert metrics(self.root) == metrics(new)
+
+    def run_once(self, engine):
+        self.keeping_the_model(engine)
+        rows = {self.photos / path: row for path, row in manifest(self.root).items()}
+        self.check_answers(rows)
+        self.check_scores(rows)
+
+    def check_answers(self, rows):
+        for path, row in rows.items():
+            shown = self.photo_in(path)
+            assert (row["status"] == "excluded") == (shown in self.excluded), path
+            folder = self.folders[self.confirmed[shown]] if shown in self.confirmed else path.parent
+            assert row["label"] == folder.name, path
+
+    def check_scores(self, rows):
+        """Of today's model, and of each earlier one as `compare` would score it."""
+        used = {path: row for path, row in rows.items() if row["status"] == "used"}
+        fingerprint = stored(self.root)["provenance"]["data_fingerprint"]
+        learnt = {self.photo_in(path) for path, row in used.items() if row["split"] != "test"}
+        self.learnt[fingerprint] = learnt
+        data = Packed(self.root / "results/pack")
+        tested = np.array([self.photo_in(self.photos / path) for path in data["test"].paths])
+        assert learnt.isdisjoint(tested[data["test"].scored])
+        for path in self.root.glob("results/archive/*/model.pt"):
+            with suppress(PipelineError):  # an accident may have had it
+                model = Checkpoint.read(path)
+                known = self.learnt.get(model.provenance.data_fingerprint)
+                if known and (model.spec.framing, model.spec.task) == (data.framing, data.task):
+                    kept = data["test"].scored & ~find_seen(model.provenance.photos, data)
+                    assert known.isdisjoint(tested[kept])
 
     def keeping_the_model(self, engine):
         """It stays, or is archived, unless its own run carries on."""

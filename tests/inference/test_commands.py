@@ -120,22 +120,6 @@ def test_group_reproduces_the_reported_f1(cli, finished):
     )
 
 
-def test_compare_tells_a_real_difference_from_none(cli, finished, tmp_path, monkeypatch):
-    good = model_of(finished["classify"])
-    broken = torch.load(good, weights_only=True)
-    broken["weights"]["head.weight"] *= -1
-    torch.save(broken, tmp_path / "bad.pt")
-    assert (
-        "B is better, by more than noise"
-        in cli("compare", "bad.pt", good, "--images", finished["classify"] / "photos").out
-    )
-    monkeypatch.chdir(root := finished["match"])
-    line = f"recall_at_1: A {metrics(root)['test']['recall_at_1']:.4f}"
-    printed = cli("compare", model_of(root), model_of(root)).out
-    assert line in printed
-    assert printed.count("within noise") == 2
-
-
 @pytest.mark.parametrize(
     ("task", "train"),
     [

@@ -95,7 +95,7 @@ def test_edits_by_hand_settle_questions_and_outlast_answers_and_undo(review, fla
 )
 def test_a_file_as_a_spreadsheet_saved_it_keeps_its_rows_and_columns(tmp_path, content):
     (path := tmp_path / "c.csv").write_bytes(content)
-    file, row = AnswerFile(path, tmp_path / "lock"), Correction("confirm", "ö.jpg", "hat")
+    file, row = AnswerFile(path), Correction("confirm", "ö.jpg", "hat")
     file.add([row])
     assert rows_in(path) == [("exclude", "café.jpg", ""), row]
     file.remove([row])
@@ -106,7 +106,7 @@ def test_a_file_as_a_spreadsheet_saved_it_keeps_its_rows_and_columns(tmp_path, c
 @given(st.text("ab ,;\"'=+@é\udcff\n", min_size=1, max_size=8).map(lambda name: name + "x"))
 def test_any_name_comes_back_as_it_was_stored_and_is_no_formula(tmp_path_factory, name):
     path, name = tmp_path_factory.mktemp("names") / "c.csv", spelling(name)
-    file, row = AnswerFile(path, path.with_name("lock")), Correction("confirm", name, name)
+    file, row = AnswerFile(path), Correction("confirm", name, name)
     file.add([row])
     assert rows_in(path) == [row]
     assert "confirm,=" not in path.read_text()

@@ -87,7 +87,7 @@ def test_each_box_of_a_photo_is_an_image_of_its_own(tmp_path):
     tiles = [pixels(label, size=(32, 32)) for label in (0, 1, 2, 0)]
     Image.fromarray(np.hstack(tiles)).save(tmp_path / "shelf.png")
     content, task = hash_file(str(tmp_path / "shelf.png")).stored(), task_named("classify")
-    packing = packer.Packer(tmp_path, tmp_path / "out", Framing((32, 32)), task, 1, tmp_path / "n")
+    packing = packer.Packer(tmp_path, tmp_path / "out", Framing((32, 32)), task, tmp_path / "n")
 
     def packed(*places):
         entries = [

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from pipeline_alex.errors import PipelineError
-
 if TYPE_CHECKING:
     from pipeline_alex.inference.model import Model
 
@@ -99,30 +97,15 @@ def compare(
     images: Annotated[
         Path | None, Option(help="Labelled images. By default, this project's test split.")
     ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     device: Device = "auto",
     trust: Trust = None,
 ) -> None:
-    """Say whether two models differ by more than noise."""
-    from pipeline_alex.dataset.survey import images_root
-    from pipeline_alex.inference import compare as comparing
-    from pipeline_alex.packing.packed import Packed
-    from pipeline_alex.tasks import task_named
-    from pipeline_alex.workspace import Project
+    """Say whether two models differ by more than noise, on photos that neither learnt from."""
+    from pipeline_alex.evaluation.compare import compare_files
 
-    a, b = (open_model(path, device, trust) for path in (first, second))
-    if images:
-        test = comparing.TestSet.of_folder(images, task_named(a.task))
-    elif Path("results/pack").is_dir():
-        project = Project.open()
-        data = Packed(project.results("pack"))
-        test = comparing.TestSet.of_project(
-            data, images_root(project.images), project.results("index")
-        )
-    else:
-        raise PipelineError(
-            "there are no test images here. Run this in a project, or give --images."
-        )
-    print("\n".join(comparing.compare(a, b, test)))
+    found = compare_files(first, second, images, device, trust or ())
+    print(found.model_dump_json() if as_json else "\n".join(found.lines()))
 
 
 def onnx(out: Out, model: ModelFile = None, trust: Trust = None) -> None:

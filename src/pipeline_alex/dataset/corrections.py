@@ -1,12 +1,10 @@
 """What people have said of the labels: a small table, written by hand or by `review`."""
 
-from collections import defaultdict
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from pipeline_alex.dataset.entry import CONFIRMED, UNLABELLED, USED, Entry
 from pipeline_alex.dataset.table_formats import clean
 from pipeline_alex.dataset.tables import Table, header_key, read_table
 from pipeline_alex.errors import PipelineError
@@ -18,8 +16,9 @@ SAMPLE = "sample"  # PATH, LABEL: the same, of an image that was drawn at random
 DIFFER = "differ"  # two paths or labels that do not belong together
 CHECK, RIGHT, WRONG = "check", "right", "wrong"  # PATH, how the model did on a random image
 COLUMNS = ("action", "target", "value")
-_REVIEWED = (CONFIRM, SAMPLE, DIFFER, CHECK)
-_ACTIONS = (EXCLUDE, RELABEL, MERGE, *_REVIEWED)
+REVIEWED = (CONFIRM, SAMPLE, DIFFER, CHECK)
+PLACEHOLDER = re.compile(r"new-[0-9a-f]{8}")  # the name that `propose` gives a new product
+_ACTIONS = (EXCLUDE, RELABEL, MERGE, *REVIEWED)
 
 
 class Amending(Protocol):
@@ -34,20 +33,14 @@ class Amending(Protocol):
     def renamed(self, label: str, names: Mapping[str, str]) -> str:
         """The label after merges, which give some names new ones."""
 
+    def renamed_answer(self, answer: str, names: Mapping[str, str]) -> str:
+        """The same for a reviewer's answer."""
+
 
 class Correction(NamedTuple):
     action: str
     target: str
     value: str = ""
-
-
-@dataclass
-class Corrected:
-    notes: list[str] = field(default_factory=list)  # for each row that matched nothing
-    answers: list[Correction] = field(default_factory=list)  # the rows of the review's actions
-    # Images that an answer gave their first label, by path, with its action.
-    first_labelled: dict[str, str] = field(default_factory=dict)
-    moved: set[str] = field(default_factory=set)  # and those that it gave another
 
 
 def spelling(name: str) -> str:
@@ -59,7 +52,9 @@ def spelling(name: str) -> str:
 def refusals(answers: Sequence[Correction]) -> set[tuple[str, str]]:
     """The pairs that do not belong together, both ways round, and under today's labels."""
     merges = {row.target: (row.value, "") for row in answers if row.action == MERGE}
-    pairs = [[_merged(name, merges) for name in row[1:]] for row in answers if row.action == DIFFER]
+    pairs = [
+        [merged_name(name, merges) for name in row[1:]] for row in answers if row.action == DIFFER
+    ]
     return {pair for a, b in pairs for pair in ((a, b), (b, a))}
 
 
@@ -86,52 +81,6 @@ def corrections_table(path: Path) -> Table | None:
     return read_table(path, _is_header, "action, target and value")
 
 
-def apply_corrections(entries: list[Entry], path: Path, task: Amending) -> Corrected:
-    """Change the entries as the table says."""
-    done, rows = Corrected(), list(read_corrections(path))
-    by_path = defaultdict(list)
-    for entry in entries if rows else ():
-        by_path[spelling(entry.path)].append(entry)
-    merges: dict[str, tuple[str, str]] = {}  # old label: new label, place
-    for (action, target, value), place in rows:
-        if action == MERGE and merges.setdefault(target, (value, place))[0] != value:
-            raise PipelineError(f"{place}: {target!r} is merged twice. Keep one of the rows.")
-        if action in (MERGE, DIFFER, CHECK):
-            continue
-        found = by_path.get(target) or by_path.get(target.replace("\\", "/").removeprefix("./"))
-        if not found:
-            done.notes.append(
-                f"{place} does nothing: no image has the path {target!r} in the manifest."
-            )
-        for entry in found or []:
-            if action == EXCLUDE:
-                entry.set_aside("excluded", f"excluded in {path.name}")
-            elif entry.status in (USED, UNLABELLED):
-                label = value if action == RELABEL else task.amended(entry.label, value)
-                if action != RELABEL and entry.status == UNLABELLED:
-                    done.first_labelled[entry.path] = action
-                elif action != RELABEL and label != entry.label:
-                    done.moved.add(entry.path)
-                entry.label_as(label)
-                entry.source = CONFIRMED
-    if merges:
-        labels = {entry.label for entry in entries}
-        names = {name for label in labels for name in task.names_in(label)}
-        names |= {value for value, _ in merges.values()}
-        done.notes += [
-            f"{place} does nothing: there is no label {old!r}."
-            for old, (_, place) in merges.items()
-            if old not in names
-        ]
-        final = {label: _merged(label, merges) for label in merges}
-        renamed = {label: task.renamed(label, final) for label in labels if label}
-        for entry in entries:
-            entry.label = renamed.get(entry.label, "")
-    if any(row.action in _REVIEWED for row, _ in rows):  # merges rename what the others name
-        done.answers = [row for row, _ in rows if row.action in (*_REVIEWED, MERGE)]
-    return done
-
-
 def _is_blank(path: Path) -> bool:
     return path.suffix != ".xlsx" and path.stat().st_size < 1024 and not read_text(path).strip()
 
@@ -140,7 +89,7 @@ def _is_header(cells: list[str], _: list[str]) -> int:
     return {"action", "target"} <= set(map(header_key, cells))
 
 
-def _merged(label: str, merges: dict[str, tuple[str, str]]) -> str:
+def merged_name(label: str, merges: dict[str, tuple[str, str]]) -> str:
     seen = set()
     while label in merges:
         seen.add(label)

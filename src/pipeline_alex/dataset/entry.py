@@ -1,6 +1,6 @@
 """One file, or one row of an array file, and what became of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from itertools import repeat
 from pathlib import Path
@@ -42,6 +42,9 @@ class Entry:
     group: str = ""  # images of one group stay in one split
     url: str = ""  # where `file` was downloaded from
     source: str = ""  # "confirmed" if its label comes from the corrections
+    original: str = (
+        ""  # the `content` of an earlier file that holds the same photo, saved otherwise
+    )
     # The table's other cells, without the blank ones. It stays last, as it is stored apart.
     columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)
 
@@ -54,6 +57,11 @@ class Entry:
         return name if self.row is None else f"{name}#{self.row}"
 
     @property
+    def photo(self) -> str:
+        """Equal for the files of one photo, whatever they are called and however often saved."""
+        return self.original or self.content
+
+    @property
     def box_text(self) -> str:
         return ",".join(f"{side:g}" for side in self.box or ())
 
@@ -62,10 +70,13 @@ class Entry:
         return self.status == USED
 
     @property
+    def is_image(self) -> bool:
+        return self.row is not None or self.content.startswith(Kind.IMAGE.value)
+
+    @property
     def is_unlabelled(self) -> bool:
         """It lacks a label, and is not excluded, missing or no image."""
-        is_image = self.row is not None or self.content.startswith(Kind.IMAGE.value)
-        return self.status == UNLABELLED and is_image
+        return self.status == UNLABELLED and self.is_image
 
     def label_as(self, label: str) -> None:
         """An image that was set aside only for want of a label comes into use."""
@@ -76,6 +87,11 @@ class Entry:
     def set_aside(self, status: str, reason: str) -> "Entry":
         self.status, self.reason, self.scored = status, reason, False
         return self
+
+
+def first_split(splits: Iterable[str]) -> str:
+    """Train before val before test, so that what was learnt from is never scored; or else ""."""
+    return min(filter(None, splits), key=SPLITS.index, default="")
 
 
 _STORED = [field.name for field in fields(Entry) if field.name != "columns"]

@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import xxhash
 
-from pipeline_alex.dataset.corrections import Corrected, Correction, apply_corrections
+from pipeline_alex.dataset.correcting import Corrected, Corrector
+from pipeline_alex.dataset.corrections import Correction, read_corrections
 from pipeline_alex.dataset.entry import (
     DAMAGED,
     LOST,
@@ -19,9 +21,13 @@ from pipeline_alex.dataset.entry import (
     save_entries,
 )
 from pipeline_alex.dataset.hashing import Kind
+from pipeline_alex.dataset.history import Draw, History
+from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.other_columns import load_columns, save_columns
-from pipeline_alex.dataset.splits import Splitting, assign_splits, place_answered
+from pipeline_alex.dataset.pins import Pin
+from pipeline_alex.dataset.splits import Splitting, assign_splits
 from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import read_json, write_json
 from pipeline_alex.records import Stored
@@ -43,6 +49,10 @@ class Index:
     notes: list[str]
     answers: list[Correction] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # that the user has named
+    # What the project remembers for its next run. These are not stored with the rest.
+    pins: list[Pin] = field(default_factory=list)
+    given_labels: Mapping[str, str] = field(default_factory=dict)  # by path, before corrections
+    draw: Draw | None = None
 
     @classmethod
     def load(cls, folder: Path) -> "Index":
@@ -67,30 +77,97 @@ class Index:
         return {"layout": self.layout, "notes": self.notes} | {k: v for k, v in later.items() if v}
 
 
-def build_index(survey: Survey, task: Splitting, seed: int, corrections: Path | None) -> Index:
-    reading = survey.reading
-    entries = reading.entries
-    if len(entries) > MAX_IMAGES:
+@dataclass(frozen=True)
+class Earlier:
+    """What a project remembers of its earlier runs."""
+
+    history: History = field(default_factory=History)
+    pins: Sequence[Pin] = ()
+    # For some new files, the earlier photo that each one holds, saved otherwise; by content.
+    find_originals: Callable[[list[Entry], list[Entry]], Mapping[str, str]] | None = None
+
+
+def build_index(
+    survey: Survey,
+    task: Splitting,
+    seed: int,
+    corrections: Path | None,
+    earlier: Earlier | None = None,
+) -> Index:
+    reading, earlier = survey.reading, earlier or Earlier()
+    if len(reading.entries) > MAX_IMAGES:
         raise PipelineError(
-            f"images: {len(entries):,} images are over the limit of {MAX_IMAGES:,}. Use a sample."
+            f"images: {len(reading.entries):,} images are over the limit of {MAX_IMAGES:,}. "
+            "Use a sample."
         )
-    entries = entries + _unnamed_images(survey)
-    done = apply_corrections(entries, corrections, task) if corrections else Corrected()
+    entries = reading.entries + _unnamed_images(survey)
+    entries.sort(key=_by_file)
     _add_contents(survey, entries)
-    entries += _other_files(survey, {entry.file for entry in entries})
-    entries.sort(key=lambda entry: (composed(entry.file), entry.row or 0))
-    shares = {"val": survey.settings.val, "test": survey.settings.test}
-    given = [entry for entry in entries if entry.used and entry.path not in done.first_labelled]
-    assign_splits(given, task, shares, seed)
-    place_answered(entries, done, task, shares["val"], seed)
-    _set_copies_aside([entry for entry in entries if entry.used])
+    _add_originals(entries, earlier)
+    given = {entry.path: entry.label for entry in entries}
     classes = list(map(composed, survey.settings.classes))
-    return Index(entries, reading.description, reading.notes + done.notes, done.answers, classes)
+    done = _corrected(survey, entries, task, corrections, earlier, classes)
+    for entry in entries:
+        if entry.used and not entry.is_image:
+            entry.set_aside(*_UNREAD[survey.contents[entry.file].kind])
+    draw = draw_of(entries, survey.label_kind, seed, survey.settings.val, survey.settings.test)
+    notes = reading.notes + done.notes + assign_splits(entries, task, draw, earlier.history, done)
+    _set_copies_aside([entry for entry in entries if entry.used], done.first_labelled)
+    entries += _other_files(survey, {entry.file for entry in entries})
+    entries.sort(key=_by_file)
+    return Index(entries, reading.description, notes, done.answers, classes, done.pins, given, draw)
+
+
+def draw_of(entries: list[Entry], kind: LabelKind, seed: int, val: float, test: float) -> Draw:
+    labelled = [entry for entry in entries if entry.label and not entry.source]
+    is_grouped = 2 * sum(bool(entry.group) for entry in labelled) > len(labelled)
+    return Draw(seed, val, test, "item" if kind == "item" else "group" if is_grouped else "image")
+
+
+def _by_file(entry: Entry) -> tuple[str, int]:
+    return composed(entry.file), entry.row or 0
+
+
+def _corrected(
+    survey: Survey,
+    entries: list[Entry],
+    task: Splitting,
+    corrections: Path | None,
+    earlier: Earlier,
+    classes: list[str],
+) -> Corrected:
+    if corrections is None or not (rows := list(read_corrections(corrections))):
+        return Corrected()
+
+    def is_newer_than_rows(entry: Entry) -> bool:
+        return stamp(survey.listing.root / entry.file)[2] > stamp(corrections)[1]
+
+    corrector = Corrector(
+        entries, task, survey.label_kind, earlier.history, earlier.pins, is_newer_than_rows
+    )
+    return corrector.apply(rows, corrections, classes)
+
+
+def _add_originals(entries: list[Entry], earlier: Earlier) -> None:
+    """A shop that exports again often compresses or resizes its photos again."""
+    originals = {seen.content: seen.original for seen in earlier.history.files}
+    known, new = [], []
+    for entry in entries if originals else ():
+        if entry.content in originals:
+            entry.original = originals[entry.content]
+            known.append(entry)
+        elif entry.is_image:
+            new.append(entry)
+    if new and earlier.find_originals:
+        found = earlier.find_originals(new, known)
+        for entry in new:
+            if (content := found.get(entry.content)) in originals:
+                entry.original = originals[content] or content
 
 
 def _add_contents(survey: Survey, entries: list[Entry]) -> None:
     opened, images = None, None
-    for entry in sorted(entries, key=lambda entry: entry.file):
+    for entry in entries:
         if entry.row is not None:
             if entry.file != opened or images is None:
                 from pipeline_alex.images.arrays import read_images
@@ -98,10 +175,7 @@ def _add_contents(survey: Survey, entries: list[Entry]) -> None:
                 opened, images = entry.file, read_images(survey.listing.root / entry.file)
             entry.content = xxhash.xxh3_128_hexdigest(images[entry.row].tobytes())
             continue
-        content = survey.contents[entry.file]
-        entry.content = content.stored() + entry.box_text
-        if entry.used and not content.is_image:
-            entry.set_aside(*_UNREAD[content.kind])
+        entry.content = survey.contents[entry.file].stored() + entry.box_text
 
 
 def _unnamed_images(survey: Survey) -> list[Entry]:
@@ -128,10 +202,10 @@ def _other_files(survey: Survey, named: set[str]) -> list[Entry]:
     return others
 
 
-def _set_copies_aside(entries: list[Entry]) -> None:
+def _set_copies_aside(entries: list[Entry], answered: Collection[str]) -> None:
     """Keep one of each set of identical files: the training one, so that none is scored."""
     kept: dict[str, Entry] = {}
-    for entry in sorted(entries, key=lambda entry: SPLITS.index(entry.split)):
+    for entry in sorted(entries, key=lambda e: (SPLITS.index(e.split), e.path in answered)):
         first = kept.setdefault(entry.content, entry)
         if first is not entry:
             clash = f", which is labelled {first.label}" if first.label != entry.label else ""

@@ -1,13 +1,17 @@
-"""Settling train, val and test. A split follows from a name and the seed, so it stays put."""
+"""Settling train, val and test. A photo keeps its split, and a new one draws by its name."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import xxhash
 
-from pipeline_alex.dataset.corrections import SAMPLE, Amending, Corrected
-from pipeline_alex.dataset.entry import CONFIRMED, SPLITS, Entry
+from pipeline_alex.console import log
+from pipeline_alex.dataset.correcting import Corrected
+from pipeline_alex.dataset.corrections import SAMPLE, Amending
+from pipeline_alex.dataset.entry import CONFIRMED, QUERY, SPLITS, Entry, first_split
+from pipeline_alex.dataset.history import Draw, History
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, counted
 
@@ -37,64 +41,235 @@ def name_hash(name: str, seed: int = 0) -> int:
     return xxhash.xxh3_64_intdigest(composed(name).encode(errors="surrogateescape"), seed)
 
 
+@dataclass(eq=False)
+class _Unit:
+    """Images that share a split: an item, a group, or one alone."""
+
+    members: list[Entry]  # whose label came with the data
+    answered: list[Entry]  # that have their first label from review
+    draw: float  # from 0 to 1, by its name
+    earlier: str = ""  # the split that it had
+    split: str = ""
+
+
 def assign_splits(
-    entries: list[Entry], task: Splitting, shares: Mapping[str, float], seed: int
-) -> None:
-    """Split what has no split, and carve any split that the source lacks out of its train."""
-    given = {entry.split for entry in entries}
+    entries: list[Entry],
+    task: Splitting,
+    draw: Draw,
+    history: History | None = None,
+    corrected: Corrected | None = None,
+) -> list[str]:
+    """Split what has no split, and carve any split that the source lacks out of its train.
+
+    Returns notes, where a given split could not be kept.
+    """
+    corrected = corrected or Corrected()
+    units = _units([entry for entry in entries if entry.used], task, draw.seed, corrected)
+    _recall_splits(units, task, history or History(), draw)
+    labelled = [unit for unit in units.values() if unit.members]
+    notes = _drop_leaking_splits(labelled, task)
+    given = {entry.split for unit in labelled for entry in unit.members}
+    shares = {"val": draw.val, "test": draw.test}
     lacking = {split: share for split, share in shares.items() if split not in given}
-    keys = _unit_names(entries, task)
-    given_split = {
-        key: entry.split for key, entry in zip(keys, entries, strict=True) if entry.split
-    }
-    units: dict[str, list[Entry]] = defaultdict(list)
-    for key, entry in zip(keys, entries, strict=True):
-        entry.split = entry.split or given_split.get(key, "")
-        if not entry.split or (entry.split == "train" and lacking):
-            units[key].append(entry)
-    strata = defaultdict(list)
-    for name, members in units.items():
-        draw, split = name_hash(name, seed + 1) / 2**64, "train"
-        left = draw
-        for candidate, share in (lacking if members[0].split else shares).items():
-            if 0 <= left < share:
-                split = candidate
-            left -= share
-        for entry in members:
-            entry.split = split
-        for stratum in task.strata(members):
-            strata[stratum].append((draw, members))
-    needed: set[int] = set()
-    for _, drawn in sorted(strata.items(), key=lambda item: (len(item[1]), item[0])):
-        drawn.sort(key=lambda unit: unit[0])
-        _top_up([members for _, members in drawn], ["train", *lacking], task.fewest_units, needed)
+    free = []
+    for unit in labelled:
+        given_split = first_split(entry.split for entry in unit.members)
+        unit.split = given_split
+        if given_split in ("", "train"):
+            choices = lacking if given_split else shares
+            is_kept = unit.earlier in ("train", *choices)
+            unit.split = unit.earlier if is_kept else _drawn(unit.draw, choices)
+            free.append(unit)
+    fixed = {unit for unit in free if unit.split == unit.earlier}
+    _top_up_strata(free, task, ["train", *lacking], fixed)
+    if fixed:
+        _refill(free, task, lacking)
+    for unit in labelled:
+        for entry in unit.members:
+            if entry.split in ("", "train"):
+                entry.split = unit.split
+    _place_answered(list(units.values()), entries, corrected, draw.val)
+    for unit in units.values():
+        _keep_leaks_unscored([*unit.members, *unit.answered], draw.by)
+    return notes
 
 
-def place_answered(
-    entries: list[Entry], done: Corrected, task: Splitting, val: float, seed: int
+def _units(used: list[Entry], task: Splitting, seed: int, done: Corrected) -> dict[str, _Unit]:
+    units: dict[str, _Unit] = {}
+    for name, entry in zip(unit_names(used, task), used, strict=True):
+        if name not in units:
+            units[name] = _Unit([], [], name_hash(name, seed + 1) / 2**64)
+        unit = units[name]
+        (unit.answered if entry.path in done.first_labelled else unit.members).append(entry)
+    return units
+
+
+def _recall_splits(units: dict[str, _Unit], task: Splitting, history: History, draw: Draw) -> None:
+    """By content. A unit whose photos are all new takes the split of the last with its name."""
+    if draw not in history.draws:
+        return
+    number, by_name = history.number_of(draw), dict[str, str]()
+    for seen in sorted(history.files, key=lambda seen: seen.is_present):
+        if split := seen.splits.get(number):
+            by_name[seen.group or task.split_key(Entry(seen.path, seen.label or ""))] = split
+    photos = [{e.photo for e in (*unit.members, *unit.answered)} for unit in units.values()]
+    owners = Counter(photo for own in photos for photo in own)
+    for name, unit in units.items():
+        own_splits, shared_splits = [], []
+        for entry in (*unit.members, *unit.answered):
+            files = history.by_photo.get(entry.photo, ())
+            split = first_split(seen.splits.get(number, "") for seen in files)
+            if owners[entry.photo] == 1:
+                own_splits.append(split)
+            elif same := history.same_file(entry):
+                own_splits.append(same.splits.get(number, ""))
+            else:  # a picture that several products share says little of any one of them
+                shared_splits.append(split)
+        unit.earlier = first_split(own_splits) or first_split(shared_splits)
+        unit.earlier = unit.earlier or by_name.get(name, "")
+
+
+def _drawn(draw: float, shares: Mapping[str, float]) -> str:
+    for split, share in shares.items():
+        if draw < share:
+            return split
+        draw -= share
+    return "train"
+
+
+def _drop_leaking_splits(units: list[_Unit], task: Splitting) -> list[str]:
+    """A given split that is left with nothing to score, once its leaks are out, is carved anew."""
+    notes = []
+    for split in ("val", "test"):
+        leaking: list[Entry] = []
+        clean: list[Entry] = []
+        for unit in units:
+            if members := [entry for entry in unit.members if entry.split == split]:
+                is_clean = first_split(entry.split for entry in unit.members) == split
+                (clean if is_clean else leaking).extend(members)
+        has_queries = any(entry.role == QUERY for entry in leaking)
+        if leaking and not has_queries and not is_usable(clean, split, task):
+            notes.append(
+                f"The given {split} split is not used, since its photos or products are in another "
+                "split too, and would flatter the score. A new one is carved out of train."
+            )
+            for entry in (*leaking, *clean):
+                entry.split = "train"
+    return notes
+
+
+def _refill(units: list[_Unit], task: Splitting, lacking: Mapping[str, float]) -> None:
+    """Where deletions or merges have used a split up, and nothing new fills it, train gives way."""
+
+    def unusable() -> set[str]:
+        members = {
+            split: [entry for unit in units if unit.split == split for entry in unit.members]
+            for split in ("train", *lacking)
+        }
+        return {split for split, own in members.items() if not is_usable(own, split, task)}
+
+    if not (before := unusable()):
+        return
+    kept = [unit.split for unit in units]
+    for unit in units:
+        if unit.split == "train" and (split := _drawn(unit.draw, lacking)) not in kept:
+            unit.split = split
+    _top_up_strata(units, task, ["train", *lacking], fixed=set())
+    if mended := before - unusable():
+        names = " and ".join(split for split in SPLITS if split in mended)
+        log.warning(f"too little was left in {names}, so some photos have changed their split")
+        return
+    for unit, split in zip(units, kept, strict=True):
+        unit.split = split
+
+
+def _top_up_strata(
+    units: list[_Unit], task: Splitting, splits: list[str], fixed: set[_Unit]
 ) -> None:
+    strata = defaultdict(list)
+    for unit in units:
+        for stratum in task.strata(unit.members):
+            strata[stratum].append(unit)
+    fixed = set(fixed)
+    for _, members in sorted(strata.items(), key=lambda item: (len(item[1]), item[0])):
+        _top_up(sorted(members, key=lambda unit: unit.draw), splits, task.fewest_units, fixed)
+
+
+def _top_up(units: list[_Unit], splits: list[str], fewest: int, fixed: set[_Unit]) -> None:
+    """Move as few units as it takes to give each split some, train first.
+
+    `fixed` gains the units that this stratum needs where they are, so no commoner one moves them.
+    """
+    counts = Counter(unit.split for unit in units)
+    for rank, split in enumerate(splits):
+        while counts[split] < fewest:
+            free = {unit.split: unit for unit in reversed(units) if unit not in fixed}
+            spare = [s for s in splits if s in free and counts[s] > fewest] or [
+                s for s in splits[rank + 1 :] if s in free
+            ]
+            if not spare:
+                break
+            donor = max(spare, key=counts.__getitem__)
+            free[donor].split = split
+            counts.update({split: 1, donor: -1})
+    for split in splits:
+        here = [unit for unit in units if unit.split == split]
+        fixed.update(sorted(here, key=lambda unit: unit not in fixed)[:fewest])
+
+
+def _place_answered(units: list[_Unit], entries: list[Entry], done: Corrected, val: float) -> None:
     """A model chose what review asked, so only the answers that chance chose may be scored."""
     if not (done.first_labelled or done.moved):
         return
-    used, answered = [e for e in entries if e.used], done.first_labelled.keys() | done.moved
-    units = defaultdict(list)
-    for name, entry in zip(_unit_names(used, task), used, strict=True):
-        units[name].append(entry)
-    is_mostly_labelled = len(used) > sum(entry.is_unlabelled for entry in entries)
-    for name, members in units.items():
-        asked = [entry for entry in members if entry.path in answered]
-        actions = {entry.path: done.first_labelled.get(entry.path) for entry in asked}
-        others = [e.split for e in members if e.path not in answered]
-        others += [entry.split for entry in asked if not actions[entry.path]]
-        to_val = is_mostly_labelled and name_hash(name, seed + 1) / 2**64 < val
-        own = "test" if SAMPLE in actions.values() else "val" if to_val else "train"
-        for entry in asked:
-            entry.split = others[0] if others else own
-            if entry.split == "test" and actions[entry.path] != SAMPLE:
+    labelled = sum(entry.used for entry in entries)
+    is_mostly_labelled = labelled > sum(entry.is_unlabelled for entry in entries)
+    # The first answers all go to train. Once there are enough, val takes its share of them, once.
+    in_val = sum((unit.split or unit.earlier) == "val" for unit in units)
+    has_answers_in_val = any(unit.earlier == "val" for unit in units if not unit.members)
+    is_val_due = in_val < val * len(units) / 2 and not has_answers_in_val
+    for unit in units:
+        actions = {done.first_labelled[entry.path] for entry in unit.answered}
+        to_val = is_mostly_labelled and unit.draw < val
+        if unit.members:
+            split = unit.split
+        elif unit.earlier and not (unit.earlier == "train" and to_val and is_val_due):
+            split = unit.earlier
+        elif SAMPLE in actions and not unit.earlier:
+            split = "test"
+        else:
+            split = "val" if to_val else "train"
+        for entry in unit.answered:
+            entry.split = split
+        for entry in (*unit.members, *unit.answered):
+            action = done.first_labelled.get(entry.path)
+            is_proposed = entry.path in done.moved or action not in (None, SAMPLE)
+            if entry.split == "test" and is_proposed:
                 entry.scored, entry.reason = False, "a model proposed its label"
 
 
-def _unit_names(entries: list[Entry], task: Splitting) -> list[str]:
+def _keep_leaks_unscored(members: Sequence[Entry], by: str) -> None:
+    """Given splits may cut through a product. Its photos then count in the first of them only."""
+    if len(members) > 1:
+        first = first_split(entry.split for entry in members)
+        for entry in members:
+            if entry.split != first:
+                noun = "item" if by == "item" else "group"
+                entry.scored, entry.reason = False, f"its {noun} is in {first} too"
+
+
+def is_usable(members: Iterable[Entry], split: str, task: Splitting) -> bool:
+    """Whether these images are enough to train on, or to score."""
+    by_label = defaultdict(list)
+    for entry in members:
+        by_label[entry.label].append(entry)
+    try:
+        task.check_split(split, by_label)
+    except PipelineError:
+        return False
+    return True
+
+
+def unit_names(entries: list[Entry], task: Splitting) -> list[str]:
     """Units that share a group are one, named after the first of its groups."""
     keys = [task.split_key(entry) for entry in entries]
     groups_of, keys_of = defaultdict(list), defaultdict(list)
@@ -110,29 +285,6 @@ def _unit_names(entries: list[Entry], task: Splitting) -> list[str]:
                 names[key] = first
                 waiting += groups_of.pop(key, ())
     return [names.get(key, key) for key in keys]
-
-
-def _top_up(units: list[list[Entry]], splits: list[str], fewest: int, needed: set[int]) -> None:
-    """Move as few units as it takes to give each split some, train first.
-
-    `needed` gathers the ids of the units that a rarer stratum needs where they are.
-    """
-    counts = Counter(members[0].split for members in units)
-    for rank, split in enumerate(splits):
-        while counts[split] < fewest:
-            free = {unit[0].split: unit for unit in reversed(units) if id(unit) not in needed}
-            spare = [s for s in splits if s in free and counts[s] > fewest] or [
-                s for s in splits[rank + 1 :] if s in free
-            ]
-            if not spare:
-                break
-            donor = max(spare, key=counts.__getitem__)
-            for entry in free[donor]:
-                entry.split = split
-            counts.update({split: 1, donor: -1})
-    for split in splits:
-        here = [id(unit) for unit in units if unit[0].split == split]
-        needed.update(sorted(here, key=lambda unit: unit not in needed)[:fewest])
 
 
 def check_splits(entries: list[Entry], task: Splitting, classes: Iterable[str] = ()) -> list[str]:

@@ -24,11 +24,15 @@ STAGES = {
     "index": Stage(
         "Find the images and their labels, and settle the splits.",
         reads=(),
+        revision=2,
         more_inputs=inputs.of_index,
         needs_images=True,
     ),
     "pack": Stage(
-        "Decode each image once, and write the hickle batches.", reads=("index",), needs_images=True
+        "Decode each image once, and write the hickle batches.",
+        reads=("index",),
+        revision=2,
+        needs_images=True,
     ),
     "mean": Stage("Compute the mean training image.", reads=("pack",)),
     "labels": Stage("Write the label arrays.", reads=("pack",)),
@@ -41,12 +45,14 @@ STAGES = {
     "evaluate": Stage(
         "Score the model, and write the report.",
         reads=("pack", "mean", "train"),
+        revision=2,
         more_inputs=inputs.with_audit,
         takes_turns=True,
     ),
     "propose": Stage(
         "Propose labels for unlabelled images, and find the labels that look wrong.",
         reads=("pack", "mean", "train"),
+        revision=2,
         more_inputs=inputs.with_audit,
         takes_turns=True,
     ),

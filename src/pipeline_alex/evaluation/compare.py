@@ -1,127 +1,210 @@
-"""Two models on the same test images, and whether their difference is more than noise."""
+"""Two models on the test images that neither has learnt from, and whether they truly differ."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Literal
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.index import Index, build_index
-from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.images.decode import Pixels, upright_size
-from pipeline_alex.images.opening import BadImage
-from pipeline_alex.inference.model import Model
-from pipeline_alex.machine import usable_cores
-from pipeline_alex.packing.manifest import group_numbers
-from pipeline_alex.packing.originals import arrays_kept_open, entry_pixels
+from pipeline_alex.evaluation.held_out import HeldOut
+from pipeline_alex.evaluation.running import every_output, run_model
+from pipeline_alex.models.checkpoint import Checkpoint
+from pipeline_alex.models.device import explained_memory_errors, find_hardware
+from pipeline_alex.models.feature_store import FeatureStore
+from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.records import Record
 from pipeline_alex.scoring.intervals import resampled_interval
-from pipeline_alex.tasks import Task, task_named
-from pipeline_alex.tasks.parts import Labelled
+from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.tasks import task_named
+from pipeline_alex.tasks.parts import Cases, Labelled
+from pipeline_alex.text import counted
+from pipeline_alex.training.seen import find_seen, renamed_since, seen_by
+from pipeline_alex.training.start import feature_cache
+from pipeline_alex.workspace import Project
 
+Verdict = Literal["better", "worse", "same"]  # of B
 _RESAMPLES = 2000
-_DECODED_AT_ONCE = 64
-_FEWEST_CHANGED = 6  # fewer cannot pass a sign test, however they fall
+_FEWEST_UNITS = 6  # fewer cannot pass a sign test, however they fall
+_IN_WORDS = {
+    "better": "B is better, by more than noise",
+    "worse": "A is better, by more than noise",
+    "same": "within noise",
+}
+
+
+class Score(Record):
+    a: float
+    b: float
+    difference: float  # B less A
+    low: float  # of its 95% interval
+    high: float
+    verdict: Verdict
+
+
+class Comparison(Record):
+    a: str
+    b: str
+    images: int
+    left_out: int
+    lead: str  # the score that the verdict is on
+    scores: dict[str, Score]
+    verdict: Verdict
+    caveat: str | None  # on the verdict
+
+    def lines(self) -> list[str]:
+        scope = f"on {counted(self.images, 'test image')}"
+        if self.left_out:
+            scope += f"; {self.left_out:,} more are left out, since A or B has learnt from them"
+        lines = [f"A: {self.a}", f"B: {self.b}", scope]
+        for name, score in self.scores.items():
+            lines.append(
+                f"{name}: A {score.a:.4f}, B {score.b:.4f}, B - A {score.difference:+.4f} "
+                f"(95% interval {score.low:+.4f} to {score.high:+.4f}): {_IN_WORDS[score.verdict]}"
+                + (f"; but {self.caveat}" if self.caveat and name == self.lead else "")
+            )
+        return lines
 
 
 @dataclass(frozen=True)
-class TestSet:
-    root: Path
-    entries: Callable[[], list[Entry]]  # asked for only where the packed pixels will not do
-    labels: list[str]
-    variants: NDArray[np.int64]
-    groups: NDArray[np.int64]
-    packed: Packed | None = None
-
-    @classmethod
-    def of_project(cls, data: Packed, images: Path, index: Path) -> "TestSet":
-        test = data["test"]
-        rows = np.flatnonzero(test.scored)
-        labels = [data.names[number] for number in test.labels[rows]]
-
-        def entries() -> list[Entry]:
-            by_path = {entry.path: entry for entry in Index.load(index).entries if entry.used}
-            if not all(test.paths[row] in by_path for row in rows):
-                raise PipelineError(
-                    "the batches are older than the index. Run `pipeline-alex pack`."
-                )
-            return [by_path[test.paths[row]] for row in rows]
-
-        return cls(images, entries, labels, test.variants[rows], test.groups[rows], data)
-
-    @classmethod
-    def of_folder(cls, images: Path, task: Task) -> "TestSet":
-        """The folder's test split if it has one, and otherwise all of it."""
-        survey = Survey(images, IndexSettings(), task.label_kind)
-        has_test = any(entry.split == "test" for entry in survey.reading.entries)
-        root = survey.listing.root
-        entries = [
-            entry
-            for entry in build_index(survey, task, 0, None).entries
-            if entry.used
-            and (entry.split == "test" or not has_test)
-            and (entry.row is not None or upright_size(root / entry.file, entry.box))
-        ]
-        if not entries:
-            raise PipelineError(f"--images {images} holds no labelled image files.")
-        names = [f"{e.label}\n{e.variant}" if e.variant else e.path for e in entries]
-        variants = np.unique(names, return_inverse=True)[1]
-        groups = np.array(group_numbers(entries))
-        return cls(root, lambda: entries, [e.label for e in entries], variants, groups)
-
-    def images_for(self, model: Model) -> Iterator[Pixels]:
-        if self.packed and self.packed.framing == model.network.framing:
-            test = self.packed["test"]
-            yield from (test.image(int(row)) for row in np.flatnonzero(test.scored))
-            return
-
-        def load(entry: Entry) -> Pixels:
-            try:
-                return entry_pixels(self.root, entry, model.network.framing)
-            except BadImage as error:
-                raise PipelineError(f"{self.root / entry.path}: {error.reason}") from error
-
-        entries = self.entries()
-        with ThreadPoolExecutor(usable_cores()) as pool, arrays_kept_open():
-            for start in range(0, len(entries), _DECODED_AT_ONCE):
-                yield from pool.map(load, entries[start : start + _DECODED_AT_ONCE])
+class Candidate:
+    path: Path
+    model: Checkpoint
 
 
-def compare(first: Model, second: Model, test: TestSet) -> list[str]:
-    """A line for each score."""
-    if first.task != second.task:
-        raise PipelineError(f"{first.path} and {second.path} are for different tasks.")
-    (every_unit, a), (_, b) = (_per_image(model, test) for model in (first, second))
-    lines = [f"A: {first.path}", f"B: {second.path}", f"on {len(test.labels):,} test images"]
-    for name in (name for name in a if name in b):
-        if not (known := ~np.isnan(a[name] + b[name])).any():
-            continue
-        old, new, units = a[name][known], b[name][known], every_unit[known]
-        gain = new - old
-        low, high = resampled_interval(gain, units, _RESAMPLES)
-        verdict = "within noise"
-        if low * high > 0 and len(np.unique(units[gain != 0])) >= _FEWEST_CHANGED:
-            verdict = f"{'B' if low > 0 else 'A'} is better, by more than noise"
-        lines.append(
-            f"{name}: A {old.mean():.4f}, B {new.mean():.4f}, B - A {gain.mean():+.4f} "
-            f"(95% interval {low:+.4f} to {high:+.4f}): {verdict}"
+def compare_files(
+    first: Path, second: Path, images: Path | None, device: str, trust: Collection[str]
+) -> Comparison:
+    """On `images`, or else on the test split of the project in this folder."""
+    a, b = (Candidate(path, Checkpoint.read(path)) for path in (first, second))
+    if a.model.spec.task != b.model.spec.task:
+        raise PipelineError(f"{a.path} and {b.path} are for different tasks.")
+    if not (images or Path("results/pack").is_dir()):
+        raise PipelineError(
+            "there are no test images here. Run this in a project, or give --images."
         )
-    return lines
+    source = images or Project.open()
+    with TemporaryDirectory(prefix="pipeline-alex-") as scratch:
+        if isinstance(source, Project):  # whose runs have left most of the features
+            cache = feature_cache(source, anywhere=True)
+            if device != "auto":
+                cache = replace(cache, hardware=find_hardware(device))
+        else:
+            cache = FeatureCache(FeatureStore(Path(scratch, "features")), find_hardware(device))
+        held_out = HeldOut(task_named(a.model.spec.task), Path(scratch), source)
+        return compare(a, b, held_out, cache, trust)
 
 
-def _per_image(
-    model: Model, test: TestSet
-) -> tuple[NDArray[np.int64], dict[str, NDArray[np.float64]]]:
-    names = {name for label in test.labels for name in task_named(model.task).names_in(label)}
-    if model.classes and not names & set(model.classes):
-        raise PipelineError(f"{model.path} knows none of the test images' classes.")
-    outputs = torch.from_numpy(model.outputs(test.images_for(model)))
-    return model.answers.compared(
-        outputs, model.classes, Labelled(test.labels, test.variants, test.groups)
+def compare(
+    a: Candidate, b: Candidate, images: HeldOut, cache: FeatureCache, trust: Collection[str]
+) -> Comparison:
+    packed = [images.packed(each.model.spec.framing) for each in (a, b)]
+    left_out: set[str] = set()
+    for each, data in zip((a, b), packed, strict=True):
+        if seen := seen_by(each.model):
+            left_out.update(
+                data["test"].paths[row] for row in np.flatnonzero(find_seen(seen, data))
+            )
+    kept = _kept_paths(packed[0], left_out)
+    with explained_memory_errors():
+        old, new = (
+            _cases(each, data, cache, trust, kept)
+            for each, data in zip((a, b), packed, strict=True)
+        )
+    scores = {
+        name: found for name in old if name in new and (found := _score(old[name], new[name]))
+    }
+    if (lead := next(iter(old))) not in scores:
+        raise PipelineError(
+            "no test image that is new to both models can be scored: for match, an item needs two "
+            "different photos. Give other labelled photos with --images."
+        )
+    return Comparison(
+        a=str(a.path),
+        b=str(b.path),
+        images=len(kept),
+        left_out=len(left_out),
+        lead=lead,
+        scores=scores,
+        verdict=scores[lead].verdict,
+        caveat=_caveat({"A": a, "B": b}),
+    )
+
+
+def _kept_paths(data: Packed, left_out: set[str]) -> dict[str, int]:
+    """Each has a number, by which the two models' cases are paired."""
+    test = data["test"]
+    rows = [row for row in np.flatnonzero(test.scored) if test.paths[row] not in left_out]
+    is_by_item = task_named(data.task).label_kind == "item"
+    units = len(np.unique((test.labels if is_by_item else test.groups)[rows]))
+    if left_out and units < _FEWEST_UNITS:
+        items = f" of {counted(units, 'item')}" if is_by_item else ""
+        raise PipelineError(
+            "too few test images are left to compare on: A or B has learnt from "
+            f"{len(left_out):,}, which leaves {len(rows):,}{items}. Give labelled photos that are "
+            "new to both with --images."
+        )
+    return {test.paths[row]: number for number, row in enumerate(rows)}
+
+
+def _cases(
+    candidate: Candidate,
+    data: Packed,
+    cache: FeatureCache,
+    trust: Collection[str],
+    kept: dict[str, int],
+) -> dict[str, Cases]:
+    """For each score, the kept images' cases, with their numbers as the rows."""
+    model, task, test = candidate.model, task_named(candidate.model.spec.task), data["test"]
+    seen, classes = seen_by(model), model.spec.classes
+    renames = renamed_since(seen, data) if seen and classes else {}
+    as_learnt = {new: old for old, new in renames.items()}
+    labels = [task.renamed(label, as_learnt) for label in data.names]
+    names = {name for number in set(test.labels.tolist()) for name in task.names_in(labels[number])}
+    if classes and names.isdisjoint(classes):
+        raise PipelineError(f"{candidate.path} knows none of the test images' classes.")
+    network = cache.hardware.place(model.network(trust, candidate.path))
+    outputs = run_model(network, test, cache)
+
+    def catalogue() -> Iterator[Outputs]:
+        others = [split for split in data.splits if len(split) and split is not test]
+        unknown = {split.name: Outputs.of(split, outputs.values[:0]) for split in others}
+        return every_output(network, cache, unknown | {"test": outputs})
+
+    found = task.answers(model.calibration).compared(Labelled(outputs, catalogue, labels), classes)
+    numbers = np.array([kept.get(path, -1) for path in test.paths])
+    return {name: replace(cases, rows=numbers[cases.rows]) for name, cases in found.items()}
+
+
+def _score(old: Cases, new: Cases) -> Score | None:
+    numbers, in_old, in_new = np.intersect1d(old.rows, new.rows, return_indices=True)
+    a, b = old.values[in_old], new.values[in_new]
+    counts = (numbers >= 0) & ~np.isnan(a + b)
+    if not counts.any():
+        return None
+    a, b, units = a[counts], b[counts], old.units[in_old][counts]
+    gain = b - a
+    low, high = resampled_interval(gain, units, _RESAMPLES)
+    verdict: Verdict = "same"
+    if low * high > 0 and len(np.unique(units[gain != 0])) >= _FEWEST_UNITS:
+        verdict = "better" if low > 0 else "worse"
+    return Score(
+        a=a.mean(), b=b.mean(), difference=gain.mean(), low=low, high=high, verdict=verdict
+    )
+
+
+def _caveat(candidates: dict[str, Candidate]) -> str | None:
+    unrecorded = [
+        letter
+        for letter, each in candidates.items()
+        if not ((seen := seen_by(each.model)) and seen.is_complete)
+    ]
+    if not unrecorded:
+        return None
+    return (
+        f"there is no record of the photos that {' and '.join(unrecorded)} learnt from, so some "
+        "may be among these and flatter the score"
     )

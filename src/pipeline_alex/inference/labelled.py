@@ -13,6 +13,7 @@ from pipeline_alex.dataset.survey import Survey, images_root
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import cache_folder, digest
+from pipeline_alex.indexing import index_of
 from pipeline_alex.tasks import Task
 from pipeline_alex.workspace import Project
 
@@ -46,7 +47,10 @@ class LabelledImages:
 
     def entries(self) -> tuple[list[Entry], list[Entry]]:
         """Every image with a label, once; and those that are named but cannot be read."""
-        found = build_index(self.survey, self._task, self._seed, self._corrections).entries
+        if self.project:
+            found = index_of(self.project, self.survey).entries
+        else:
+            found = build_index(self.survey, self._task, 0, None).entries
         if not (labelled := [entry for entry in found if entry.used and entry.label]):
             raise PipelineError(
                 f"the catalogue {self.survey.images} holds no labelled image. Put each product's "

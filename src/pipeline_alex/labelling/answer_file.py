@@ -1,12 +1,11 @@
 """Adding rows to the corrections and taking them back. No other line of the file is touched."""
 
 import csv
-import fcntl
 import io
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline_alex.console import log
@@ -16,21 +15,13 @@ from pipeline_alex.files import csv_lines, replacing, write_csv
 
 
 class AnswerFile:
-    def __init__(self, path: Path, lock: Path) -> None:
+    def __init__(self, path: Path) -> None:
         if path.suffix.lower() != ".csv":
             raise PipelineError(
                 f"index.corrections is {path}, and review writes only CSV. Save it as a .csv "
                 "file, and name that."
             )
-        self.path, self._lock = path, lock
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep other requests and other servers out."""
-        self._lock.parent.mkdir(parents=True, exist_ok=True)
-        with self._lock.open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
+        self.path = path
 
     def add(self, rows: Sequence[Correction]) -> None:
         """In one write, which is on the disk when this returns."""

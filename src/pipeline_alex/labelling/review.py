@@ -1,7 +1,7 @@
 """Which questions are open, and answering them. The corrections file is the only state."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,11 +17,21 @@ from pipeline_alex.dataset.corrections import (
 )
 from pipeline_alex.dataset.entry import Entry, load_entries
 from pipeline_alex.dataset.index import ENTRIES
+from pipeline_alex.dataset.pins import (
+    File,
+    Pin,
+    PinnedPhoto,
+    holding_corrections,
+    pins_of,
+    read_pins,
+    write_pins,
+)
 from pipeline_alex.dataset.proposals import Question
 from pipeline_alex.dataset.survey import images_root
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest
+from pipeline_alex.indexing import CORRECTIONS_LOCK
 from pipeline_alex.labelling.agenda import QUESTIONS, Agenda
 from pipeline_alex.labelling.answer_file import AnswerFile
 from pipeline_alex.workspace import Project
@@ -45,7 +55,17 @@ class Run:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        return {spelling(path): spelling(entry.label) for path, entry in self.entries.items()}
+        return {path: spelling(entry.label) for path, entry in self.as_spelt.items()}
+
+    @cached_property
+    def as_spelt(self) -> dict[str, Entry]:
+        """The entries, by their paths as the corrections spell them."""
+        return {spelling(path): entry for path, entry in self.entries.items()}
+
+    def shows(self, pinned: PinnedPhoto) -> bool:
+        """False if the questions have another photo at its path."""
+        entry = self.entries.get(pinned.file.path)
+        return entry is None or entry.photo == pinned.photo
 
 
 def picture_key(entry: Entry) -> str:
@@ -56,7 +76,8 @@ class Review:
     def __init__(self, project: Project) -> None:
         self.project, self.root = project, images_root(project.images)
         corrections = project.path(project.config.index.corrections)
-        self._file = AnswerFile(corrections, project.scratch / "corrections.lock")
+        self._file = AnswerFile(corrections)
+        self._pins = project.root / CORRECTIONS_LOCK
         self._run = self._load()
         if not project.has_images:
             raise PipelineError(
@@ -73,8 +94,7 @@ class Review:
 
     def open_questions(self, run: Run) -> dict[str, Question]:
         """Those that no new row has settled, whoever wrote it."""
-        rows = Counter(row for row, _ in read_corrections(self._file.path))
-        news = defaultdict(list)
+        rows, news = Counter(self._rows_today(run)), defaultdict(list)
         for row in rows - Counter(run.agenda.answers):
             label = run.labels.get(row.target)
             if (row.action, row.value) != (RELABEL, label):
@@ -93,7 +113,7 @@ class Review:
         self, key: str, option: int = 0, taken_out: Collection[int] = (), typed: str | None = None
     ) -> list[Correction]:
         """Store an option, without some of the pictures, or a typed name. Returns the new rows."""
-        with self._file.held():
+        with holding_corrections(self.project.scratch):
             if (question := self.open_questions(run := self.run).get(key)) is None:
                 raise Settled(
                     "that question has been settled elsewhere, so this answer is not kept."
@@ -102,12 +122,27 @@ class Review:
                 rows = _chosen(question, option, taken_out)
             else:
                 rows = [_typed(question, typed, run.agenda.names)]
-            self._file.add(rows := [Correction(*map(spelling, row)) for row in rows])
+            rows = [Correction(*map(spelling, row)) for row in rows]
+            self._file.add(rows)
+            write_pins(self._pins, read_pins(self._pins) + [_pin(row, run) for row in rows])
         return rows
 
     def undo(self, rows: list[Correction]) -> None:
-        with self._file.held():
+        with holding_corrections(self.project.scratch):
             self._file.remove(rows)
+            pins = read_pins(self._pins)
+            newest = {pin.row: number for number, pin in enumerate(pins)}
+            gone = {newest.get(row) for row in rows}
+            write_pins(self._pins, [pin for number, pin in enumerate(pins) if number not in gone])
+
+    def _rows_today(self, run: Run) -> Iterator[Correction]:
+        """As the run would read them, without those about a photo that its path no longer holds."""
+        rows = [row for row, _ in read_corrections(self._file.path)]
+        for row, pin in zip(rows, pins_of(rows, read_pins(self._pins)), strict=True):
+            if pin is None:
+                yield row
+            elif pin.today and all(map(run.shows, pin.photos.values())):
+                yield pin.today
 
     def _load(self) -> Run:
         folder = self.project.results("propose")
@@ -116,11 +151,22 @@ class Review:
         entries = load_entries(self.project.results("index") / ENTRIES)
         by_path = {entry.path: entry for entry in entries if entry.path in shown}
         questions = {
-            digest(question.stored()): question
+            # A photo that takes another's path makes it another question.
+            digest(
+                [question.stored(), [by_path[p.path].photo for p in question.pictures]]
+            ): question
             for question in agenda.questions
             if all(picture.path in by_path for picture in question.pictures)
         }
         return Run(found, agenda, questions, by_path, {picture_key(e): e for e in by_path.values()})
+
+
+def _pin(row: Correction, run: Run) -> Pin:
+    """The very photos that were shown, whatever happens to their paths before the next run."""
+    cells = (row.target, row.value) if row.action == DIFFER else (row.target,)
+    shown = {cell: run.as_spelt[cell] for cell in cells if cell in run.as_spelt}
+    photos = {cell: PinnedPhoto(photo=e.photo, file=File(path=e.path)) for cell, e in shown.items()}
+    return Pin(row=row, photos=photos, today=row, is_new=True)
 
 
 def _settles(row: Correction, question: Question) -> bool:

@@ -17,7 +17,7 @@ from pipeline_alex.models.tensor_files import Damaged, read_tensors, write_tenso
 from pipeline_alex.models.weights import Weights, load_weights, probe_images, weights_digest
 from pipeline_alex.records import Record, Stored
 
-_FORMAT = 2
+_FORMAT = 3
 _FORMAT_1_GRID_NUMBERS = 16384
 _PROBE_NUMBERS, _PROBE_TOLERANCE = 256, 0.02  # a GPU's rounding stays well within it
 
@@ -36,12 +36,25 @@ class Choice(Record):
     unaffordable: tuple[str, ...] = ()  # what a larger budget would have tried
 
 
+class SeenPhotos(Record):
+    """What a model was fitted and validated on, so that no score counts it."""
+
+    keys: Tensor  # a hash of each image's packed pixels
+    thumbnails: Tensor  # by which it is known when it has been saved again
+    labels: list[str]
+    # The images that were held out, and were checked to be no copies of the others.
+    test_keys: Tensor
+    test_labels: list[str]
+    is_complete: bool = True  # unless it started from a model that has no such record
+
+
 class Provenance(Record):
     settings: Stored
     data_fingerprint: str
     git_commit: str | None
     threads: int
     versions: dict[str, str]
+    photos: SeenPhotos | None = None  # from format 3 on
 
 
 class Resumption(Record):

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Protocol
 
 from pipeline_alex.dataset.corrections import Correction
-from pipeline_alex.dataset.entry import SPLITS, Entry
+from pipeline_alex.dataset.entry import QUERY, SPLITS, Entry
 from pipeline_alex.dataset.index import Index, set_aside_summary
 from pipeline_alex.dataset.other_columns import columns_of
 from pipeline_alex.dataset.proposals import MOST_QUESTIONS
+from pipeline_alex.dataset.splits import Splitting, is_usable
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, digest, read_json
 from pipeline_alex.records import Record
@@ -77,20 +78,47 @@ class Audit(Record):
 
 
 def mark_leaks(near: list[tuple[Entry, Entry]]) -> None:
-    """Keep a near duplicate of a training image out of the scores."""
-    for pair in near:
-        for seen, copy in (pair, pair[::-1]):
-            if seen.split == "train" and copy.split != "train" and copy.scored:
-                copy.scored, copy.reason = False, f"near duplicate of {seen.path} in train"
+    """Copies are one photo. It is scored once at most, and not at all if it is learnt from."""
+    if not near:
+        return
+    from scipy.cluster.hierarchy import DisjointSet
 
+    entries = {id(entry): entry for pair in near for entry in pair}
+    linked = DisjointSet(entries)
+    for first, second in near:
+        linked.merge(id(first), id(second))
 
-def check_scored(entries: list[Entry], excused: list[str]) -> None:
-    scored = {*excused, *(entry.split for entry in entries if entry.scored)}
-    if lacking := [split for split in SPLITS if split not in scored]:
-        raise PipelineError(
-            f"every image in {lacking[0]} is a near duplicate of a training image, so there is "
-            "nothing to score. Add other images, or set pack.near_duplicates to false."
+    def precedence(entry: Entry) -> tuple[int, bool, bool, bool, str]:
+        is_later = bool(entry.original)
+        return (
+            SPLITS.index(entry.split),
+            not entry.scored,
+            entry.role == QUERY,
+            is_later,
+            entry.path,
         )
+
+    for subset in linked.subsets():
+        kept, *copies = sorted((entries[key] for key in subset), key=precedence)
+        for copy in copies:
+            if copy.split != "train" and copy.scored:
+                copy.scored, copy.reason = False, f"near duplicate of {kept.path} in {kept.split}"
+
+
+def check_scored(entries: list[Entry], task: Splitting, excused: list[str]) -> None:
+    for split in ("val", "test"):
+        members = [entry for entry in entries if entry.used and entry.split == split]
+        scored = [entry for entry in members if entry.scored]
+        roles_left = {entry.role for entry in scored}
+        has_lost_queries = QUERY not in roles_left and any(e.role == QUERY for e in members)
+        if split not in excused and (has_lost_queries or not is_usable(scored, split, task)):
+            unscored = [entry for entry in members if not entry.scored]
+            raise PipelineError(
+                f"images: too little of {split} is left to score, since "
+                f"{len(unscored):,} of its {counted(len(members), 'image')} would flatter the "
+                f"score. The first is {unscored[0].path} ({unscored[0].reason}). Add other photos, "
+                f"or other products, to {split}."
+            )
 
 
 def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audit:

@@ -33,6 +33,9 @@ from pipeline_alex.packing.reuse import Note, image_name
 from pipeline_alex.packing.sums import summed
 from pipeline_alex.records import Stored
 
+# Raise it, with the stage's own, when a change alters the batches' bytes, to have all packed again.
+_PIXELS_REVISION = 1
+
 
 @dataclass(frozen=True)
 class Packer:
@@ -40,7 +43,6 @@ class Packer:
     folder: Path
     framing: Framing
     task: Batching
-    revision: int
     notes: Path | None = None  # a folder for `Note`s
 
     def finished(self, batch: Batch) -> BatchRecord | None:
@@ -122,7 +124,7 @@ class Packer:
     def note(self, batch: Batch) -> Note | None:
         if self.notes is None:
             return None
-        method = digest([self.revision, self.framing.stored()])
+        method = digest([_PIXELS_REVISION, self.framing.stored()])
         return Note(self.notes / f"{batch.split}-{batch.name}.json", method)
 
     def _earlier_images(self, batch: Batch) -> dict[str, Pixels]:
@@ -165,7 +167,7 @@ class Packer:
     def _key(self, batch: Batch) -> str:
         contents = [[entry.content for entry in unit] for unit in batch.units]
         paired = len(batching_of(batch.split, self.task).sides) > 1
-        key = [self.revision, self.framing.stored(), paired, contents]
+        key = [_PIXELS_REVISION, self.framing.stored(), paired, contents]
         boxes = [entry.box and list(map(float, entry.box)) for entry in batch.entries]
         return digest([*key, boxes] if any(boxes) else key)
 

@@ -38,7 +38,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
     framing = Framing(size, config.pack.resize, config.pack.background)
     batches = plan_batches(index.entries, chosen, config.pack.batch_size)
     with tempfile.TemporaryDirectory(prefix="pipeline-alex-") as folder:
-        packer = Packer(survey.listing.root, Path(folder), framing, chosen, 0)
+        packer = Packer(survey.listing.root, Path(folder), framing, chosen)
         finished, _ = finish_batches(packer, batches, facts.cores)
         near = find_near_duplicates(packer, finished)
     mark_leaks(near)

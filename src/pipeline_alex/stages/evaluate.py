@@ -3,6 +3,7 @@ from pathlib import Path
 
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import SPLITS
+from pipeline_alex.errors import PipelineError
 from pipeline_alex.evaluation.advice import Evidence
 from pipeline_alex.evaluation.baselines import baseline_scores
 from pipeline_alex.evaluation.breakdown import breakdown, write_breakdown
@@ -17,7 +18,9 @@ from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks.parts import Results
+from pipeline_alex.text import counted
 from pipeline_alex.training.fit.validation import lacks_val
+from pipeline_alex.training.seen import find_seen, seen_by
 from pipeline_alex.training.snapshots import MODEL
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Job
@@ -28,6 +31,7 @@ def evaluate(job: Job) -> str:
     data, cache = Packed(project.results("pack")), feature_cache(project, anywhere=True)
     data.check_rewritten()
     model = Checkpoint.read(path := project.results("train") / MODEL)
+    _leave_out_seen(data, model)
     if data.lacking or lacks_val(data, config.train):
         return _evaluate_start(job, data, model, cache)
     network = cache.hardware.place(model.network(config.train.model_names, path))
@@ -50,6 +54,27 @@ def evaluate(job: Job) -> str:
         log.warning(warning)
     log.info(f"evaluate: {metrics.sentence(judge)}. See {folder / 'report.html'}")
     return digest(metrics.stored())
+
+
+def _leave_out_seen(data: Packed, model: Checkpoint) -> None:
+    """Test images that `train.start_from` had learnt from, or that also lie there unlabelled."""
+    if (seen := seen_by(model)) is None:
+        return
+    test = data["test"]
+    if not seen.is_complete:
+        log.warning(
+            "train.start_from has no record of the photos that it learnt from. If the splits have "
+            "changed since, the scores are too high."
+        )
+    if (found := find_seen(seen, data)).any():
+        test.scored &= ~found
+        left_out = counted(int(found.sum()), "test image")
+        if not (test.scored.any() or "test" in data.lacking):
+            raise PipelineError(
+                f"the model has learnt from all {left_out}, through train.start_from or as "
+                "unlabelled copies, so there is nothing to score. Add new labelled photos."
+            )
+        log.info(f"evaluate: the scores leave out {left_out} that the model has learnt from")
 
 
 def _evaluate_start(job: Job, data: Packed, model: Checkpoint, cache: FeatureCache) -> str:

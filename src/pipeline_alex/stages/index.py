@@ -1,22 +1,26 @@
 from pipeline_alex.console import log
-from pipeline_alex.dataset.index import ENTRIES, build_index
+from pipeline_alex.dataset.index import ENTRIES
 from pipeline_alex.dataset.other_columns import COLUMNS
+from pipeline_alex.dataset.pins import holding_corrections
 from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.files import digest, digest_file
+from pipeline_alex.indexing import index_of, recall, remember
 from pipeline_alex.versioning import track_images
 from pipeline_alex.workspace import Job
 
 
 def index(job: Job) -> str:
     project, config = job.project, job.project.config
-    corrections = project.path(config.index.corrections)
-    found = build_index(project.survey, project.task, config.seed, corrections)
-    log.info(f"index: read {project.images} as {found.layout}")
-    for line in project.survey.reading.details:
-        log.info(f"index: {line}")
-    for note in found.notes:
-        log.warning(note)
-    check_splits(found.entries, project.task, found.classes)
+    with holding_corrections(project.scratch):
+        earlier = recall(project, project.survey)
+        found = index_of(project, project.survey, earlier)
+        log.info(f"index: read {project.images} as {found.layout}")
+        for line in project.survey.reading.details:
+            log.info(f"index: {line}")
+        for note in found.notes:
+            log.warning(note)
+        check_splits(found.entries, project.task, found.classes)
+        remember(project, earlier, found)
     found.save(folder := job.start_writing())
     if not config.demo:
         track_images(project.root, project.images)

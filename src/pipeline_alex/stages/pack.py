@@ -28,6 +28,7 @@ from pipeline_alex.packing.manifest import (
 from pipeline_alex.packing.originals import FileChanged
 from pipeline_alex.packing.packed import CONTENTS, UNLABELLED_CONTENTS
 from pipeline_alex.packing.packer import Packer
+from pipeline_alex.packing.resaved import write_thumbnails
 from pipeline_alex.text import counted
 from pipeline_alex.workspace import Job
 
@@ -40,10 +41,11 @@ def pack(job: Job) -> str:
         finished, packed = finish_batches(packer, batches, job.cores, fresh=job.fresh)
         lacking = _check(job, index, folder / MANIFEST)
         near = find_near_duplicates(packer, finished) if config.pack.near_duplicates else []
+        write_thumbnails(packer, finished, index.entries)
     remove_other_batches(packer, finished)
     mark_leaks(near)
     write_manifest(folder / MANIFEST, index.entries)
-    check_scored(index.entries, lacking)
+    check_scored(index.entries, task, lacking)
     unlabelled = _write_contents(folder, finished, index, packer, task.name, lacking)
     save_columns(folder, packed_entries(finished))
     report = audit(index, near, task).replace(unlabelled=unlabelled)
@@ -101,7 +103,7 @@ def _prepare(job: Job) -> tuple[Index, list[Batch], Packer]:
     _check(job, index, (project.logs if job.has_result else folder) / MANIFEST)
     framing = Framing(settings.size, settings.resize, settings.background)
     images, notes = images_root(project.images), project.scratch / "batches"
-    packer = Packer(images, folder, framing, project.task, job.revision, notes)
+    packer = Packer(images, folder, framing, project.task, notes)
     return index, plan_batches(index.entries, project.task, settings.batch_size), packer
 
 

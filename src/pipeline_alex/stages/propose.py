@@ -29,8 +29,6 @@ def propose(job: Job) -> str:
     write_csv(folder / MERGES, Merger._fields, mergers)
     write_json(folder / QUESTIONS, Agenda.of(found, audit).stored())
 
-    if f" {UNLABELLED}" in audit.set_aside and not audit.unlabelled:
-        log.warning("some images have no label and no proposal. Run `pipeline-alex pack --fresh`.")
     reasons = Counter(row.reason for row in found.rows)
     log.info(
         f"propose: {counted(reasons[UNLABELLED], 'label')} for unlabelled images, "

@@ -12,3 +12,6 @@ class OneLabel:
 
     def renamed(self, label: str, names: Mapping[str, str]) -> str:
         return names.get(label, label)
+
+    def renamed_answer(self, answer: str, names: Mapping[str, str]) -> str:
+        return self.renamed(answer, names)

@@ -49,7 +49,7 @@ class Results:
 
 @dataclass(frozen=True)
 class Cases:
-    """The test images that the lead score is the mean of."""
+    """The test images that a score is the mean of."""
 
     rows: Indices  # in the split
     values: NDArray[np.float64]
@@ -58,11 +58,15 @@ class Cases:
 
 @dataclass(frozen=True)
 class Labelled:
-    """What is known of each image that two models are compared on."""
+    """What a model gave for the images that it is compared on."""
 
-    labels: list[str]
-    variants: Indices
-    groups: Indices
+    test: Outputs
+    everything: Callable[[], Iterator[Outputs]]  # for the images of all splits, in parts
+    names: list[str]  # of the labels, as the model knows them
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.names[number] for number in self.test.labels]
 
 
 class Objective(Protocol):
@@ -117,10 +121,8 @@ class Answers(Protocol):
     def outputs(self, network: Network, pixels: Tensor) -> Tensor:
         """What the model is for: a probability for each of its classes, or else embeddings."""
 
-    def compared(
-        self, outputs: Tensor, classes: list[str], test: Labelled
-    ) -> tuple[Indices, dict[str, NDArray[np.float64]]]:
-        """For `compare`: the unit that each case is resampled with, and its scores, or NaN."""
+    def compared(self, found: Labelled, classes: list[str]) -> dict[str, Cases]:
+        """For `compare`: each score's cases, the judge's lead score first. NaN is no case."""
 
 
 class Judge(Protocol):

@@ -23,6 +23,7 @@ from pipeline_alex.training.distributed.team import under_torchrun
 from pipeline_alex.training.fit.reducing import cache_for
 from pipeline_alex.training.fit.validation import can_fit, lacks_val
 from pipeline_alex.training.order import Brief, Order
+from pipeline_alex.training.seen import record_photos
 from pipeline_alex.training.snapshots import newest_snapshot
 from pipeline_alex.versioning import git
 from pipeline_alex.workspace import Inputs, Project
@@ -72,7 +73,7 @@ def prepare(brief: Brief) -> Order:
         start=start,
         features=features,
         seconds={"choosing and fitting": time.monotonic() - started},
-        provenance=_provenance(brief),
+        provenance=_provenance(brief).replace(photos=record_photos(project, data, start)),
         is_final=is_final,
     )
 

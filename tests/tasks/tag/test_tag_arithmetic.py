@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score, average_precision_score, f1_score, l
 
 from pipeline_alex import PipelineError
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.history import Draw
 from pipeline_alex.dataset.splits import assign_splits
 from pipeline_alex.dataset.tags import label_of, tags_of
 from pipeline_alex.tasks.tag import TASK, fit, heads
@@ -201,7 +202,7 @@ def test_rare_tags_reach_every_split_that_they_can_and_products_stay_whole(seed)
         for product, own in tags.items()
         for n in range(2)
     ]
-    assign_splits(entries, TASK, {"val": 0.1, "test": 0.1}, seed)
+    assign_splits(entries, TASK, Draw(seed, 0.1, 0.1, "image"))
     assert len({(entry.group, entry.split) for entry in entries}) == 120
     for tag, products in rare.items():
         splits = {entry.split for entry in entries if tag in tags_of(entry.label)}

@@ -2,14 +2,13 @@
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from pipeline_alex.models.network import Network
 from pipeline_alex.records import Record, Stored
 from pipeline_alex.scoring.matching import Matching
-from pipeline_alex.tasks.parts import Indices, Labelled, Selection
+from pipeline_alex.tasks.parts import Cases, Labelled, Selection
 
 
 class ClassifyCalibration(Record):
@@ -31,8 +30,7 @@ class ClassifyAnswers:
     def outputs(self, network: Network, pixels: Tensor) -> Tensor:
         return (network(pixels) / self.temperature).softmax(dim=1)
 
-    def compared(
-        self, outputs: Tensor, classes: list[str], test: Labelled
-    ) -> tuple[Indices, dict[str, NDArray[np.float64]]]:
-        guesses = np.array(classes)[outputs.argmax(dim=1).numpy()]
-        return test.groups, {"top1": (guesses == test.labels).astype(float)}
+    def compared(self, found: Labelled, classes: list[str]) -> dict[str, Cases]:
+        test = found.test
+        guesses = np.array(classes)[test.values.argmax(dim=1).numpy()]
+        return {"top1": Cases(test.rows, (guesses == found.labels).astype(float), test.groups)}

@@ -1,16 +1,13 @@
 """A matching model's answer is its embedding."""
 
-import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.network import Network
 from pipeline_alex.records import Stored
 from pipeline_alex.scoring.matching import Matching
-from pipeline_alex.scoring.retrieval import retrieve
-from pipeline_alex.tasks.parts import Indices, Labelled, Selection
+from pipeline_alex.tasks.match.search import LEAD, search_catalogue, search_split, without_excess
+from pipeline_alex.tasks.parts import Cases, Labelled, Selection
 
 
 class MatchAnswers:
@@ -24,12 +21,16 @@ class MatchAnswers:
 
     outputs = embeddings
 
-    def compared(
-        self, outputs: Tensor, classes: list[str], test: Labelled
-    ) -> tuple[Indices, dict[str, NDArray[np.float64]]]:
-        items = np.unique(test.labels, return_inverse=True)[1]
-        found = retrieve(outputs, items, test.variants)
-        if not len(found.queries):
-            raise PipelineError("no test item has two photos, so there is nothing to compare on.")
-        values = found.per_query()
-        return items[found.queries], {name: values[name] for name in ("recall_at_1", "map_at_r")}
+    def compared(self, found: Labelled, classes: list[str]) -> dict[str, Cases]:
+        test = without_excess(found.test)
+        catalogue, own = (
+            search_catalogue({"test": test}, found.everything())["test"],
+            search_split(test),
+        )
+        prefix = "query_to_gallery_" if test.split.directed else ""
+        values = catalogue.per_query()[LEAD]
+        scores = {LEAD: Cases(test.rows[catalogue.queries], values, test.labels[catalogue.queries])}
+        for name in ("recall_at_1", "map_at_r"):
+            values = own.per_query()[name]
+            scores[prefix + name] = Cases(test.rows[own.queries], values, test.labels[own.queries])
+        return scores

@@ -21,7 +21,10 @@ _LEAST_CHANCE = 0.1
 
 
 class SortedPhotos:
-    def __init__(self, paths: list[str], labels: Indices, items: list[str], found: Sorting) -> None:
+    def __init__(
+        self, paths: list[str], labels: Indices, items: list[str], found: Sorting, keys: list[int]
+    ) -> None:
+        """`keys` are hashes of the unlabelled photos' pixels. Those photos come first."""
         self.paths, self.found, self.items = paths, found, len(items)
         self.loose: dict[int, list[int]] = defaultdict(list)  # by group, the surest first
         self.known: dict[int, list[str]] = defaultdict(list)
@@ -33,7 +36,8 @@ class SortedPhotos:
         self.names, taken = dict(enumerate(items)), set(items)
         for group, rows in self.loose.items():
             if group >= self.items:
-                members = sorted(paths[row] for row in rows)
+                # Not by path: next week's photos may have this week's names.
+                members = sorted(keys[row] for row in rows)
                 names = (f"new-{digest([members, again])[:8]}" for again in count())
                 self.names[group] = next(name for name in names if name not in taken)
                 taken.add(self.names[group])

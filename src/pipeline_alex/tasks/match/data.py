@@ -69,9 +69,6 @@ class MatchData(OneLabel):
             "items with one photo, kept for training and as distractors": [
                 label for label, size in sizes.items() if size == 1
             ],
-            "items in train and also in val or test, which flatters the score": [
-                label for label, found in splits.items() if "train" in found and len(found) > 1
-            ],
         }
 
 

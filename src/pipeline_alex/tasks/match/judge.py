@@ -16,6 +16,7 @@ from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.scoring.reranking import reranked_hits
 from pipeline_alex.scoring.retrieval import Retrieval, one_of_n, retrieve
 from pipeline_alex.tasks.match.search import (
+    LEAD,
     CatalogueHits,
     photos_of,
     search_catalogue,
@@ -34,7 +35,7 @@ def _prefixed(searches: dict[str, Retrieval]) -> Scores:
 
 
 class MatchJudge:
-    lead, val_score_title = "catalogue_recall_at_1", "MAP@R"
+    lead, val_score_title = LEAD, "MAP@R"
 
     def __init__(self, results: Results) -> None:
         self.outputs = {split: without_excess(o) for split, o in results.outputs.items()}

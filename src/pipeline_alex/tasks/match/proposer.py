@@ -6,7 +6,14 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from pipeline_alex.dataset.corrections import DIFFER, MERGE, Correction, refusals, spelling
+from pipeline_alex.dataset.corrections import (
+    DIFFER,
+    MERGE,
+    PLACEHOLDER,
+    Correction,
+    refusals,
+    spelling,
+)
 from pipeline_alex.dataset.proposals import (
     DOUBTFUL,
     MOST_QUESTIONS,
@@ -17,6 +24,7 @@ from pipeline_alex.dataset.proposals import (
     Proposals,
     Question,
 )
+from pipeline_alex.models.feature_store import image_key
 from pipeline_alex.packing.packed import NO_LABEL
 from pipeline_alex.scoring.algebra import main_directions
 from pipeline_alex.scoring.doubting import LEAST_DOUBT
@@ -77,7 +85,8 @@ def _sort_unlabelled(evidence: Evidence, refused: set[tuple[str, str]], found: P
     )
     matching = Matching.from_stored(evidence.calibration, "the model")
     sorting = sort_photos(unit, labels, len(items), matching, apart, of_items)
-    photos = SortedPhotos(paths, labels, data.names, sorting)
+    keys = [image_key(data.unlabelled.image(row)) for row in range(len(data.unlabelled))]
+    photos = SortedPhotos(paths, labels, data.names, sorting, keys)
     found.rows += photos.proposals()
     found.unlabelled += photos.questions()
     # A photo cannot be labelled from a few of its nearest, so the sample checks the nearest alone.
@@ -110,7 +119,9 @@ class _Labelled:
             if offered.isdisjoint(pair) and not self._are_apart(*pair):
                 offered.update(pair)
                 # The name that stays is a person's, or else the larger item's.
-                gone, kept = sorted(pair, key=lambda n: (n[:4] != "new-", len(self.paths[n]), n))
+                gone, kept = sorted(
+                    pair, key=lambda n: (not PLACEHOLDER.fullmatch(n), len(self.paths[n]), n)
+                )
                 found.mergers.append(Merger(gone, kept, chance))
                 found.merges.append(self._merging(gone, kept, chance))
 

@@ -14,6 +14,7 @@ from pipeline_alex.scoring.retrieval import Integers, Retrieval, retrieve, simil
 
 MOST_OF_AN_ITEM = 1000  # photos that are scored: the cost grows with their square
 MOST_QUERIES = 10_000  # of a split, against the whole catalogue
+LEAD = "catalogue_recall_at_1"
 _RANKS = (1, 5)
 
 

@@ -5,10 +5,10 @@ from torch import Tensor
 from pipeline_alex.models.network import Network
 from pipeline_alex.records import Stored
 from pipeline_alex.tasks.classify.answers import ClassifyAnswers
-from pipeline_alex.tasks.parts import Indices, Labelled
+from pipeline_alex.tasks.parts import Cases, Labelled
 from pipeline_alex.tasks.tag.calibration import TagCalibration
 from pipeline_alex.tasks.tag.columns import truth_of
-from pipeline_alex.tasks.tag.scores import Marked, Numbers
+from pipeline_alex.tasks.tag.scores import Marked
 
 
 class TagAnswers(ClassifyAnswers):
@@ -18,11 +18,9 @@ class TagAnswers(ClassifyAnswers):
     def outputs(self, network: Network, pixels: Tensor) -> Tensor:
         return self.calibration.probabilities(network(pixels))
 
-    def compared(
-        self, outputs: Tensor, classes: list[str], test: Labelled
-    ) -> tuple[Indices, dict[str, Numbers]]:
-        columns, values = self.calibration.columns, outputs.numpy()
-        truth = truth_of(columns, test.labels)
-        return test.groups, Marked(
-            columns, values, self.calibration.applying(values), truth
-        ).per_image()
+    def compared(self, found: Labelled, classes: list[str]) -> dict[str, Cases]:
+        test, columns = found.test, self.calibration.columns
+        chances = self.calibration.probabilities(test.values).numpy()
+        truth = truth_of(columns, found.labels)
+        scores = Marked(columns, chances, self.calibration.applying(chances), truth).per_image()
+        return {name: Cases(test.rows, values, test.groups) for name, values in scores.items()}

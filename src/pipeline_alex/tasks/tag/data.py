@@ -45,6 +45,16 @@ class TagData(ClassifyData):
         yes, unknown = ([names.get(t, t) for t in of(label)] for of in (tags_of, unknown_tags_of))
         return label_of(yes, unknown)
 
+    def renamed_answer(self, answer: str, names: Mapping[str, str]) -> str:
+        tags, columns = cells_in(answer)
+        if all(names.get(tag, tag) == tag for tag in tags):
+            return answer
+        blanks = [f"{column}=" for column in sorted(columns - {"", *map(column_of, tags)})]
+        # A tag with no column comes first, or it would be read as a value of the first column.
+        cells = sorted([names.get(tag, tag) for tag in tags] + blanks, key=column_of)
+        parts = [label_of([cell]) for cell in cells]
+        return "|".join(parts + [label_of([], [tag]) for tag in unknown_tags_of(answer)])
+
     def check_start(self, names: Collection[str]) -> None:
         if len(names) < 2:
             raise PipelineError(

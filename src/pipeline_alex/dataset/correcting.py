@@ -1,0 +1,312 @@
+"""Applying the corrections. A row follows its photo, and gives way to newer data."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline_alex.dataset.corrections import (
+    CHECK,
+    CONFIRM,
+    DIFFER,
+    EXCLUDE,
+    MERGE,
+    PLACEHOLDER,
+    RELABEL,
+    REVIEWED,
+    Amending,
+    Correction,
+    merged_name,
+    spelling,
+)
+from pipeline_alex.dataset.entry import CONFIRMED, UNLABELLED, USED, Entry
+from pipeline_alex.dataset.following import PhotoFinder
+from pipeline_alex.dataset.hashing import Content, Kind
+from pipeline_alex.dataset.history import History
+from pipeline_alex.dataset.label_names import Spellings, find_renames
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.spellings import is_no_value, label_key
+from pipeline_alex.dataset.pins import File, Pin, PinnedPhoto, pins_of
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.text import counted
+
+_EXAMPLES = 10
+_BROKEN = (Kind.EMPTY, Kind.OTHER)
+
+
+@dataclass
+class Corrected:
+    notes: list[str] = field(default_factory=list)
+    answers: list[Correction] = field(default_factory=list)  # review's rows, as they read today
+    pins: list[Pin] = field(default_factory=list)
+    # Images that an answer gave their first label, by path, with its action.
+    first_labelled: dict[str, str] = field(default_factory=dict)
+    moved: set[str] = field(default_factory=set)  # and those that it gave another
+
+
+@dataclass
+class _Row:
+    written: Correction
+    place: str
+    photos: dict[str, PinnedPhoto] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    today: Correction | None = None
+    is_retired: bool = False
+    is_new_answer: bool = False  # from `review`, which showed the labels of the last run
+
+
+class Corrector:
+    """Changes the entries as the table says. They must have their contents already."""
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        task: Amending,
+        kind: LabelKind,
+        history: History,
+        pins: Sequence[Pin],
+        is_newer_than_rows: Callable[[Entry], bool],
+    ) -> None:
+        self.entries, self.task, self.kind, self.pins = entries, task, kind, pins
+        self.renames = find_renames(history.label_changes(entries), task.names_in)
+        self.finder = PhotoFinder(entries, history, pins, self._renamed, is_newer_than_rows)
+        self.given_names = self._names_in({entry.label for entry in entries})
+        self.earlier_names = self._names_in({seen.label or "" for seen in history.files})
+        self.spellings = Spellings(self.given_names, kind)
+        self.earlier_spellings = Spellings(self.earlier_names, kind)
+        self.earlier_names |= set(self.renames.values())
+        self.pinned_names = {old: new for pin in pins for old, new in pin.names.items()}
+        # For each name that only the corrections have, what the shop now calls its photos.
+        self.successors: dict[str, set[str]] = defaultdict(set)
+        self.done = Corrected()
+
+    def apply(
+        self, table: Iterable[tuple[Correction, str]], path: Path, classes: Collection[str]
+    ) -> Corrected:
+        rows = [_Row(*found) for found in table]
+        for name in classes:
+            self.spellings.add(name)
+        for row, pin in zip(rows, pins_of([row.written for row in rows], self.pins), strict=True):
+            if pin:
+                self._take_over(row, pin)
+        # Labels first, since the other rows may name those that these bring in.
+        for row in rows:
+            if row.written.action == EXCLUDE:
+                self._exclude(row, path)
+            elif row.written.action not in (MERGE, DIFFER, CHECK):
+                self._label(row)
+        self._merge([row for row in rows if row.written.action == MERGE])
+        for row in rows:
+            if row.written.action in (DIFFER, CHECK):
+                self._follow(row)
+        self._report(rows, path, classes)
+        return self.done
+
+    def _take_over(self, row: _Row, pin: Pin) -> None:
+        row.names = {old: self.renames.get(name, name) for old, name in pin.names.items()}
+        row.is_new_answer = pin.is_new
+        for path, pinned in pin.photos.items():
+            row.photos[path] = (
+                self.finder.as_seen(pinned.photo, pinned.file.path)
+                if pin.is_new
+                else self.finder.renamed(pinned)
+            )
+
+    def _images(self, row: _Row, path: str) -> list[Entry]:
+        """Those that the row is about. It retires if its photo has gone."""
+        pinned = row.photos.get(path) or self.finder.pinned(path)
+        if pinned is None:
+            return []
+        row.photos[path], images = self.finder.followed(pinned)
+        row.is_retired |= not images
+        return images
+
+    def _name(self, row: _Row, written: str) -> str | None:
+        """The label that the row means, if the data or an earlier row has it."""
+        name = row.names.get(written, written)
+        if row.is_new_answer and written not in row.names:
+            name = self.renames.get(name, name)
+        found = self.spellings.find(name, row.place)
+        if found is None and written not in row.names:  # it may have been renamed since
+            earlier = self.earlier_spellings.find(name, row.place) or self.pinned_names.get(name)
+            found = earlier and self.spellings.find(self.renames.get(earlier, earlier), row.place)
+        if found in self.given_names:
+            row.names[written] = found
+        return found
+
+    def _name_or_new(self, row: _Row, written: str) -> str:
+        name = self._name(row, written) or row.names.get(written, written)
+        if name not in self.spellings and is_no_value(name, "class"):
+            raise PipelineError(f"{row.place}: {name} is no label. Write one, or delete the row.")
+        self.spellings.add(name)
+        return name
+
+    def _exclude(self, row: _Row, table: Path) -> None:
+        path = row.written.target
+        images = self._images(row, path)
+        if (entry := self.finder.at(path)) and not entry.is_image:
+            # The row stays with a missing file's path, and with a broken file until it is mended.
+            images, row.is_retired = [*images, entry], False
+            if Content.from_stored(entry.content.removesuffix(entry.box_text)).kind in _BROKEN:
+                row.photos.setdefault(path, PinnedPhoto(photo=entry.photo, file=File(path=path)))
+        for entry in images:
+            entry.set_aside("excluded", f"excluded in {table.name}")
+        if images:
+            row.today = row.written._replace(target=spelling(images[0].path))
+
+    def _label(self, row: _Row) -> None:
+        action, path, value = row.written
+        images = [e for e in self._images(row, path) if e.status in (USED, UNLABELLED)]
+        label = value if action == RELABEL else self.task.amended("", value)
+        names = {name: self._name_or_new(row, name) for name in self.task.names_in(label)}
+        if action != RELABEL:
+            value = self.task.renamed_answer(value, names)
+        elif any(old != new for old, new in names.items()):
+            value = self.task.renamed(value, names)
+        if not images:
+            return
+        was = self._label_when_written(row, images[0], value)
+        is_retired = True
+        for entry in images:
+            shops = self._shops_copy(entry, images, value)
+            now = self.finder.given[shops.path]
+            replaced = self._replaced(now, action, value)
+            if not replaced or replaced == self._replaced(was, action, value):
+                self._give_label(entry, action, value)
+                is_retired = False
+            elif shops is not entry:
+                entry.label = now
+                entry.set_aside("duplicate", f"same image as {shops.path}, which has a label")
+            if replaced and not was and self.kind == "item":
+                self.successors[value].add(now)
+            if row.today is None and (not is_retired or self.task.amended(now, value) == now):
+                own = shops if entry.status == "duplicate" else entry
+                row.today = Correction(action, spelling(own.path), value)
+        row.is_retired = is_retired
+
+    def _label_when_written(self, row: _Row, entry: Entry, value: str) -> str:
+        """What the data said of the photo when the person spoke."""
+        pinned = row.photos[row.written.target]
+        was = self.finder.given[entry.path] if pinned.file.label is None else pinned.file.label
+        # A placeholder is given to photos with no label, so a label that is new came after it.
+        is_placeholder = row.written.action == CONFIRM and PLACEHOLDER.fullmatch(value)
+        if is_placeholder and was not in self.earlier_names:
+            was = ""
+        row.photos[row.written.target] = pinned.replace(file=pinned.file.replace(label=was))
+        return was
+
+    def _shops_copy(self, entry: Entry, images: list[Entry], value: str) -> Entry:
+        """The image itself, unless it has no label and the data has labelled a copy of it."""
+        copies = self.finder.copies_of(entry.photo) if PLACEHOLDER.fullmatch(value) else images
+        usable = (e for e in (entry, *copies) if e.status in (USED, UNLABELLED))
+        return next((e for e in usable if self.finder.given[e.path]), entry)
+
+    def _replaced(self, label: str, action: str, value: str) -> set[str]:
+        """The part of a label that the row speaks of: all of it, or the columns of some tags."""
+        names = self._names_in([label])
+        if action == RELABEL:
+            return names
+        untouched = names & self._names_in([self.task.amended(label, value)])
+        return names - (untouched - self._names_in([self.task.amended("", value)]))
+
+    def _give_label(self, entry: Entry, action: str, value: str) -> None:
+        label = value if action == RELABEL else self.task.amended(entry.label, value)
+        if action != RELABEL and entry.status == UNLABELLED:
+            self.done.first_labelled[entry.path] = action
+        elif action != RELABEL and label != entry.label:
+            self.done.moved.add(entry.path)
+        entry.label_as(label)
+        entry.source = CONFIRMED
+
+    def _merge(self, rows: list[_Row]) -> None:
+        _check_merges(rows)
+        written_values = {row.written.value for row in rows}
+        merges: dict[str, tuple[str, str]] = {}  # old label: new label, place
+        for row in rows:
+            _, target, value = row.written
+            old = self._name(row, target) or (target if target in written_values else None)
+            new = self._name_or_new(row, value)
+            if new == old and label_key(target) == label_key(value):  # it changes the case alone
+                new = value
+            if old is None:
+                row.is_retired = target in row.names
+            elif old in merges or merged_name(new, merges) == old:  # the shop has merged them
+                row.is_retired = True
+            else:
+                merges[old] = new, row.place
+                row.today = Correction(MERGE, old, new)
+        # A product that was started in review takes the shop's name, with all of its photos.
+        successors: dict[str, set[str]] = defaultdict(set)
+        for name, shops in self.successors.items():
+            successors[merged_name(name, merges)] |= {merged_name(n, merges) for n in shops}
+        for name, shops in sorted(successors.items()):
+            if name not in self.given_names and len(shops) == 1 and shops.isdisjoint(successors):
+                merges[name] = min(shops), ""
+                self.done.answers.append(Correction(MERGE, name, min(shops)))
+        if merges:
+            final = {name: merged_name(name, merges) for name in merges}
+            labels = {entry.label for entry in self.entries if entry.label}
+            renamed = {label: self.task.renamed(label, final) for label in labels}
+            for entry in self.entries:
+                entry.label = renamed.get(entry.label, "")
+
+    def _follow(self, row: _Row) -> None:
+        """For a row that changes no entry: its paths and labels as they are today."""
+
+        def today(cell: str) -> str:
+            if cell not in row.names and (images := self._images(row, cell)):
+                return spelling(images[0].path)
+            return self._name(row, cell) or cell
+
+        action, target, value = row.written
+        found = Correction(action, today(target), today(value) if action == DIFFER else value)
+        row.today = None if row.is_retired else found
+
+    def _report(self, rows: list[_Row], path: Path, classes: Collection[str]) -> None:
+        done = self.done
+        done.pins = [
+            Pin(row=row.written, photos=row.photos, names=row.names, today=row.today)
+            for row in rows
+        ]
+        answers = [row.today for row in rows if row.today and row.today.action in REVIEWED]
+        if answers:  # merges rename what the others name
+            kept = (*REVIEWED, MERGE)
+            done.answers[:0] = [r.today for r in rows if r.today and r.today.action in kept]
+        for row in rows:
+            action, target, _ = row.written
+            if not (row.today or row.photos or row.is_retired or self.finder.at(target)):
+                lacking = "there is no label" if action == MERGE else "no image has the path"
+                done.notes.append(f"{row.place} does nothing: {lacking} {target!r}.")
+        if retired := [row.place.rpartition(" ")[2] for row in rows if row.is_retired]:
+            done.notes.append(
+                f"{path}: the data has overtaken {counted(len(retired), 'row')}, which no longer "
+                f"apply: the photo is gone or replaced, or the data has since changed its label "
+                f"(line {_some(retired)})."
+            )
+        in_use = self._names_in({entry.label for entry in self.entries if entry.used})
+        new = in_use - self.given_names - set(classes)
+        if named := [repr(name) for name in sorted(new) if not PLACEHOLDER.fullmatch(name)]:
+            done.notes.append(
+                f"{path} adds {counted(len(named), 'label')} that the data does not have: "
+                f"{_some(named)}."
+            )
+
+    def _renamed(self, label: str) -> str:
+        return self.task.renamed(label, self.renames) if self.renames else label
+
+    def _names_in(self, labels: Collection[str]) -> set[str]:
+        return {name for label in labels if label for name in self.task.names_in(label)}
+
+
+def _check_merges(rows: list[_Row]) -> None:
+    merges: dict[str, tuple[str, str]] = {}
+    for row in rows:
+        _, target, value = row.written
+        if merges.setdefault(target, (value, row.place))[0] != value:
+            raise PipelineError(f"{row.place}: {target!r} is merged twice. Keep one of the rows.")
+    for name in merges:
+        merged_name(name, merges)
+
+
+def _some(words: list[str]) -> str:
+    return ", ".join(words[:_EXAMPLES]) + (", …" if len(words) > _EXAMPLES else "")

@@ -1,0 +1,83 @@
+"""Following a label through the shop's renames, and through the ways that people spell it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.spellings import _ROUNDED, _case_matters, label_key
+from pipeline_alex.errors import PipelineError
+
+
+def find_renames(
+    changes: Iterable[tuple[str, str]], names_in: Callable[[str], list[str]]
+) -> dict[str, str]:
+    """The new name of each item, class or tag that has left all its photos.
+
+    `changes` holds each photo's label then and now.
+    """
+    kept: set[str] = set()
+    lost, gained = Counter[str](), Counter[str]()
+    moves: dict[str, Counter[str]] = defaultdict(Counter)
+    for (then, now), photos in Counter(changes).items():
+        old, new = set(names_in(then)), set(names_in(now))
+        kept |= old & new
+        gained.update(dict.fromkeys(new - old, photos))
+        lost.update(dict.fromkeys(old - new, photos))
+        for name in old - new:
+            moves[name].update(dict.fromkeys(new - old, photos))
+    renames = {}
+    for old_name, successors in moves.items():
+        if old_name in kept or not successors:
+            continue
+        # Where several tags changed at once, the successor is the one on the same photos.
+        best = max(sorted(successors), key=lambda name: (successors[name], -gained[name]))
+        is_one_photo_refiled = successors[best] == 1 and best in kept
+        if 2 * successors[best] > lost[old_name] and not is_one_photo_refiled:
+            renames[old_name] = best
+    return renames
+
+
+class Spellings:
+    """The names in use. One that is typed in another case, or through a spreadsheet, is found."""
+
+    def __init__(self, names: Iterable[str], kind: LabelKind) -> None:
+        self._kind, self._names = kind, set[str]()
+        self._alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for name in sorted(names):
+            self.add(name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def add(self, name: str) -> None:
+        if name not in self._names:
+            self._names.add(name)
+            self._alike[_key(name)].append(name)
+
+    def find(self, written: str, place: str) -> str | None:
+        if written in self._names:
+            return written
+        if _ROUNDED.fullmatch(written):
+            raise PipelineError(
+                f"{place}: {written} is a code that a spreadsheet has rounded. Type it again, in "
+                "a column that is formatted as text."
+            )
+        key = _key(written)
+        alike = [
+            name
+            for name in self._alike.get(key, ())
+            if not _case_matters(key[1], [name, written], self._kind)
+        ]
+        if len(alike) > 1:
+            raise PipelineError(
+                f"{place}: {written!r} could be {' or '.join(map(repr, alike))}. Write the one "
+                "that you mean."
+            )
+        return alike[0] if alike else None
+
+
+def _key(name: str) -> tuple[str, str]:
+    """A spreadsheet drops a number's leading zeros when it saves the corrections."""
+    column, _, value = name.rpartition("=")
+    value = label_key(value)
+    return label_key(column), value.lstrip("0") if value.isdigit() else value
