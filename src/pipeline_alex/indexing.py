@@ -1,21 +1,18 @@
 """A project's index: today's images, under the splits and the corrections that it remembers."""
 
 from functools import partial
-from pathlib import Path
 
 from pipeline_alex.dataset.corrections import MERGE, read_corrections
 from pipeline_alex.dataset.entry import load_entries
-from pipeline_alex.dataset.history import History
+from pipeline_alex.dataset.history import SPLITS_LOCK, History
 from pipeline_alex.dataset.index import ENTRIES, Earlier, Index, build_index, draw_of
-from pipeline_alex.dataset.pins import read_pins, write_pins
+from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, read_pins, write_pins
 from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.files import read_json
 from pipeline_alex.packing.resaved import find_originals
 from pipeline_alex.tasks import task_named
 from pipeline_alex.versioning import git
 from pipeline_alex.workspace import Project
-
-SPLITS_LOCK, CORRECTIONS_LOCK = Path("config/splits.lock"), Path("config/corrections.lock")
 
 
 def recall(project: Project, survey: Survey) -> Earlier:

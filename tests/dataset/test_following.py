@@ -81,6 +81,15 @@ def test_a_clone_gets_the_same_splits_and_a_new_seed_others_until_it_is_undone(s
     assert splits(clone, index={"test": 0.2}) == before
 
 
+def test_splits_that_come_with_a_pull_are_taken_up(shop, tmp_path):
+    theirs = shutil.copytree(shop, tmp_path / "theirs")
+    rename_labels(theirs)
+    assert splits(shop) != (expected := splits(theirs))
+    assert build(shop, "index") == []
+    shutil.copy(theirs / "config/splits.lock", shop / "config")
+    assert splits(shop) == expected
+
+
 def test_a_product_that_is_away_for_a_week_comes_back_to_its_split(shop, tmp_path):
     before = splits(shop)
     away = [f"label{n}" for n in range(0, 24, 4)]

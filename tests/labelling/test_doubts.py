@@ -108,4 +108,6 @@ def test_the_stage_doubts_train_and_val_but_never_test(faulty):
     build(faulty, "pack")
     rows = manifest(faulty)
     assert rows["train/item1/stray.png"]["split"] == "val"
-    assert [rows["train/item2/0.png"][key] for key in ("split", "scored")] == ["test", "false"]
+    # It has been trained on, so it stays in train, and its new item is no longer scored.
+    assert rows["train/item2/0.png"]["split"] == "train"
+    assert {row["scored"] for path, row in rows.items() if "test/item5/" in path} == {"false"}

@@ -6,7 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import build, history, last_weights, same_weights, shell, stored, work_of
+from support import (
+    batch_bytes,
+    build,
+    history,
+    last_weights,
+    same_weights,
+    shell,
+    stored,
+    work_log,
+    work_of,
+)
 
 import pipeline_alex
 from pipeline_alex.models.encoders.speedrun import Speedrun
@@ -21,6 +31,7 @@ EACH_PROJECT = [
     ("format2", "sized"),
     *(pytest.param("format2", name, marks=pytest.mark.slow) for name in PROJECTS),
 ]
+REVISED = ["index", "pack", "evaluate"]  # the stages whose revision has risen since
 # Processors round differently. A change of method moves these figures far more.
 ROUNDING = 2e-3
 
@@ -83,7 +94,9 @@ def test_a_projects_model_snapshots_and_batches_open(releases, release, name):
 @pytest.mark.parametrize(("release", "name"), EACH_PROJECT)
 def test_a_run_carries_on_from_its_snapshot(releases, tmp_path, said, release, name):
     root = shutil.copytree(releases[release] / name, tmp_path / name)
-    assert build(root) == []
+    batches = batch_bytes(root)
+    assert build(root) == REVISED
+    assert batch_bytes(root) == batches
     assert build(root, train={"epochs": 4}) == ["train", "evaluate"]
     assert "train: carrying on after epoch 2, step 0" in said
     assert_same_curve(root, recorded(releases[release])["curves"][name])
@@ -126,11 +139,13 @@ def test_training_from_the_photos_follows_the_pinned_loss_curve(
         pytest.param("format2", "sized", marks=pytest.mark.slow),
     ],
 )
-def test_a_projects_own_workflow_files_redo_nothing(releases, tmp_path, release, name):
+def test_a_projects_own_workflow_files_pack_and_train_nothing_again(
+    releases, tmp_path, release, name
+):
     root = checked_out(releases[release] / name, tmp_path)
-    assert "Nothing to be done" in shell(root, "snakemake --cores 8")
+    assert "packed 0 of" in shell(root, "snakemake --cores 8")
+    assert {line["stage"] for line in work_log(root)} - {"propose"} == set(REVISED)
     assert work_of(root, lambda: shell(root, "dvc repro")) == []
-    assert shell(root, "git status --short") == ""
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from support import REPOSITORY, contents, shell, work_of
+from support import REPOSITORY, build, contents, shell, work_of
 
 from pipeline_alex.project.upgrade import upgrade_project
 
@@ -34,6 +34,7 @@ def test_an_untouched_project_gets_todays_files_and_nothing_else_changes(old):
 
 def test_a_project_that_lacks_a_stage_is_up_to_date_and_told_of_it(old, cli, monkeypatch):
     monkeypatch.chdir(old)
+    build(old)
     printed = cli("status")
     assert printed.out == "Everything is up to date.\n"
     assert "would add the stage propose" in printed.err
@@ -61,5 +62,6 @@ def test_an_edited_script_is_reported_and_an_upgraded_project_only_proposes(old)
     edit(old / "workflow/scripts/train.py", "run_job(", "print('mine')\nrun_job(")
     assert "workflow/scripts/train.py was edited" in shell(old, "snakemake -n")
     shell(old, "git init -q; pipeline-alex upgrade")
+    build(old)
     assert work_of(old, lambda: shell(old, "snakemake --cores 8")) == ["propose"]
     assert work_of(old, lambda: shell(old, "dvc repro; snakemake --cores 8 mine")) == []

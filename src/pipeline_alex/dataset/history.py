@@ -10,6 +10,8 @@ from typing import NamedTuple
 from pipeline_alex.dataset.entry import Entry, first_split
 from pipeline_alex.dataset.lock_files import damaged, read_lock_file, write_lock_file
 
+SPLITS_LOCK = Path("config/splits.lock")
+
 
 class Seen(NamedTuple):
     """A file, as the last run that had it saw it."""

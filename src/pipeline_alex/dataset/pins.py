@@ -14,6 +14,8 @@ from pipeline_alex.dataset.corrections import Correction
 from pipeline_alex.dataset.lock_files import read_lock_file, write_lock_file
 from pipeline_alex.records import Record
 
+CORRECTIONS_LOCK = Path("config/corrections.lock")
+
 
 class File(Record):
     path: str

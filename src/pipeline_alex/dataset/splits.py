@@ -67,6 +67,8 @@ def assign_splits(
     units = _units([entry for entry in entries if entry.used], task, draw.seed, corrected)
     _recall_splits(units, task, history or History(), draw)
     labelled = [unit for unit in units.values() if unit.members]
+    for unit in labelled if corrected.moved else ():
+        _join_given_split(unit.members, corrected.moved)
     notes = _drop_leaking_splits(labelled, task)
     given = {entry.split for unit in labelled for entry in unit.members}
     shares = {"val": draw.val, "test": draw.test}
@@ -135,6 +137,14 @@ def _drawn(draw: float, shares: Mapping[str, float]) -> str:
             return split
         draw -= share
     return "train"
+
+
+def _join_given_split(members: list[Entry], moved: Collection[str]) -> None:
+    """A photo that review moved to another item joins that item's split, unless that is test."""
+    split = first_split(entry.split for entry in members if entry.path not in moved)
+    for entry in members:
+        if entry.path in moved and split in ("train", "val"):
+            entry.split = split
 
 
 def _drop_leaking_splits(units: list[_Unit], task: Splitting) -> list[str]:

@@ -5,6 +5,7 @@ Each function is given the project, those settings, and the hash of the raw imag
 
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.hashing import hash_files
+from pipeline_alex.dataset.history import SPLITS_LOCK
 from pipeline_alex.dataset.walk import walk
 from pipeline_alex.engine.receipts import Receipt
 from pipeline_alex.errors import PipelineError
@@ -12,8 +13,9 @@ from pipeline_alex.files import digest, digest_file
 from pipeline_alex.packing.audit import AUDIT
 from pipeline_alex.workspace import Inputs, Project
 
-# It follows from the stages before, and is not there yet when a run is planned.
-THE_AUDIT = "the audit"
+THE_AUDIT, THE_SPLITS = "the audit", str(SPLITS_LOCK)
+# A run writes these on its way, so the fingerprints that it plans with cannot hold them.
+WRITTEN_BY_A_RUN = (THE_AUDIT, THE_SPLITS)
 
 
 def of_index(project: Project, own: Inputs, images: str) -> Inputs:
@@ -25,8 +27,19 @@ def of_index(project: Project, own: Inputs, images: str) -> Inputs:
     corrected = digest_file(corrections) if corrections.is_file() else None
     return Inputs(
         settings | {"task": config.task, "seed": config.seed},
-        {"images": images, "corrections": corrected},
+        {"images": images, "corrections": corrected, THE_SPLITS: _splits_digest(project)},
     )
+
+
+def after_the_work(project: Project, inputs: Inputs) -> Inputs:
+    """For the receipt. `index` has brought the recorded splits up to date, which is no change."""
+    if THE_SPLITS not in inputs.hashes:
+        return inputs
+    return Inputs(inputs.settings, {**inputs.hashes, THE_SPLITS: _splits_digest(project)})
+
+
+def _splits_digest(project: Project) -> str | None:
+    return digest_file(path) if (path := project.root / SPLITS_LOCK).is_file() else None
 
 
 def of_train(project: Project, own: Inputs, images: str) -> Inputs:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pipeline_alex.config.schema import DEMO_IMAGES
 from pipeline_alex.config.stored import results_settings
 from pipeline_alex.dataset.survey import NoImages
-from pipeline_alex.engine.inputs import THE_AUDIT
+from pipeline_alex.engine.inputs import WRITTEN_BY_A_RUN
 from pipeline_alex.engine.receipts import Receipt, marker
 from pipeline_alex.engine.table import STAGES
 from pipeline_alex.errors import PipelineError
@@ -27,6 +27,16 @@ class Plan:
     fingerprints: dict[str, str] = field(default_factory=dict)
     due: dict[str, str] = field(default_factory=dict)  # stage: why
     indexed: Mapping[str, str | None] | None = None  # the hashes that a run under way goes by
+    revisions: dict[str, int] = field(
+        default_factory=lambda: {name: stage.revision for name, stage in STAGES.items()}
+    )
+
+    def add_fingerprint(self, stage: str) -> None:
+        inputs = self.inputs(stage)
+        hashes = {name: h for name, h in inputs.hashes.items() if name not in WRITTEN_BY_A_RUN}
+        settings = Inputs(inputs.settings, hashes).stored()
+        above = [self.fingerprints[name] for name in STAGES[stage].reads]
+        self.fingerprints[stage] = digest([stage, self.revisions[stage], settings, above])
 
     def marker(self, stage: str) -> Path:
         return marker(self.project.results(stage), self.fingerprints[stage])
@@ -59,7 +69,7 @@ class Plan:
             started = folder.is_dir() and any(folder.iterdir())
             return "the last run did not finish" if started else "not run yet"
         reasons = self.inputs(stage).changes_since(receipt.inputs)
-        if receipt.revision != STAGES[stage].revision:
+        if receipt.revision != self.revisions[stage]:
             reasons.append("a new version of pipeline-alex changes its results")
         if damage := receipt.damaged_file(folder, STAGES[stage].expendable):
             reasons.append(damage)
@@ -76,12 +86,10 @@ def make_plan(project: Project, images: str | None = None) -> Plan:
     plan = Plan(project, images) if images else _look_at_images(project)
     if images and project.has_images and (indexed := Receipt.read(project.results("index"))):
         plan.indexed = indexed.inputs.hashes
+    if not project.has_images:
+        _keep_packed_revisions(plan)
     for stage in STAGES:
-        inputs = plan.inputs(stage)
-        hashes = {name: value for name, value in inputs.hashes.items() if name != THE_AUDIT}
-        settings = Inputs(inputs.settings, hashes).stored()
-        above = [plan.fingerprints[name] for name in STAGES[stage].reads]
-        plan.fingerprints[stage] = digest([stage, STAGES[stage].revision, settings, above])
+        plan.add_fingerprint(stage)
         waits_for = [name for name in STAGES[stage].reads if name in plan.due]
         if reason := plan.work_due(stage):
             plan.due[stage] = reason
@@ -115,6 +123,20 @@ def _look_at_images(project: Project) -> Plan:
             raise
     notice = f"There are no raw images at {project.images}, so the packed batches are used as is."
     return Plan(project, packed.images, has_images=False, notices=[notice])
+
+
+def _keep_packed_revisions(plan: Plan) -> None:
+    """With no raw images to pack again, an earlier version's batches are used as they are."""
+    if (packed := Receipt.read(plan.project.results("pack"))) is None:
+        return
+    plan.revisions["pack"] = packed.revision
+    # A clone may have pulled the batches alone, so only their marker tells the index's revision.
+    for revision in range(1, STAGES["index"].revision + 1):
+        plan.revisions["index"] = revision
+        plan.add_fingerprint("index")
+        plan.add_fingerprint("pack")
+        if plan.marker("pack").is_file():
+            break
 
 
 def _do_without_images(plan: Plan) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pipeline_alex.console import copied_to, log
 from pipeline_alex.engine import dvc, lock, receipts
+from pipeline_alex.engine.inputs import after_the_work
 from pipeline_alex.engine.plan import Plan, make_plan
 from pipeline_alex.engine.receipts import Receipt
 from pipeline_alex.engine.table import STAGES, needed_for
@@ -105,7 +106,7 @@ def run_stage(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False)
             runs.write(json.dumps(line) + "\n")
         Receipt(
             revision=job.revision,
-            settings=job.inputs.stored(),
+            settings=after_the_work(plan.project, job.inputs).stored(),
             upstream=dict(job.upstream),
             result=result,
             images=plan.images,

@@ -18,6 +18,7 @@ from pipeline_alex.dataset.corrections import (
 from pipeline_alex.dataset.entry import Entry, load_entries
 from pipeline_alex.dataset.index import ENTRIES
 from pipeline_alex.dataset.pins import (
+    CORRECTIONS_LOCK,
     File,
     Pin,
     PinnedPhoto,
@@ -31,7 +32,6 @@ from pipeline_alex.dataset.survey import images_root
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest
-from pipeline_alex.indexing import CORRECTIONS_LOCK
 from pipeline_alex.labelling.agenda import QUESTIONS, Agenda
 from pipeline_alex.labelling.answer_file import AnswerFile
 from pipeline_alex.workspace import Project
