@@ -1,4 +1,4 @@
-"""Which questions are open, and answering them. The corrections file is the only state."""
+"""Which questions are open, and answering them. The corrections are the only state."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
