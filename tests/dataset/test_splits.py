@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.history import Draw
+from pipeline_alex.dataset.history import Draw, History
 from pipeline_alex.dataset.splits import assign_splits
 from pipeline_alex.packing.batching import plan_batches
 from pipeline_alex.tasks import task_named
@@ -77,3 +77,47 @@ def test_one_photo_more_or_less_changes_at_most_two_batches(task, sizes, capacit
     assert len(fewer - more) <= 1
     assert sorted(file for _, files in more for file in files) == sorted(e.file for e in whole)
     assert max(len(files) for _, files in more) <= capacity
+
+
+changes = st.tuples(
+    st.sampled_from(["rename", "merge", "add", "delete", "copy", "move"]),
+    st.integers(0, 999),
+    st.integers(0, 999),
+)
+
+
+def changed(files, kind, first, second, step):
+    """`files` holds each path's label and content."""
+    paths = sorted(files)
+    path, other = paths[first % len(paths)], files[paths[second % len(paths)]][0]
+    label, content = files[path]
+    if kind == "rename":
+        return {f"{step}-{p}": (f"{step}-{old}", c) for p, (old, c) in files.items()}
+    if kind == "merge":
+        return {p: (other if old == label else old, c) for p, (old, c) in files.items()}
+    if kind == "add":
+        return files | {f"new{step}-{n}": (f"new{step}", f"inew{step}-{n}") for n in range(3)}
+    rest = files if kind == "copy" else {p: file for p, file in files.items() if p != path}
+    return rest if kind == "delete" else rest | {f"{kind}{step}": (other, content)}
+
+
+@given(tasks, st.lists(changes, max_size=8), st.integers(0, 99))
+def test_no_change_brings_a_trained_photo_into_test_and_a_second_run_changes_nothing(
+    task, steps, seed
+):
+    draw, history, learnt = Draw(seed, 0.25, 0.25, ""), History(), set()
+    files = {e.file: (e.label, f"i{e.content}") for e in entries([3] * 90)}
+
+    def run(history):
+        found = [Entry(path, label, content=content) for path, (label, content) in files.items()]
+        assign_splits(found, task_named(task), draw, history)
+        return found, history.updated(found, {e.path: e.label for e in found}, draw)
+
+    for step, change in enumerate([("add", 0, 0), *steps]):
+        files = changed(files, *change, step)
+        found, history = run(history)
+        assert run(history) == (found, history)
+        # Of several copies, the one in the first split is the one that is used.
+        learnt_now = {entry.content for entry in found if entry.split != "test"}
+        assert learnt.isdisjoint({entry.content for entry in found} - learnt_now)
+        learnt |= learnt_now
