@@ -4,15 +4,27 @@ The marker is `done.<fingerprint>`. Snakemake deletes it at will, so the facts a
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from pipeline_alex.dataset.hashing import is_settled
 from pipeline_alex.dataset.walk import NO_STAMP, stamp
-from pipeline_alex.files import PARTIAL, check_format, read_json, write_json, write_text
+from pipeline_alex.files import (
+    PARTIAL,
+    check_format,
+    digest,
+    digest_file,
+    read_json,
+    write_json,
+    write_text,
+)
 from pipeline_alex.records import Record, Stored
-from pipeline_alex.workspace import Inputs
+from pipeline_alex.workspace import SCRATCH, Inputs
 
 _FORMAT = 1
 _RECEIPT = "receipt.json"
+_LARGE = 1 << 20  # bytes
+_TRAINED = ("model.pt", "history.csv")
 
 
 class Receipt(Record):
@@ -21,7 +33,8 @@ class Receipt(Record):
     upstream: dict[str, str]  # the `result` of each stage that it read
     result: str  # a hash of what it made, so an unchanged result sets off nothing
     images: str  # the hash of the raw images, for a clone that has none
-    files: dict[str, int]
+    files: dict[str, int]  # their sizes
+    hashes: dict[str, str] = {}  # of the same, but for batches and snapshots  # noqa: RUF012
 
     @classmethod
     def read(cls, folder: Path) -> "Receipt | None":
@@ -46,7 +59,14 @@ class Receipt(Record):
                 return f"{name} is missing"
             if found != NO_STAMP and found[0] != size:
                 return f"{name} is damaged"
-        return None
+        for name, expected in self.hashes.items():
+            if _remembered_hash(folder, name) != expected:
+                return f"{name} is damaged"
+        if self.hashes or not set(_TRAINED) <= self.files.keys():
+            return None
+        # A receipt from before `hashes` still vouches for the model, through its result.
+        is_whole = digest([_remembered_hash(folder, name) for name in _TRAINED]) == self.result
+        return None if is_whole else f"{' or '.join(_TRAINED)} is damaged"
 
 
 def marker(folder: Path, fingerprint: str) -> Path:
@@ -75,3 +95,28 @@ def file_sizes(folder: Path) -> dict[str, int]:
         for path in sorted(folder.rglob("*"))
         if path.is_file() and not path.name.startswith(".")
     }
+
+
+def file_hashes(folder: Path, expendable: tuple[str, ...]) -> dict[str, str]:
+    """Not of its subfolders: batches and snapshots are large, and are checked when read."""
+    return {
+        path.name: digest_file(path)
+        for path in sorted(folder.iterdir())
+        if path.is_file() and not path.name.startswith((".", *expendable))
+    }
+
+
+def _remembered_hash(folder: Path, name: str) -> str:
+    """A large file is read again only when its stamp has changed, so a no-op stays quick."""
+    found = stamp(path := folder / name)
+    if found[0] < _LARGE:
+        return digest_file(path)
+    memo = folder.parents[1] / SCRATCH / "output-hashes" / f"{folder.name}-{name}.json"
+    known = read_json(memo)
+    if known and known["stamp"] == list(found):
+        return str(known["hash"])
+    lasts, result = is_settled(found), digest_file(path)
+    if lasts:
+        with suppress(OSError):  # `status` works in a project that cannot be written
+            write_json(memo, {"stamp": found, "hash": result})
+    return result

@@ -110,4 +110,5 @@ def run_stage(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False)
             result=result,
             images=plan.images,
             files=receipts.file_sizes(folder),
+            hashes=receipts.file_hashes(folder, STAGES[stage].expendable),
         ).issue(folder, plan.fingerprints[stage])
