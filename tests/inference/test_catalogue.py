@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import build, model_of, new_project, photo, pixels, stored, table, write_images
+from support import (
+    build,
+    correct,
+    model_of,
+    new_project,
+    photo,
+    pixels,
+    stored,
+    table,
+    write_images,
+)
 
 import pipeline_alex
 from pipeline_alex import Catalogue, PipelineError
@@ -51,7 +61,7 @@ def test_probabilities_from_few_items_come_with_a_warning(cli, model, shop, tmp_
     rough["calibration"]["assigner"]["items"] = 4
     torch.save(rough, path := tmp_path / "rough.pt")
     for command in (["group"], ["assign", "--catalogue", shop]):
-        done = cli(*command, shop, "--model", path, "--out", tmp_path / "out.csv")
+        done = cli(*command, shop, "--model", path, "--out", f"{command[0]}.csv")
         assert "fitted on only 4 items" in done.err
 
 
@@ -72,8 +82,8 @@ def test_search_gives_each_item_once_with_its_nearest_photo_and_its_columns(mode
 def test_a_filter_equals_a_catalogue_of_only_those_images(model, shop):
     filtered = Catalogue(model, shop).search(pixels(105, 77), where={"Category": "tops"})[0]
     rows = (shop / "products.csv").read_text().splitlines()
-    (shop / "products.csv").write_text("\n".join(row for row in rows if "Bags" not in row))
-    catalogue = Catalogue(model, shop)
+    (shop / "tops.csv").write_text("\n".join(row for row in rows if "Bags" not in row))
+    catalogue = Catalogue(model, shop / "tops.csv")
     [alone] = catalogue.search(pixels(105, 77))
     assert [match.path for match in filtered] == [match.path for match in alone]
     assert [m.probability for m in filtered] == pytest.approx([m.score for m in alone], abs=1e-4)
@@ -212,7 +222,7 @@ def test_search_takes_many_queries_and_writes_csv_or_json(cli, model, shop, tmp_
     assert Image.open("found.png").width == 600
     before = (shop / "products.csv").read_text()
     assert (
-        "part of the catalogue"
+        "not an earlier output"
         in cli("search", *queries, *common, "--out", shop / "products.csv", code=1).err
     )
     assert (shop / "products.csv").read_text() == before
@@ -241,7 +251,8 @@ def test_a_file_that_changes_and_changes_back_keeps_its_own_embedding(
     cli, model, tmp_path, monkeypatch
 ):
     path, stream = photo(tmp_path / "g/p/0.png", 500), type(model).stream
-    photo(tmp_path / "g/q/0.png", 502)
+    for number in range(20):
+        photo(tmp_path / f"g/q/{number}.png", 502, number)
 
     def during_a_sync(*arguments):
         photo(path, 501)
@@ -292,16 +303,42 @@ def test_a_second_search_builds_no_network_and_prints_the_same(cli, frozen, monk
     assert cli(*search).out == first
 
 
-def test_missing_images_are_reported_and_many_at_once_leave_the_old_catalogue(model, shop, said):
+@pytest.mark.parametrize("file", ["105-0.png", "copy.png"])
+def test_products_that_share_a_photo_are_both_offered(model, shop, file):
+    shutil.copy(shop / "105-0.png", shop / "copy.png")
+    with (shop / "products.csv").open("a") as rows:
+        rows.write(f"\n{file},twin,Sets,Twin")
     catalogue = Catalogue(model, shop)
-    (shop / "100-0.png").unlink()
-    assert (catalogue.update(), len(catalogue)) == (True, 35)
-    assert "1 of the catalogue's images cannot be read, such as 100-0.png" in said[-1]
-    for path in shop.glob("*-1.png"):
-        path.unlink()
-    with pytest.raises(PipelineError, match="12 more of the catalogue's images"):
-        catalogue.update()
-    assert len(catalogue) == 35
+    [filed] = catalogue.assign(shop / "105-0.png")
+    offered = dict([(filed.label, filed.confidence), filed.runners_up[0]])
+    assert offered == pytest.approx({"p105": 0.5, "twin": 0.5}, abs=0.01)
+    assert filed.decision == "unsure"
+    [[found]] = catalogue.search(shop / "105-0.png", where={"category": "Sets"})
+    assert (found.label, found.columns["name"]) == ("twin", "Twin")
+
+
+def test_a_confirmed_photo_is_served_with_its_products_columns(model, shop):
+    header, *rows = (shop / "products.csv").read_text().splitlines()
+    rows = [f"{row},{('front', 'back', 'side')[n % 3]}" for n, row in enumerate(rows)]
+    (shop / "products.csv").write_text("\n".join([f"{header},view", *rows]))
+    root = new_project(shop.parent / "project", images=shop)
+    photo(shop / "loose.png", 105, 77)
+    correct(root, "confirm,loose.png,p105", "relabel,100-1.png,p105", "relabel,102-1.png,apart")
+    catalogue, product = Catalogue(model, root), {"category": "Tops", "name": "=Name 105"}
+    for name, columns in (("loose.png", product), ("100-1.png", product | {"view": "back"})):
+        best = catalogue.search(shop / name, where={"category": "Tops"})[0][0]
+        assert (best.label, best.path, best.columns) == ("p105", str(shop / name), columns)
+    assert catalogue.search(shop / "102-1.png")[0][0].columns == {"view": "back"}
+
+
+def test_assign_points_a_classifier_to_predict(cli, finished):
+    root, image = finished["classify"], finished["classify"] / "photos/label0/0.png"
+    printed = cli("assign", image, "--model", model_of(root), "--out", "f.csv", code=1)
+    assert "Use predict" in printed.err
+    catalogue = Catalogue(model_of(root), root)
+    with pytest.raises(PipelineError, match="Use predict"):
+        catalogue.assign(image)
+    assert catalogue.search(image)[0][0].probability is None
 
 
 def test_of_queries_and_a_gallery_the_catalogue_is_the_gallery_cut_to_its_boxes(model, tmp_path):

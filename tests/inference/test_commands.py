@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,6 +13,7 @@ from support import build, manifest, metrics, model_of, new_project, photo, pixe
 import pipeline_alex
 from pipeline_alex import PipelineError
 from pipeline_alex.inference.model import Model
+from pipeline_alex.inference.outputs import check_output
 from pipeline_alex.packing.packed import Packed
 
 
@@ -170,6 +172,7 @@ def test_onnx_takes_any_number_of_uint8_images(cli, finished, encoders, tmp_path
             "train",
         )
     cli("export", "onnx", "--out", "m.onnx", "--model", model_of(root))
+    check_output(Path("m.onnx"), "export onnx")  # it may be written again
     session, model = onnxruntime.InferenceSession("m.onnx"), Model(model_of(root))
     images = Packed(root / "results/pack")["train"].take(range(7))
     found = session.run(None, {session.get_inputs()[0].name: images})[0]
@@ -187,17 +190,6 @@ class Trap:
         return open, ("sprung", "w")
 
 
-@pytest.mark.parametrize("command", ["embed", "predict", "group", "assign", "export onnx"])
-def test_no_output_replaces_a_photo_or_a_model(cli, finished, tmp_path, command):
-    model = shutil.copy(model_of(finished["match"]), tmp_path / "model.pt")
-    images = [] if "export" in command else [photo(tmp_path / "b.png")]
-    for out, message in ((photo(tmp_path / "a.png"), "one of the images"), (model, "is a model")):
-        before = out.read_bytes()
-        printed = cli(*command.split(), "--out", out, *images, "--model", model, code=1)
-        assert message in printed.err
-        assert out.read_bytes() == before
-
-
 def test_mistakes_get_one_line_on_stderr_and_lose_nothing(cli, finished, tmp_path):
     image, model = photo(tmp_path / "a.png"), model_of(finished["match"])
     before = image.read_bytes()
@@ -206,7 +198,7 @@ def test_mistakes_get_one_line_on_stderr_and_lose_nothing(cli, finished, tmp_pat
     for arguments, message in (
         (["embed", image, "--out", "e.npz"], "Train a model first"),
         (["embed", "nowhere", "--out", "e.npz", "--model", model], "nowhere does not exist"),
-        (["embed", image, "--out", image, "--model", model], "is one of the images"),
+        (["embed", image, "--out", image, "--model", model], "is not an earlier output"),
         (["embed", image, "--out", "e.npz", "--model", "trap.pt"], "is not a model"),
         (["embed", image, "--out", "e.npz", "--model", "future.pt"], "Upgrade pipeline-alex"),
         (["predict", image, "--out", "p.csv", "--model", model], "has no classes"),
@@ -234,11 +226,13 @@ def test_mistakes_get_one_line_on_stderr_and_lose_nothing(cli, finished, tmp_pat
         "assign",
         "search",
         "serve",
+        "accept",
         "review",
         "group",
         "compare",
         "export onnx",
         "export batches",
+        "export model",
     ],
 )
 def test_help_has_an_example(cli, command):

@@ -62,6 +62,7 @@ def test_a_classifier_predicts_with_no_catalogue(served, finished, tmp_path):
     answer = post(address, "predict", path).json()
     assert (answer["label"], answer["confidence"]) == (best.label, best.confidence)
     assert [tuple(other.values()) for other in answer["runners_up"]] == list(best.runners_up)
+    assert "Use predict" in post(address, "assign", path).json()["detail"]
     assert "--catalogue" in post(address, "search", path).json()["detail"]
 
 

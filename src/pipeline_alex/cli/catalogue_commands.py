@@ -42,10 +42,25 @@ def assign(
     from pipeline_alex.inference.batch import find_images
     from pipeline_alex.inference.catalogue import Catalogue
     from pipeline_alex.inference.filing import write_assignments
+    from pipeline_alex.inference.outputs import check_output
+    from pipeline_alex.inference.stock import check_can_assign
 
-    paths = find_images(images, out)
-    known = Catalogue(open_model(model, device, trust), catalogue)
-    write_assignments(known, paths, out, precision, top)
+    check_output(out, "assign")
+    paths, opened = find_images(images, out), open_model(model, device, trust)
+    check_can_assign(opened)
+    write_assignments(Catalogue(opened, catalogue), paths, out, precision, top)
+
+
+def accept(catalogue: CataloguePlace = None) -> None:
+    """Go on without the photos that the catalogue has lost, when the cut is meant."""
+    from pipeline_alex.inference.labelled import LabelledImages
+    from pipeline_alex.text import counted
+
+    images = LabelledImages(catalogue)
+    if given_up := images.inventory.accept(images.entries):
+        log.info(f"The catalogue goes on without {counted(given_up, 'image')}.")
+    else:
+        log.info("The catalogue has lost nothing.")
 
 
 class _SearchCommand(TyperCommand):
@@ -92,7 +107,13 @@ def search(
 ) -> None:
     """Print the catalogue's likeliest items, or a gallery's nearest images, best first."""
     from pipeline_alex.inference import search as searching
+    from pipeline_alex.inference.drawing import drawing_format
+    from pipeline_alex.inference.outputs import check_output
 
+    check_output(out, "search")
+    check_output(draw, "search --draw")
+    if draw:
+        drawing_format(draw)
     opened, more = open_model(model, device, trust, few=True), more or []
     if gallery:
         found = searching.search(opened, query, gallery + more, top, draw)
@@ -153,4 +174,5 @@ def add_to(app: typer.Typer) -> None:
     searching = example + "search red.jpg --where category=Tops --draw found.png"
     app.command(cls=_SearchCommand, epilog=searching)(search)
     app.command(epilog=example + "serve --port 8000")(serve)
+    app.command(epilog=example + "accept")(accept)
     app.command(epilog=example + "review --port 8001")(review)

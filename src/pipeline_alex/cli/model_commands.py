@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 
 if TYPE_CHECKING:
     from pipeline_alex.inference.model import Model
+
+_OWN_MODEL = Path("results/train/model.pt")
 
 
 class Preference(StrEnum):
@@ -19,17 +22,10 @@ class Preference(StrEnum):
     recall = "recall"
 
 
-def _checked(out: Path) -> Path:
-    from pipeline_alex.inference.batch import check_output
-
-    check_output(out)
-    return out
-
-
 Images = Annotated[
     list[Path], Argument(metavar="IMAGES...", help="Files, or folders to search recursively.")
 ]
-Out = Annotated[Path, Option(help="The file to write.", dir_okay=False, callback=_checked)]
+Out = Annotated[Path, Option(help="The file to write.", dir_okay=False)]
 ModelFile = Annotated[Path | None, Option("--model", help="By default, this project's model.pt.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 Trust = Annotated[
@@ -49,9 +45,7 @@ def open_model(
 
     if path is None and CONFIG_FILE.is_file():
         trust = [*(trust or ()), *Project.open().config.train.model_names]
-    return (TracedModel if few else Model)(
-        path or Path("results/train/model.pt"), device, trust or ()
-    )
+    return (TracedModel if few else Model)(path or _OWN_MODEL, device, trust or ())
 
 
 def embed(
@@ -59,7 +53,9 @@ def embed(
 ) -> None:
     """Write `paths` and `embeddings` to an .npz file."""
     from pipeline_alex.inference.batch import find_images, write_embeddings
+    from pipeline_alex.inference.outputs import check_output
 
+    check_output(out, "embed")
     write_embeddings(open_model(model, device, trust), find_images(images, out), out)
 
 
@@ -73,7 +69,9 @@ def predict(
 ) -> None:
     """Write each image's class, or its tags, with confidences to a CSV file."""
     from pipeline_alex.inference.batch import find_images, write_predictions
+    from pipeline_alex.inference.outputs import check_output
 
+    check_output(out, "predict")
     write_predictions(open_model(model, device, trust), find_images(images, out), out, top)
 
 
@@ -89,7 +87,9 @@ def group(
 ) -> None:
     """Write which images show the same item to a CSV file."""
     from pipeline_alex.inference.groups import write_groups
+    from pipeline_alex.inference.outputs import check_output
 
+    check_output(out, "group")
     write_groups(open_model(model, device, trust), images, out, prefer.value)
 
 
@@ -128,8 +128,20 @@ def compare(
 def onnx(out: Out, model: ModelFile = None, trust: Trust = None) -> None:
     """Write the model, with its preprocessing, as ONNX."""
     from pipeline_alex.inference.onnx import export_onnx
+    from pipeline_alex.inference.outputs import check_output
 
+    check_output(out, "export onnx")
     export_onnx(open_model(model, "cpu", trust), out)
+
+
+def whole_model(out: Out, model: ModelFile = None) -> None:
+    """Write an archived model, or a snapshot, as one file that needs no other."""
+    from pipeline_alex.inference.outputs import check_output
+    from pipeline_alex.models.checkpoint import Checkpoint
+
+    check_output(out, "export model")
+    Checkpoint.read(model or _OWN_MODEL).save(out)
+    log.info(f"wrote {out}")
 
 
 def add_to(app: typer.Typer, export: typer.Typer) -> None:
@@ -139,3 +151,5 @@ def add_to(app: typer.Typer, export: typer.Typer) -> None:
     app.command(epilog=example + "group photos --out groups.csv")(group)
     app.command(epilog=example + "compare old.pt results/train/model.pt")(compare)
     export.command(epilog=example + "export onnx --out model.onnx")(onnx)
+    exporting = example + "export model --model results/archive/RUN/model.pt --out old.pt"
+    export.command("model", epilog=exporting)(whole_model)

@@ -1,16 +1,14 @@
 """From the files and folders that a user names to embeddings and predictions on disk."""
 
 import os
-import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from pipeline_alex.console import log
 from pipeline_alex.dataset.layouts.folders import image_files
-from pipeline_alex.dataset.walk import has_image_suffix, walk
+from pipeline_alex.dataset.walk import walk
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import replacing, write_csv
 from pipeline_alex.images.box import Box
@@ -36,17 +34,6 @@ def find_images(places: Iterable[Path], out: Path | None = None) -> list[str]:
     if out and out.exists() and any(os.path.exists(p) and out.samefile(p) for p in paths):
         raise PipelineError(f"{out} is one of the images. Name another file to write.")
     return list(dict.fromkeys(paths))
-
-
-def check_output(out: Path) -> None:
-    """In `--out *.jpg`, with the name forgotten, the shell makes the first photo the output."""
-    if not out.is_file():
-        return
-    if has_image_suffix(out.name):
-        raise PipelineError(f"{out} is one of the images, by its name. Name another file to write.")
-    with suppress(zipfile.BadZipFile), zipfile.ZipFile(out) as archive:
-        if any(name.endswith("/data.pkl") for name in archive.namelist()):
-            raise PipelineError(f"{out} is a model. Name another file to write.")
 
 
 def embed_files(model: Model, paths: list[str], box: Box | None = None) -> tuple[list[str], Floats]:

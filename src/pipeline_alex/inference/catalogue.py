@@ -1,5 +1,6 @@
 """A model with labelled images, which says what product a photo shows."""
 
+import copy
 import os
 import threading
 from collections.abc import Sequence
@@ -9,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline_alex.dataset.inventory import Shrunk
 from pipeline_alex.errors import explained_os_errors
 from pipeline_alex.inference.filters import Where
 from pipeline_alex.inference.labelled import LabelledImages
 from pipeline_alex.inference.model import Floats, Images, Model
-from pipeline_alex.inference.stock import Assignment, Match, Stock
+from pipeline_alex.inference.stock import Assignment, Match, Stock, check_can_assign
 from pipeline_alex.scoring.assigning import NEW, PRECISION
-from pipeline_alex.tasks import task_named
 
 __all__ = ["Assignment", "Catalogue", "Match"]
 
@@ -32,8 +33,9 @@ class Catalogue:
         self.model = model if isinstance(model, Model) else Model(Path(model))
         self._place = None if images is None else Path(images)
         self._updating = threading.Lock()
+        self._refused: tuple[object, str] | None = None  # in which state, and why
         with explained_os_errors():
-            self.stock = Stock.of(self.model, self._look())
+            self.stock = Stock.of(self.model, LabelledImages(self._place))
 
     def __len__(self) -> int:
         return len(self.stock.entries)
@@ -45,10 +47,26 @@ class Catalogue:
     def update(self) -> bool:
         """Take in what has changed, and say whether anything has. A failure changes nothing."""
         with self._updating, explained_os_errors():
-            images = self._look()
-            if changed := images.state() != self.stock.state:
+            images = LabelledImages(self._place)
+            if (state := images.state()) == self.stock.state:
+                return False
+            # A server asks every few seconds, and a refusal can take as long as an update.
+            attempt = state, images.inventory.stamps()
+            if self._refused and self._refused[0] == attempt:
+                raise Shrunk(self._refused[1])
+            try:
                 self.stock = Stock.of(self.model, images, self.stock)
-            return changed
+            except Shrunk as error:
+                self._refused = attempt, str(error)
+                raise
+            return True
+
+    def with_model(self, model: Model) -> "Catalogue":
+        """Another catalogue of the same place, which knows what this one has held."""
+        other = copy.copy(self)
+        other.model = model
+        other.stock = Stock.of(model, LabelledImages(self._place), self.stock)
+        return other
 
     def search(
         self,
@@ -64,6 +82,7 @@ class Catalogue:
         self, images: Images, precision: float = PRECISION, top: int = 3
     ) -> list[Assignment]:
         """`precision` is how often the decision `known` is to be right."""
+        check_can_assign(self.model)
         return self.assign_embedded(self.model.embed(images), precision, top)
 
     def assign_embedded(self, embeddings: Floats, precision: float, top: int) -> list[Assignment]:
@@ -77,6 +96,3 @@ class Catalogue:
             names[group] = names.get(group) or next(unused)
             found[row] = replace(found[row], new_name=names[group])
         return found
-
-    def _look(self) -> LabelledImages:
-        return LabelledImages(self._place, task_named(self.model.task))

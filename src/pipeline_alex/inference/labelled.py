@@ -1,26 +1,30 @@
 """A catalogue's labelled images: a project's own, or anything that `images` may be."""
 
 import os
+import shlex
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from pipeline_alex.config.loading import CONFIG_FILE
-from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.entry import DAMAGED, GALLERY, QUERY, Entry
+from pipeline_alex.config.schema import IndexSettings, PackSettings
+from pipeline_alex.dataset.entry import GALLERY, QUERY, Entry
 from pipeline_alex.dataset.index import build_index
+from pipeline_alex.dataset.inventory import Inventory
 from pipeline_alex.dataset.survey import Survey, images_root
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import cache_folder, digest
-from pipeline_alex.tasks import Task
+from pipeline_alex.inference.item_columns import give_item_columns
+from pipeline_alex.tasks import task_named
 from pipeline_alex.workspace import Project
 
 
 class LabelledImages:
     """What is at `place` now. None stands for the project in this folder."""
 
-    def __init__(self, place: Path | None, task: Task) -> None:
+    def __init__(self, place: Path | None) -> None:
         self.project: Project | None = None
         if place is None and not CONFIG_FILE.is_file():
             raise PipelineError(
@@ -29,11 +33,17 @@ class LabelledImages:
             )
         if place is None or (place / CONFIG_FILE).is_file():
             project = self.project = Project.open(place or Path())
-            self._task, self._seed, survey = project.task, project.config.seed, project.survey
+            self.task, self._seed, survey = project.task, project.config.seed, project.survey
             self._corrections: Path | None = project.path(project.config.index.corrections)
+            kept = project.scratch, project.results("index"), project.config.pack.max_bad
+            self.inventory = Inventory(*kept)
         else:
-            self._task, self._seed, self._corrections = task, 0, None
-            survey = Survey(place, IndexSettings(), task.label_kind)
+            self.task, self._seed, self._corrections = task_named("match"), 0, None
+            survey = Survey(place, IndexSettings(), self.task.label_kind)
+            self.inventory = Inventory(_cache_of(place), None, PackSettings().max_bad)
+        if place:
+            command = f"pipeline-alex accept --catalogue {shlex.quote(os.path.abspath(place))}"
+            self.inventory = replace(self.inventory, accept_command=command)
         if not survey.images.exists():
             raise PipelineError(f"the catalogue {survey.images} does not exist. Check the path.")
         self.survey = replace(survey, cache=_hashes_folder(survey.images))
@@ -44,15 +54,28 @@ class LabelledImages:
         files = [self.project.root / CONFIG_FILE, self._corrections] if self.project else []
         return digest([[stamp(file) for file in files if file], self.survey.digest(revision=0)])
 
-    def entries(self) -> tuple[list[Entry], list[Entry]]:
-        """Every image with a label, once; and those that are named but cannot be read."""
-        found = build_index(self.survey, self._task, self._seed, self._corrections).entries
-        if not (labelled := [entry for entry in found if entry.used and entry.label]):
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """Every file, with the corrections applied."""
+        given = {(entry.path, entry.label) for entry in self.survey.reading.entries}
+        found = build_index(self.survey, self.task, self._seed, self._corrections).entries
+        give_item_columns(found, given)
+        return found
+
+    @cached_property
+    def labelled(self) -> list[Entry]:
+        """Every image with a label. One that several items share comes once for each."""
+        once: dict[tuple[str, str, bool], Entry] = {}
+        for status in ("used", "duplicate"):
+            for entry in self.entries:
+                if entry.status == status and entry.label:
+                    once.setdefault((entry.content, entry.label, entry.role == QUERY), entry)
+        if not once:
             raise PipelineError(
                 f"the catalogue {self.survey.images} holds no labelled image. Put each product's "
                 "photos in a folder of its own, or name a table. search --gallery needs no labels."
             )
-        return labelled, [entry for entry in found if entry.status in DAMAGED]
+        return list(once.values())
 
 
 def searched_among(entries: list[Entry]) -> list[bool]:
@@ -61,9 +84,13 @@ def searched_among(entries: list[Entry]) -> list[bool]:
     return [not directed or entry.role != QUERY for entry in entries]
 
 
+def _cache_of(images: Path) -> Path:
+    return cache_folder() / "catalogues" / digest(os.path.abspath(images))
+
+
 def _hashes_folder(images: Path) -> Path | None:
     """In the user's cache, since a server may not be allowed to write to the project."""
-    folder = cache_folder() / "catalogues" / digest(os.path.abspath(images))
+    folder = _cache_of(images)
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     return folder if os.access(folder, os.W_OK) else None

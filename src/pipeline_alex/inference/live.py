@@ -89,7 +89,10 @@ class Live:
         """A model with classes needs none. Nor does one that is only to embed."""
         model.digest  # noqa: B018  # now, while the file is still the one that was read
         wanted = self._images or (not model.classes and CONFIG_FILE.is_file())
-        return Serving(model, Catalogue(model, self._images) if wanted else None)
+        if not wanted:
+            return Serving(model, None)
+        old = self.now.catalogue
+        return Serving(model, old.with_model(model) if old else Catalogue(model, self._images))
 
     @contextmanager
     def _keeping_the_old(self, part: str) -> Iterator[None]:

@@ -1,30 +1,25 @@
 """The command `search`: a gallery's nearest images, or a catalogue's likeliest items."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
 
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import replacing
 from pipeline_alex.images.box import Box
-from pipeline_alex.images.decode import Framing, load_pixels
-from pipeline_alex.images.opening import BadImage
 from pipeline_alex.inference.batch import embed_files, find_images
 from pipeline_alex.inference.catalogue import Catalogue
+from pipeline_alex.inference.drawing import draw_results
 from pipeline_alex.inference.filing import search_lines, write_searches
 from pipeline_alex.inference.filters import filters
 from pipeline_alex.inference.model import Floats, Model
 from pipeline_alex.inference.store import gallery_embeddings
 from pipeline_alex.scoring.assigning import NEW
 
-_TILE, _CAPTION, _COLUMNS = 200, 36, 6
 _REMARKS = {
     NEW: "It is probably not in the catalogue.",
-    None: "These are cosines: the catalogue has too few photos to fit probabilities on.",
+    None: "These are cosines. Probabilities take a match model, and items with several photos.",
 }
 
 
@@ -61,16 +56,11 @@ def search_items(
     out: Path | None,
     draw: Path | None,
 ) -> Found:
-    paths, wanted, part = (
-        find_images(queries, out or draw),
-        filters(where or []),
-        box and Box.of(box),
-    )
+    paths, wanted, part = find_images(queries, draw), filters(where or []), box and Box.of(box)
     if out and out.suffix.lower() not in (".csv", ".json"):
         raise PipelineError(f"--out {out}: name a .csv or .json file.")
     if draw and len(paths) > 1:
         raise PipelineError("--draw takes one query. Search for one at a time, or use --out.")
-    find_images(queries, draw)
     stock = Catalogue(model, place).stock
     stock.refuse_to_overwrite(out, draw)
     paths, embeddings = embed_files(model, paths, part or None)
@@ -94,23 +84,3 @@ def nearest(embeddings: Floats, query: Floats, count: int) -> tuple[NDArray[np.i
     rows = np.argpartition(cosines, -count)[-count:]
     rows = rows[np.lexsort((rows, -cosines[rows]))]
     return rows, cosines[rows]
-
-
-def draw_results(query: Path, found: list[tuple[str, str]], out: Path) -> None:
-    """`found` holds each picture's path and title."""
-    kind = Image.registered_extensions().get(out.suffix.lower())
-    if kind not in ("PNG", "JPEG"):
-        raise PipelineError(f"--draw {out}: name a .png or .jpg file.")
-    tiles = [(str(query), "query"), *found]
-    rows, height = -(-len(tiles) // _COLUMNS), _TILE + _CAPTION
-    sheet = Image.new("RGB", (_TILE * min(len(tiles), _COLUMNS), height * rows), "white")
-    for number, (path, title) in enumerate(tiles):
-        tile = Image.new("RGB", (_TILE - 8, height), "white")
-        with suppress(BadImage):  # gone since it was embedded: the caption stands alone
-            tile.paste(Image.fromarray(load_pixels(path, Framing((_TILE - 8,) * 2))), (0, 4))
-        name = "/".join(Path(path).parts[-2:])
-        caption = f"{' '.join(title.split())}\n{name[-28:]}".encode(errors="replace").decode()
-        ImageDraw.Draw(tile).text((0, _TILE), caption, "black", font_size=12)
-        sheet.paste(tile, (number % _COLUMNS * _TILE + 4, number // _COLUMNS * height))
-    with replacing(out) as partial:
-        sheet.save(partial, kind)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.inventory import Known
 from pipeline_alex.dataset.other_columns import column_names
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import Pixels
@@ -26,8 +27,6 @@ from pipeline_alex.scoring.assigning import PRECISION
 from pipeline_alex.scoring.items import ItemPhotos
 from pipeline_alex.scoring.matching import MOST_FITTED, Matching, fit_matching
 from pipeline_alex.scoring.photos import Photos
-
-_MOST_LOST = 0.1  # share of the images that may turn unreadable in one update
 
 
 @dataclass(frozen=True)
@@ -53,9 +52,16 @@ class Stock:
     """It never changes, so any number of threads may ask."""
 
     def __init__(
-        self, model: Model, images: LabelledImages, state: str, known: list[Entry], unit: Floats
+        self,
+        model: Model,
+        images: LabelledImages,
+        state: str,
+        inventory: Known,
+        known: list[Entry],
+        unit: Floats,
     ) -> None:
-        self.root, self.state, self._model_path = images.root, state, model.path
+        self.root, self.state, self.inventory, self._model = images.root, state, inventory, model
+        self._has_tags = images.task.label_kind == "tag"
         searched = np.array(searched_among(known))
         self.entries = list(compress(known, searched))
         self._files = {entry.file for entry in known} | set(images.survey.reading.read)
@@ -68,33 +74,17 @@ class Stock:
         self._every_row = np.arange(len(items))
         self._last_narrowed: tuple[NDArray[np.int64], ItemPhotos] | None = None
         self._matching = model.answers.matching
-        if not (self._matching and self._matching.assigner):
+        if not (model.classes or (self._matching and self._matching.assigner)):
             self._matching = _fitted_on(known, unit, searched, images.project is not None)
 
     @classmethod
     def of(cls, model: Model, images: LabelledImages, before: "Stock | None" = None) -> "Stock":
         state = images.state()  # first, so that a change from here on is seen next time
-        entries, damaged = images.entries()
-        _report(damaged, before)
-        entries.sort(key=lambda entry: entry.label)
-        named = {os.path.join(images.root, entry.path): entry for entry in entries}
-        recaller = Recaller.of(model)
-        kind = " recalled" if recaller else ""  # kept apart from the exact embeddings of galleries
-        contents = {name: entry.content + kind for name, entry in named.items()}
-
-        def read(name: str) -> tuple[str, Pixels]:
-            entry = named[name]
-            try:
-                return contents[name], entry_pixels(images.root, entry, model.framing)
-            except FileChanged as error:
-                images.survey.forget(entry.file)
-                raise BadImage("unreadable", "it changed while it was being read") from error
-
-        with arrays_kept_open():
-            names, unit = with_store(
-                model, lambda s: s.embeddings(contents, "catalogue", read, recaller)
-            )
-        return cls(model, images, state, [named[name] for name in names], unit)
+        inventory = images.inventory.check(images.entries, before.inventory if before else None)
+        known, unit = _embedded(model, images)
+        if len(known) < len(images.labelled):
+            images.inventory.check_decoded(images.entries)
+        return cls(model, images, state, inventory, known, unit)
 
     def path_of(self, entry: Entry) -> str:
         return entry.path if entry.url else os.path.join(self.root, entry.path)
@@ -120,9 +110,14 @@ class Stock:
         return [matches for matches, _ in self.answers(queries, top, where)]
 
     def assign(self, queries: Floats, precision: float, top: int) -> list[Assignment]:
+        check_can_assign(self._model)
+        if self._has_tags:
+            raise PipelineError(
+                "the catalogue's labels are tags, not products. Use predict with its own model."
+            )
         if not self._matching:
             raise PipelineError(
-                f"{self._model_path} holds no probabilities of items, and the catalogue has too "
+                f"{self._model.path} holds no probabilities of items, and the catalogue has too "
                 "few items with two photos to fit them on. Use a newly trained match model."
             )
         return [
@@ -182,19 +177,41 @@ class Stock:
         return Filter(self.entries)
 
 
-def _report(damaged: list[Entry], before: Stock | None) -> None:
-    """A disk that has gone, or a copy under way, must not make known products look new."""
-    if not damaged:
-        return
-    example = f"cannot be read, such as {damaged[0].path}: {damaged[0].reason}"
-    if before:
-        had = {entry.path for entry in before.entries}
-        if (lost := sum(entry.path in had for entry in damaged)) > _MOST_LOST * len(had) + 1:
-            raise PipelineError(
-                f"{lost:,} more of the catalogue's images {example}. Restore them, or take them "
-                "out of the table."
-            )
-    log.warning(f"{len(damaged):,} of the catalogue's images {example}")
+def check_can_assign(model: Model) -> None:
+    if model.classes:
+        raise PipelineError(
+            f"{model.path} was trained to {model.task}, and assign files photos under products, "
+            "which takes a match model. Use predict for its classes or tags."
+        )
+
+
+def _embedded(model: Model, images: LabelledImages) -> tuple[list[Entry], Floats]:
+    """The labelled images that can be decoded, by label. The others are set aside."""
+    entries = sorted(images.labelled, key=lambda entry: entry.label)
+    names = [os.path.join(images.root, entry.path) for entry in entries]
+    named, recaller = dict(zip(names, entries, strict=True)), Recaller.of(model)
+    kind = " recalled" if recaller else ""  # kept apart from the exact embeddings of galleries
+    contents = {name: entry.content + kind for name, entry in named.items()}
+
+    def read(name: str) -> tuple[str, Pixels]:
+        entry = named[name]
+        try:
+            return contents[name], entry_pixels(images.root, entry, model.framing)
+        except FileChanged as error:
+            images.survey.forget(entry.file)
+            raise BadImage("unreadable", "it changed while it was being read") from error
+
+    with arrays_kept_open():
+        decoded, unit = with_store(
+            model, lambda store: store.embeddings(contents, "catalogue", read, recaller)
+        )
+    rows = {name: row for row, name in enumerate(decoded)}
+    for name, entry in zip(names, entries, strict=True):
+        if name not in rows:
+            entry.set_aside("unreadable", "it cannot be decoded")
+    if len(named) < len(names):  # a table names one file for several items
+        unit = unit[[rows[name] for name in names if name in rows]]
+    return [entry for name, entry in zip(names, entries, strict=True) if name in rows], unit
 
 
 def _numbered(values: Sequence[object]) -> NDArray[np.int64]:
@@ -206,7 +223,7 @@ def _fitted_on(
     entries: list[Entry], unit: Floats, searched: NDArray[np.bool_], in_project: bool
 ) -> Matching | None:
     """For a model that holds no probabilities: on a project's val, or else on the catalogue."""
-    rows = np.flatnonzero([entry.split == "val" or not in_project for entry in entries])
+    rows = np.flatnonzero([e.used and (e.split == "val" or not in_project) for e in entries])
     chosen = [entries[row] for row in rows]
     photos = Photos(
         unit[rows],

@@ -18,7 +18,7 @@ from pipeline_alex.images.sources import pixels_of
 from pipeline_alex.inference.filters import filters
 from pipeline_alex.inference.live import Live, Serving
 from pipeline_alex.inference.model import Floats
-from pipeline_alex.inference.stock import Stock
+from pipeline_alex.inference.stock import Stock, check_can_assign
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.scoring.assigning import PRECISION
 from pipeline_alex.web import replies
@@ -97,8 +97,9 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         image: Upload, box: Part = "", top: Top = 3, precision: Precision = PRECISION
     ) -> Response:
         """The likeliest item, the probability that it is right, and known, new or unsure."""
-        stock = _stock(now := live.now)
-        query = await through(now, now.embed, image, box)
+        now = live.now
+        check_can_assign(now.model)
+        stock, query = _stock(now), await through(now, now.embed, image, box)
         [best] = await in_a_worker(stock.assign, query, precision, top)
         return Json(replies.with_runners_up(best) | {"decision": best.decision})
 
