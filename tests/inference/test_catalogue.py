@@ -303,16 +303,18 @@ def test_a_second_search_builds_no_network_and_prints_the_same(cli, frozen, monk
     assert cli(*search).out == first
 
 
-@pytest.mark.parametrize("file", ["105-0.png", "copy.png"])
+@pytest.mark.parametrize("file", ["105-0.png", "copy.png", "copy.jpg"])
 def test_products_that_share_a_photo_are_both_offered(model, shop, file):
     shutil.copy(shop / "105-0.png", shop / "copy.png")
+    for name, quality in (("copy.jpg", 95), ("../query.jpg", 90)):
+        Image.open(shop / "105-0.png").save(shop / name, quality=quality, subsampling=0)
     with (shop / "products.csv").open("a") as rows:
         rows.write(f"\n{file},twin,Sets,Twin")
     catalogue = Catalogue(model, shop)
-    [filed] = catalogue.assign(shop / "105-0.png")
-    offered = dict([(filed.label, filed.confidence), filed.runners_up[0]])
-    assert offered == pytest.approx({"p105": 0.5, "twin": 0.5}, abs=0.01)
-    assert filed.decision == "unsure"
+    for filed in catalogue.assign([shop / "105-0.png", shop.parent / "query.jpg"]):
+        offered = dict([(filed.label, filed.confidence), filed.runners_up[0]])
+        assert offered == pytest.approx({"p105": 0.5, "twin": 0.5}, abs=0.05)
+        assert filed.decision == "unsure"
     [[found]] = catalogue.search(shop / "105-0.png", where={"category": "Sets"})
     assert (found.label, found.columns["name"]) == ("twin", "Twin")
 

@@ -104,6 +104,8 @@ class Inventory:
 
     def without_accepted(self, entries: list[Entry]) -> list[Entry]:
         """For `check_damage`."""
+        if not any(entry.status in DAMAGED for entry in entries):
+            return entries
         return _without(self._read().accepted, entries)
 
     def stamps(self) -> list[Stamp]:
@@ -240,12 +242,15 @@ def _with_lost(entries: list[Entry], lost: list[Photo]) -> list[Entry]:
         for entry in entries
         if entry.content not in stripped and not (entry.reason == LOST and entry.file in folders)
     ]
-    return others + [
-        Entry(photo.path, photo.label).set_aside(
-            "missing", "it has lost its label" if photo.content in stripped else "it is gone"
-        )
-        for photo in unnoticed
-    ]
+    taken = {entry.path for entry in entries}
+    for photo in unnoticed:
+        reason = "it is gone"
+        if photo.content in stripped:
+            reason = "it has lost its label"
+        elif photo.path in taken:
+            reason = "a copy of another photo, or one with no label, has taken its place"
+        others.append(Entry(photo.path, photo.label).set_aside("missing", reason))
+    return others
 
 
 def _is_labelled(entry: Entry) -> bool:

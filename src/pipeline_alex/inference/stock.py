@@ -17,6 +17,7 @@ from pipeline_alex.dataset.other_columns import column_names
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.opening import BadImage
+from pipeline_alex.inference.copies import shared_among_copies
 from pipeline_alex.inference.filters import Filter, Where
 from pipeline_alex.inference.labelled import LabelledImages, searched_among
 from pipeline_alex.inference.model import Floats, Model
@@ -143,7 +144,7 @@ class Stock:
                 for found in lists
                 for row in zip(rows[found.photos], found.cosines, strict=True)
             ]
-        ranked = assigner.rank(photos, queries, top)
+        ranked = shared_among_copies(assigner.rank(photos, queries, top), photos.unit)
         decisions = assigner.decisions(ranked.probabilities, precision, photos)
         parts = rows[ranked.photos], ranked.cosines, ranked.probabilities
         return [
