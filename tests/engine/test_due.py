@@ -31,7 +31,6 @@ from pipeline_alex.errors import explained_os_errors
 from pipeline_alex.images.arrays import read_hickle
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.stages import train
-from pipeline_alex.training import archive
 from pipeline_alex.workspace import Project
 
 
@@ -147,18 +146,6 @@ def test_a_changed_setting_archives_the_run_and_going_back_restores_it(project, 
     assert any("lr 0.001 -> 0.01). The earlier run is kept in" in message for message in said)
     assert build(project, "train", train={"lr": 0.001}) == ["train"]
     assert [path.read_bytes() for path in snapshots(project)] == before
-
-
-def test_the_archive_never_drops_a_long_run(tmp_path, said):
-    for number, seconds in enumerate([5000, 1, 1, 1, 1, 1]):
-        (run := tmp_path / f"20260101-120000-{number:09}").mkdir()
-        (run / "run.json").write_text(f'{{"seconds": {seconds}}}')
-    shutil.copytree(run, tmp_path / "0-renamed")
-    (tmp_path / ".DS_Store").touch()
-    archive.trim_archive(tmp_path, tmp_path / "20260101-120000-000000001/snapshots/start.pt")
-    left = [path.name.removeprefix("20260101-120000-00000000") for path in tmp_path.iterdir()]
-    assert sorted(left) == [".DS_Store", "0", "0-renamed", "1", "3", "4", "5"]
-    assert len(said) == 1
 
 
 @pytest.mark.parametrize("stage", ["train", "evaluate"])

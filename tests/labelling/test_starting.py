@@ -58,7 +58,7 @@ def test_with_no_labels_there_is_no_score_and_the_report_says_what_would_give_on
 def test_a_folder_too_small_for_a_sample_is_promised_no_score(flat):
     for path in sorted((flat / "photos").iterdir())[30:]:
         path.unlink()
-    build(flat)
+    build(flat, pack={"max_bad": 0.9})
     assert "too few photos to draw one from" in report(flat)
     assert "answers_needed" not in metrics(flat)
 

@@ -94,9 +94,10 @@ def batches(
     from pipeline_alex.engine.runner import bring_up_to_date
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.packing.summaries import MEAN
-    from pipeline_alex.packing.theano import write_theano_batches
+    from pipeline_alex.packing.theano import check_new_folder, write_theano_batches
     from pipeline_alex.workspace import Project
 
+    check_new_folder(out)
     project = Project.open()
     bring_up_to_date(project, "mean")
     mean = project.results("mean") / MEAN

@@ -12,6 +12,7 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format
 from pipeline_alex.machine import library_versions
 from pipeline_alex.models.network import Network
+from pipeline_alex.models.shared_weights import read_whole
 from pipeline_alex.models.spec import NetworkSpec
 from pipeline_alex.models.tensor_files import Damaged, read_tensors, write_tensors
 from pipeline_alex.models.weights import Weights, load_weights, probe_images, weights_digest
@@ -88,7 +89,7 @@ class Checkpoint(Record):
             raise PipelineError(
                 f"{path} does not exist. Train a model first, or name one with --model."
             )
-        stored = read_tensors(path, {"format", "spec", "weights"})
+        stored = read_whole(path, {"format", "spec", "weights"})
         check_format(path, version := stored.pop("format"), _FORMAT)
         if version == 1:
             with suppress(TypeError, KeyError):  # the record then says what is wrong
@@ -165,7 +166,7 @@ def _find_frozen(snapshot: Path, frozen: Frozen, own: Collection[str]) -> Weight
     for place in (folder.parent, folder):
         for path in (place / frozen.file_name, place / "model.pt"):
             with suppress(Damaged):
-                weights = read_tensors(path, {"weights"})["weights"]
+                weights = read_whole(path, {"weights"})["weights"]
                 weights = {name: value for name, value in weights.items() if name not in own}
                 if weights_digest(weights) == frozen.digest:
                     return weights

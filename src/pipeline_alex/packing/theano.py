@@ -14,12 +14,15 @@ from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.packing.summaries import MEAN
 
 
+def check_new_folder(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise PipelineError(f"--out {out} is not empty. Name a new folder.")
+
+
 def write_theano_batches(
     data: Packed, task: Batching, mean: Path, out: Path, size: int | None
 ) -> None:
     """`(3, H, W, size)` files, shuffled once, since those scripts only shuffle whole batches."""
-    if out.exists() and any(out.iterdir()):
-        raise PipelineError(f"--out {out} is not empty. Name a new folder.")
     rows = {name: _rows(data[name], task) for name in SPLITS}
     fewest = min(map(len, rows.values()))
     size = size or min(fewest, 256)

@@ -1,5 +1,6 @@
 from pipeline_alex.console import log
 from pipeline_alex.dataset.index import ENTRIES, build_index
+from pipeline_alex.dataset.inventory import Inventory
 from pipeline_alex.dataset.other_columns import COLUMNS
 from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.files import digest, digest_file
@@ -16,8 +17,11 @@ def index(job: Job) -> str:
         log.info(f"index: {line}")
     for note in found.notes:
         log.warning(note)
+    inventory = Inventory(project.scratch, project.results("index"), config.pack.max_bad)
+    inventory.check_losses(found.entries)  # before anything is written
     check_splits(found.entries, project.task, found.classes)
     found.save(folder := job.start_writing())
+    inventory.start_from(found.entries)
     if not config.demo:
         track_images(project.root, project.images)
     columns = [digest_file(file) for file in folder.glob(COLUMNS)]

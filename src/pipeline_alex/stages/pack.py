@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pipeline_alex.console import log
 from pipeline_alex.dataset.index import Index, check_damage
+from pipeline_alex.dataset.inventory import Inventory
 from pipeline_alex.dataset.other_columns import save_columns
 from pipeline_alex.dataset.splits import MANY, check_splits
 from pipeline_alex.dataset.survey import images_root
@@ -106,8 +107,10 @@ def _prepare(job: Job) -> tuple[Index, list[Batch], Packer]:
 
 
 def _check(job: Job, index: Index, manifest: Path) -> list[str]:
+    project = job.project
+    inventory = Inventory(project.scratch, project.results("index"), project.config.pack.max_bad)
     try:
-        check_damage(index.entries, job.project.config.pack.max_bad, manifest)
+        check_damage(inventory.without_accepted(index.entries), inventory.max_bad, manifest)
         return check_splits(index.entries, job.project.task, index.classes)
     except PipelineError:
         write_manifest(manifest, index.entries)
