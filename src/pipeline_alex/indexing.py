@@ -6,6 +6,7 @@ from pipeline_alex.dataset.corrections import MERGE, read_corrections
 from pipeline_alex.dataset.entry import load_entries
 from pipeline_alex.dataset.history import SPLITS_LOCK, History
 from pipeline_alex.dataset.index import ENTRIES, Earlier, Index, build_index, draw_of
+from pipeline_alex.dataset.inventory import Inventory
 from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, read_pins, write_pins
 from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.files import read_json
@@ -29,6 +30,11 @@ def index_of(project: Project, survey: Survey, earlier: Earlier | None = None) -
     corrections = project.path(project.config.index.corrections)
     earlier = earlier or recall(project, survey)
     return build_index(survey, project.task, project.config.seed, corrections, earlier)
+
+
+def inventory_of(project: Project) -> Inventory:
+    index, history = project.results("index"), project.root / SPLITS_LOCK
+    return Inventory(project.scratch, index, project.config.pack.max_bad, history)
 
 
 def remember(project: Project, earlier: Earlier, index: Index) -> None:

@@ -4,13 +4,14 @@ from pipeline_alex.dataset.other_columns import COLUMNS
 from pipeline_alex.dataset.pins import holding_corrections
 from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.files import digest, digest_file
-from pipeline_alex.indexing import index_of, recall, remember
+from pipeline_alex.indexing import index_of, inventory_of, recall, remember
 from pipeline_alex.versioning import track_images
 from pipeline_alex.workspace import Job
 
 
 def index(job: Job) -> str:
     project, config = job.project, job.project.config
+    inventory = inventory_of(project)
     with holding_corrections(project.scratch):
         earlier = recall(project, project.survey)
         found = index_of(project, project.survey, earlier)
@@ -19,9 +20,11 @@ def index(job: Job) -> str:
             log.info(f"index: {line}")
         for note in found.notes:
             log.warning(note)
+        inventory.check_losses(found.entries)
         check_splits(found.entries, project.task, found.classes)
         remember(project, earlier, found)
     found.save(folder := job.start_writing())
+    inventory.start_from(found.entries)
     if not config.demo:
         track_images(project.root, project.images)
     columns = [digest_file(file) for file in folder.glob(COLUMNS)]

@@ -10,6 +10,7 @@ from pipeline_alex.dataset.survey import images_root
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest_file, write_json
 from pipeline_alex.images.decode import Framing
+from pipeline_alex.indexing import inventory_of
 from pipeline_alex.packing.assemble import (
     find_near_duplicates,
     finish_batches,
@@ -108,8 +109,9 @@ def _prepare(job: Job) -> tuple[Index, list[Batch], Packer]:
 
 
 def _check(job: Job, index: Index, manifest: Path) -> list[str]:
+    inventory = inventory_of(job.project)
     try:
-        check_damage(index.entries, job.project.config.pack.max_bad, manifest)
+        check_damage(inventory.without_accepted(index.entries), inventory.max_bad, manifest)
         return check_splits(index.entries, job.project.task, index.classes)
     except PipelineError:
         write_manifest(manifest, index.entries)
