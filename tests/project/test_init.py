@@ -70,6 +70,12 @@ def test_a_size_that_was_asked_for_is_the_size_that_the_encoders_see():
     assert suggested(PHOTOS, "pack.size=[448, 448]")[0].train.budget is None
 
 
+def test_class_names_keep_an_encoder_that_reads_text_at_any_size():
+    config, _ = suggested(PHOTOS, "task=classify", "index.classes=[a, b]", "pack.size=[96, 96]")
+    assert config.train.budget is None
+    assert "siglip" in config.train.candidates[-1]
+
+
 def test_a_budget_beside_a_size_races_the_usual_candidates():
     asked, _ = suggested(PHOTOS, "pack.size=[448, 448]", "train.budget=50")
     assert (asked.train.budget, asked.train.candidates) == (50, suggested()[0].train.candidates)

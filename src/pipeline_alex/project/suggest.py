@@ -198,7 +198,9 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Se
     shape, train = list(size or chosen["pack"]["size"]), chosen["train"]
     passes = train["budget"] * TRILLION / facts.images / SIGLIP.cost((224, 224))
     if size and not given.train.budget:  # a race would scale the images down again
-        train = {"mirror_average": train["mirror_average"]}
+        del train["budget"]
+        if not given.index.classes:  # their names are read by SigLIP, which is no default
+            train.pop("candidates", None)
     freeze = given.train.fit and not (facts.has_gpu or (_is_generous(facts) and passes >= _TUNING))
     if "freeze" in given.train.model_fields_set:
         freeze = given.train.freeze
