@@ -76,6 +76,14 @@ def test_class_names_keep_an_encoder_that_reads_text_at_any_size():
     assert "siglip" in config.train.candidates[-1]
 
 
+@pytest.mark.parametrize("task", ["match", "classify", "tag"])
+@pytest.mark.parametrize("facts", [replace(PHOTOS, gpu_gb=80), Facts(60_000, 10, 28, 28, 2, 0)])
+def test_nothing_is_mirrored_unless_that_is_asked_for(facts, task):
+    train = suggested(facts, f"task={task}")[0].train
+    assert (train.augment.mirror, train.mirror_average) == (False, False)
+    assert suggested(facts, f"task={task}", "train.augment.mirror=true")[0].train.augment.mirror
+
+
 def test_a_budget_beside_a_size_races_the_usual_candidates():
     asked, _ = suggested(PHOTOS, "pack.size=[448, 448]", "train.budget=50")
     assert (asked.train.budget, asked.train.candidates) == (50, suggested()[0].train.candidates)

@@ -32,7 +32,7 @@ USUAL_MINUTES = 15
 _START_SECONDS, _CORE_SECONDS_PER_IMAGE, _LEAST_SECONDS = 20, 0.005, 35
 _GPU_OPERATIONS = 10e12  # in a second, on a modest one
 _LEAST_PACKED = 64 * 64
-# In passes of the large encoders: enough for the larger DINOv2 and mirror images, and to fine-tune.
+# In passes of the large encoders: enough for the larger DINOv2, and to fine-tune.
 _AMPLE, _TUNING = 4, 50
 _TRAINED_PIXELS = 12_000_000  # by a small net, in three quarters of a core's minute
 _SMALL_SIDE, _MANY_SMALL_IMAGES = 64, 10_000
@@ -124,8 +124,10 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
     small = max(facts.height, facts.width) <= _SMALL_SIDE and facts.images > _MANY_SMALL_IMAGES
     small = small and 2 * facts.unlabelled < facts.images  # a new net needs labels
     downloads = check_before_sizing(asked, origin).train.pretrained
-    first = {"train": {"model": "auto" if downloads and not small else "speedrun"}}
-    given = check_before_sizing(asked, origin, first["train"]["model"])
+    model = "auto" if downloads and not small else "speedrun"
+    # A mirror turns b into d and a left shoe into a right one, and nothing here can rule that out.
+    first = {"train": {"model": model, "augment": {"mirror": False}}}
+    given = check_before_sizing(asked, origin, model)
     size = given.pack.size if "size" in (asked.get("pack") or {}) else None
     suggested = _pretrained if given.train.has_pretrained_encoder else _from_scratch
     chosen = merged(first, suggested(facts, given, size))
@@ -164,7 +166,6 @@ def racing(facts: Facts, given: Config) -> Settings:
     per_image, native = budget * TRILLION / facts.images, (facts.height, facts.width)
     spare = per_image / (SIGLIP.cost((224, 224)) + DINO_BASE.cost((224, 224)))
     task = task_named(given.task)
-    mirrors = spare >= _AMPLE and task.ignores_direction
     dino = DINO_BASE if _is_generous(facts) and spare >= _AMPLE else DINO
     rungs = [*([GREY_RESNET] if task.ignores_colour else []), RESNET, dino, SIGLIP]
     if given.train.model != "auto":
@@ -172,7 +173,7 @@ def racing(facts: Facts, given: Config) -> Settings:
     needed = rungs[-1] if given.index.classes else rungs[0]  # only SigLIP reads their names
     sizes = [rung.size(native, per_image) or needed.least_size(native) for rung in rungs]
     area = max(_LEAST_PACKED, min(max(map(math.prod, sizes)), math.prod(native)))
-    train: Settings = {"budget": budget, "mirror_average": mirrors}
+    train: Settings = {"budget": budget}
     if given.train.model == "auto":
         train["candidates"] = list(dict.fromkeys(rung.name for rung in rungs))
     return {"pack": {"size": _shaped(facts, area, 2)}, "train": train}
@@ -234,7 +235,7 @@ def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> 
             [max(16, facts.height), max(16, facts.width)] if native else _shaped(facts, side**2, 8)
         )
         shape = list(size or shape)
-        augment = {"mirror": False} if model == "linear" else {"pad": max(1, min(shape) // 16)}
+        augment = {} if model == "linear" else {"pad": max(1, min(shape) // 16)}
     budget = _TRAINED_PIXELS * facts.minutes * (100 if facts.has_gpu else facts.cores)
     epochs = round(max(3, min(2 * facts.minutes, budget / (facts.images * shape[0] * shape[1]))))
     batch = 128 if facts.images > 5000 else 32
