@@ -8,10 +8,8 @@ from PIL import Image
 from support import build, manifest, new_project, photo, pixels
 
 from pipeline_alex import PipelineError
-from pipeline_alex.engine.plan import make_plan
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.project.inspection import inspect_images
-from pipeline_alex.workspace import Project
 
 
 @pytest.mark.parametrize(
@@ -83,18 +81,12 @@ def leaks(root):
     return sum(len(found) > 1 for found in splits.values())
 
 
-def test_an_existing_project_keeps_its_splits_and_is_told_of_the_leak(products):
-    def notices():
-        return " ".join(make_plan(Project.open(products)).notices)
-
+def test_a_product_stays_in_one_split_unless_that_is_turned_off(products, tmp_path):
     build(products, "pack")
-    assert leaks(products) > 5
-    assert "Set index.columns.group to 'product_id'" in notices()
-    before = manifest(products)
-    build(products, "pack", index={"columns": {"group": None}})
-    assert (manifest(products), notices()) == (before, "")
-    build(products, "pack", index={"columns": {"group": "product_id"}})
-    assert (leaks(products), notices()) == (0, "")
+    assert leaks(products) == 0
+    apart = new_project(tmp_path / "apart", "classify", products / "photos")
+    build(apart, "pack", index={"columns": {"group": None}})
+    assert leaks(apart) > 5
 
 
 def test_a_new_project_groups_by_product(products):

@@ -40,7 +40,6 @@ class Survey:
     cache: Path | None = None
     # What `digest` finds on its way.
     files_seen: int = field(default=0, init=False)
-    notice: str = field(default="", init=False)
 
     @cached_property
     def listing(self) -> Listing:
@@ -81,17 +80,15 @@ class Survey:
         memo_path = self.cache and self.cache / "survey.json"
         memo = read_json(memo_path) if memo_path else None
         if memo and memo["state"] == self._state(self._with(memo["outside"]), revision):
-            self.notice = memo["notice"]
             self.files_seen = memo["files_seen"]
             return str(memo["digest"])
         self.files_seen = max(len(self._stamps), len(self.reading.entries))
-        self.notice = self.reading.leak_notice()
         settled = all(map(is_settled, self._stamps.values())) and not self.reading.provisional
         lines = sorted(f"{composed(name)}\0{c.stored()}" for name, c in self.contents.items())
         result = xxhash.xxh3_64_hexdigest("\0".join(lines).encode(errors="surrogateescape"))
         if memo_path and settled and Content(Kind.DENIED) not in self.contents.values():
             state = self._state(self._stamps, revision)
-            found = {"digest": result, "files_seen": self.files_seen, "notice": self.notice}
+            found = {"digest": result, "files_seen": self.files_seen}
             write_json(memo_path, {"state": state, "outside": self._outside, **found})
         return result
 

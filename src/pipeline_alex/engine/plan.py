@@ -108,7 +108,7 @@ def _look_at_images(project: Project) -> Plan:
         )
     try:
         images = project.survey.digest(STAGES["index"].revision)
-        return Plan(project, images, notices=[*notices, *filter(None, [project.survey.notice])])
+        return Plan(project, images, notices=notices)
     except NoImages:
         packed = Receipt.read(project.results("pack"))
         if packed is None:

@@ -96,8 +96,6 @@ def create_project(
     log.info(f"Found {seen}, as {survey.reading.description}.")
     for line in survey.reading.explanation() + survey.reading.notes:
         log.info(line)
-    if facts.product_column:
-        log.info(f"Each {facts.product_column} stays in one split (index.columns.group).")
     log.info(f"Wrote {folder / CONFIG_FILE}, with train.model {config.train.model}. Next:")
     log.info(f"  cd {shlex.quote(str(folder))} && snakemake --cores 8")
 

@@ -50,7 +50,6 @@ class Facts:
     gpu_gb: float  # of the smallest one, or 0 if there is none
     minutes: float = USUAL_MINUTES
     core_operations: float = USUAL_OPERATIONS  # in a second
-    product_column: str = ""  # of a table whose labels are not products
     unlabelled: int = 0  # of the images
 
     @property
@@ -83,7 +82,6 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
     width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
     labels = len({entry.label for entry in entries if entry.used})
     size = round(width * aspect), round(width)
-    products = survey.reading.ungrouped_products()
     return Facts(
         len(entries),
         labels,
@@ -92,7 +90,6 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
         _gpu_gb(device),
         minutes,
         core_operations(),
-        products,
         sum(not entry.used for entry in entries),
     )
 
@@ -149,8 +146,6 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
     chosen["pack"]["batch_size"] = min(most, 1 << round(math.log2(max(32, fitting))))
     if facts.images < 5000:
         chosen["index"] = {"val": 0.15, "test": 0.15}
-    if facts.product_column:
-        chosen = merged(chosen, {"index": {"columns": {"group": facts.product_column}}})
     chosen = merged(chosen, asked)
     return checked_config(chosen, origin), chosen
 

@@ -30,8 +30,6 @@ def recognise(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Rea
     if reading is None:
         raise _nothing_found(listing, settings)
     settle(reading, settings, kind)
-    if "group" in settings.columns:
-        reading.product_column = ""
     return _described(reading, layout)
 
 
@@ -122,7 +120,7 @@ def _with_tables(
         if not s.has_labels
         and any(e.columns and e.split != "test" and e.file not in in_folders for e in s.entries[:1])
     ]
-    weighing = Weighing(own, tables, kind, listing.root)
+    weighing = Weighing(own, tables, kind, listing.root, "group" not in settings.columns)
     if layout == "names":
         return weighing.without_tables_labels()
     is_chosen = settings.table or settings.layout != "auto" or settings.columns.get("label")

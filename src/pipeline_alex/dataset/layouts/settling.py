@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 
 from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.entry import GALLERY, QUERY, Entry
+from pipeline_alex.dataset.entry import GALLERY, QUERY, SPLITS, Entry
 from pipeline_alex.dataset.layouts.places import is_container, place_named
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.errors import PipelineError
@@ -16,7 +16,6 @@ _TURN_ON = "Set index.download to true to fetch them, or put the files beside th
 
 def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
     _fetch(reading, settings)
-    _tell_boxes_apart(reading.entries, kind)
     for split in ("val", "test"):
         _set_placeholder_class_aside(reading, split, kind)
     used = [entry for entry in reading.entries if entry.used]
@@ -29,6 +28,10 @@ def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
         )
         for entry in used:
             entry.split = ""
+    if reading.product_column and {entry.split for entry in used} == set(SPLITS):
+        for entry in reading.entries:  # no split is drawn, so there is nothing to keep together
+            entry.group = ""
+    _tell_boxes_apart(reading.entries, kind)
 
 
 def _fetch(reading: Reading, settings: IndexSettings) -> None:

@@ -207,15 +207,14 @@ class TableReader:
         return column.values if column else None
 
     def _group(self) -> Column | None:
-        """Projects that classify were once split without regard to products, so they must ask."""
+        """Photos of one product on both sides of a split would flatter the score."""
         if "group" in self.named or self.kind == "item":
             return next(iter(self.columns.asked_for("group")), None)
         for column in (c for key in PRODUCTS for c in self.columns.left if c.key == key):
             if 1 < len(column.distinct()) < sum(map(bool, column.values)):
-                if self.kind == "tag":
-                    return column
-                self.source.product_column = column.name
-                break
+                if self.kind == "class":
+                    self.source.product_column = column.name
+                return column
         return None
 
     def _places(self) -> list[Place]:

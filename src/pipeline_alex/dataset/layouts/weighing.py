@@ -13,7 +13,10 @@ from pipeline_alex.text import counted
 
 
 class Weighing:
-    def __init__(self, folders: Reading, tables: Reading, kind: LabelKind, root: Path) -> None:
+    def __init__(
+        self, folders: Reading, tables: Reading, kind: LabelKind, root: Path, groups_products: bool
+    ) -> None:
+        self.groups_products = groups_products
         self.folders, self.tables, self.kind, self.root = folders, tables, kind, root
         self.by_file = {entry.file: entry for entry in folders.entries if entry.used}
         self.both = [
@@ -67,8 +70,10 @@ class Weighing:
         for entry in self.tables.entries:
             if entry.label:
                 entry.columns = {header: entry.label, **entry.columns}
-        if header in PRODUCTS and len(set(self.ours)) < len(self.ours):
+        if self.groups_products and header in PRODUCTS and len(set(self.ours)) < len(self.ours):
             self.tables.product_column = header
+            for entry in self.tables.entries:
+                entry.group = entry.label
         return self.without_tables_labels()
 
     def without_tables_labels(self) -> Reading:
