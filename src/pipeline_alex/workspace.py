@@ -7,11 +7,12 @@ from pathlib import Path
 
 from pipeline_alex.config.loading import CONFIG_FILE, read_settings
 from pipeline_alex.config.schema import Config
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.survey import DOWNLOADS, Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import home_expanded
 from pipeline_alex.records import Stored
 from pipeline_alex.tasks import Task, checked_config, task_named
+from pipeline_alex.versioning import track_images
 
 SCRATCH = ".pipeline-alex"
 _HASH_PREFIX = "content of "  # how format 1 tells a hash from a setting
@@ -62,6 +63,12 @@ class Project:
     @cached_property
     def survey(self) -> Survey:
         return Survey(self.images, self.config.index, self.task.label_kind, self.root, self.scratch)
+
+    def keep_data(self) -> None:
+        """Version the raw and the downloaded photos, as they were indexed."""
+        for folder in (self.images, self.root / DOWNLOADS):
+            if folder.exists():
+                track_images(self.root, folder)
 
     def start_file(self) -> Path | None:
         """Where `train.start_from` is now. A new run moves the snapshots to the archive."""

@@ -59,7 +59,7 @@ def status() -> None:
     from pipeline_alex.project.upgrade import lacking_stages
     from pipeline_alex.workspace import Project
 
-    plan = make_plan(Project.open())
+    plan = make_plan(Project.open(), dry=True)
     for notice in plan.notices:
         log.warning(notice)
     lacking = lacking_stages(plan.project)

@@ -5,9 +5,11 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import xxhash
 
+from pipeline_alex.config.loading import CONFIG_FILE
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.dataset.hashing import Content, Kind, forget_hash, hash_files, is_settled
@@ -19,7 +21,11 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest, read_json, write_json
 from pipeline_alex.text import composed
 
-_MEMO = 2  # the form of survey.json
+if TYPE_CHECKING:
+    from pipeline_alex.dataset.download import Downloads
+
+DOWNLOADS = "downloaded"  # a project's folder for the photos that came from URLs
+_MEMO = 3  # the form of survey.json
 
 
 class NoImages(PipelineError):
@@ -38,6 +44,7 @@ class Survey:
     label_kind: LabelKind
     project: Path | None = None  # never listed, even if it lies among the images
     cache: Path | None = None
+    offline: bool = False  # as for a dry run: nothing is downloaded
     # What `digest` finds on its way.
     files_seen: int = field(default=0, init=False)
 
@@ -66,7 +73,16 @@ class Survey:
     @cached_property
     def reading(self) -> Reading:
         listing = self.listing  # it may name the table in the settings
-        return recognise(listing, self.settings, self.label_kind)
+        reading = recognise(listing, self.settings, self.label_kind)
+        if self.settings.download:
+            self._download(reading)
+        return reading
+
+    def check_downloads(self) -> None:
+        """Fetch the photos that are lacking, and again those that have changed on their server."""
+        if self.settings.download and not self.offline:
+            entries = self.reading.entries
+            self._downloads.revalidate({entry.url: None for entry in entries if entry.url})
 
     @cached_property
     def contents(self) -> dict[str, Content]:
@@ -97,6 +113,29 @@ class Survey:
         if self.cache:
             forget_hash(self.cache / "hashes.json", name)
             (self.cache / "survey.json").unlink(missing_ok=True)
+
+    @property
+    def _home(self) -> Path | None:
+        """The project, unless `init` has yet to make it."""
+        return self.project if self.project and (self.project / CONFIG_FILE).is_file() else None
+
+    @cached_property
+    def _downloads(self) -> "Downloads":
+        from pipeline_alex.dataset.download import Downloads
+
+        return Downloads(self._home and self._home / DOWNLOADS, self.cache)
+
+    def _download(self, reading: Reading) -> None:
+        remote = [entry for entry in reading.entries if entry.url]
+        downloads, urls = self._downloads, dict.fromkeys(entry.url for entry in remote)
+        failures = {} if self.offline else downloads.fetch(urls)
+        reading.provisional |= self.offline or any(f.may_pass for f in failures.values())
+        root = os.path.realpath(self.listing.root)
+        for entry in remote:
+            # A relative path stays true in a clone.
+            entry.file = os.path.relpath(downloads.file(entry.url), root)
+            if failure := failures.get(entry.url):
+                entry.set_aside(failure.status, failure.reason)
 
     @cached_property
     def _outside(self) -> list[str]:

@@ -71,8 +71,12 @@ class Plan:
         return "; ".join(reasons) or None
 
 
-def make_plan(project: Project, images: str | None = None) -> Plan:
-    """`images` is the raw images' hash, for a run under way, which also ignores later answers."""
+def make_plan(project: Project, images: str | None = None, *, dry: bool = False) -> Plan:
+    """`images` is the raw images' hash, for a run under way, which also ignores later answers.
+
+    What is due rests on the photos behind a table's URLs, so unless `dry` they are fetched first.
+    """
+    project.survey.offline = dry
     plan = Plan(project, images) if images else _look_at_images(project)
     if images and project.has_images and (indexed := Receipt.read(project.results("index"))):
         plan.indexed = indexed.inputs.hashes
@@ -107,6 +111,7 @@ def _look_at_images(project: Project) -> Plan:
             f"--task {config.task}"
         )
     try:
+        project.survey.check_downloads()
         images = project.survey.digest(STAGES["index"].revision)
         return Plan(project, images, notices=notices)
     except NoImages:

@@ -14,7 +14,8 @@ from pipeline_alex.config.loading import (
 from pipeline_alex.console import log
 from pipeline_alex.dataset.index import build_index
 from pipeline_alex.dataset.splits import check_splits
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.survey import DOWNLOADS, Survey
+from pipeline_alex.engine.table import STAGES
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import home_expanded, write_text
 from pipeline_alex.project.config_text import config_text
@@ -23,7 +24,8 @@ from pipeline_alex.project.suggest import USUAL_MINUTES, check_before_sizing, lo
 from pipeline_alex.project.templates import workflow_files
 from pipeline_alex.tasks import task_named
 from pipeline_alex.text import counted
-from pipeline_alex.versioning import dvc, git, track_images
+from pipeline_alex.versioning import dvc, git
+from pipeline_alex.workspace import Project
 
 _HERE = Path(__file__).parent
 _CORRECTIONS, _README = "config/corrections.csv", "README.md"
@@ -91,7 +93,10 @@ def create_project(
         write_text(
             folder / _README, readme_text(root.name, config, seen, survey.reading.description)
         )
-    track_images(folder, root / config.images)
+    project = Project(folder, config)
+    if config.index.download:
+        project.survey.digest(STAGES["index"].revision)  # copies them from the user's cache
+    project.keep_data()
     _commit(folder, written)
     log.info(f"Found {seen}, as {survey.reading.description}.")
     for line in survey.reading.explanation() + survey.reading.notes:
@@ -138,7 +143,7 @@ def _write_project(folder: Path, config: str) -> None:
 
 def _commit(folder: Path, images: Path) -> None:
     """DVC's experiments need a commit to start from."""
-    ours = [*_own_files(), _README, ".gitignore", ".dvc", ".dvcignore"]
+    ours = [*_own_files(), _README, ".gitignore", ".dvc", ".dvcignore", f"{DOWNLOADS}.dvc"]
     if not images.is_absolute():
         tracked = images.parent if (folder / images).is_file() else images
         ours += [f"{tracked}.dvc", str(tracked.parent / ".gitignore")]

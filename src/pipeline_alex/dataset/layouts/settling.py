@@ -15,7 +15,8 @@ _TURN_ON = "Set index.download to true to fetch them, or put the files beside th
 
 
 def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
-    _fetch(reading, settings)
+    if not settings.download:
+        _set_urls_aside(reading)
     for split in ("val", "test"):
         _set_placeholder_class_aside(reading, split, kind)
     used = [entry for entry in reading.entries if entry.used]
@@ -34,29 +35,19 @@ def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
     _tell_boxes_apart(reading.entries, kind)
 
 
-def _fetch(reading: Reading, settings: IndexSettings) -> None:
+def _set_urls_aside(reading: Reading) -> None:
     remote = [entry for entry in reading.entries if entry.url]
     if not remote:
         return
-    if not settings.download:
-        if all(entry.url for entry in reading.entries if entry.used):
-            raise PipelineError(
-                f"images: {reading.description} gives its images as URLs, such as "
-                f"{remote[0].url}, and no file here has their names. {_TURN_ON}"
-            )
-        reading.notes.append(f"There is no file here for {counted(len(remote), 'URL')}. {_TURN_ON}")
-        for entry in remote:
-            if entry.used:
-                entry.set_aside("missing", "a URL, and index.download is off")
-        return
-    from pipeline_alex.dataset.download import cached_file, download
-
-    failures = download(dict.fromkeys(entry.url for entry in remote))
-    reading.provisional |= any(failure.may_pass for failure in failures.values())
+    if all(entry.url for entry in reading.entries if entry.used):
+        raise PipelineError(
+            f"images: {reading.description} gives its images as URLs, such as "
+            f"{remote[0].url}, and no file here has their names. {_TURN_ON}"
+        )
+    reading.notes.append(f"There is no file here for {counted(len(remote), 'URL')}. {_TURN_ON}")
     for entry in remote:
-        entry.file = str(cached_file(entry.url))
-        if failure := failures.get(entry.url):
-            entry.set_aside(failure.status, failure.reason)
+        if entry.used:
+            entry.set_aside("missing", "a URL, and index.download is off")
 
 
 def _tell_boxes_apart(entries: list[Entry], kind: LabelKind) -> None:
