@@ -65,7 +65,8 @@ class Project:
         return Survey(self.images, self.config.index, self.task.label_kind, self.root, self.scratch)
 
     def keep_data(self) -> None:
-        """Version the raw and the downloaded photos, as they were indexed."""
+        """Keep how the images were read, and version the raw and the downloaded ones."""
+        self.survey.remember()
         for folder in (self.images, self.root / DOWNLOADS):
             if folder.exists():
                 track_images(self.root, folder)

@@ -2,15 +2,21 @@
 
 import csv
 import io
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from pipeline_alex import PipelineError
+from pipeline_alex.config.loading import parse_assignments
 from pipeline_alex.config.schema import IndexSettings
+from pipeline_alex.dataset.layouts import is_complete
 from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.project.asking import settled_layout
 
+_TASKS = {"item": "match", "class": "classify", "tag": "tag"}
 _PNG = io.BytesIO()
 Image.new("RGB", (40, 20)).save(_PNG, "PNG")
 
@@ -38,7 +44,16 @@ class Folder:
         return Survey(self.root, IndexSettings(**settings), kind)
 
     def reading(self, kind="class", **settings):
-        return self.survey(kind, **settings).reading
+        survey = self.survey(kind, **settings)
+        assert is_complete(IndexSettings(**survey.detected.settings.model_dump()))
+        return survey.reading
+
+    def first_answers(self, kind="class"):
+        """The settings of the command that a stop prints."""
+        with pytest.raises(PipelineError, match="This command") as stop:
+            settled_layout(self.root, {"images": "any", "task": _TASKS[kind]}, [], [])
+        words = shlex.split(str(stop.value).splitlines()[-1])
+        return parse_assignments(words[2::2])["index"]
 
     def facts(self, *names, kind="class", **settings):
         """For each image in use, these fields of its entry, with a space between them."""

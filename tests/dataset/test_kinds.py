@@ -501,7 +501,7 @@ def test_rarer_formats_are_images(folder, suffix):
 def test_two_readings_that_disagree_are_both_shown_with_the_setting_that_picks_one(folder):
     folder.photos("x/a.jpg", "x/b.jpg", "y/c.jpg", "y/d.jpg")
     folder.write("t.csv", "path,label\nx/a.jpg,x\nx/b.jpg,y\ny/c.jpg,y\ny/d.jpg,y")
-    message = r"folders: .* x/b.jpg 'x'\n  table: .* x/b.jpg 'y'\nSet index.layout"
+    message = r"index.layout: table .* x/b.jpg 'y'\n  index.layout: folders .* x/b.jpg 'x'"
     with pytest.raises(PipelineError, match=message):
         folder.reading()
     assert [folder.facts("label", layout=name)["x/b.jpg"] for name in ("folders", "table")] == list(
@@ -520,7 +520,9 @@ def test_two_tables_that_disagree_are_both_shown(folder):
 
 def test_a_file_that_mentions_the_images_is_not_passed_over_in_silence(folder):
     folder.photos("x/a.jpg", "y/b.jpg").write("labels.xml", "<i n='a.jpg'/><i n='b.jpg'/>")
-    assert "labels.xml mentions the images" in folder.reading().notes[0]
+    with pytest.raises(PipelineError, match=r"labels\.xml may describe the images"):
+        folder.reading()
+    assert folder.first_answers() == {"layout": "folders"}
 
 
 def test_a_name_that_fits_several_files_is_not_guessed(folder):
@@ -533,8 +535,7 @@ def test_a_name_that_fits_several_files_is_not_guessed(folder):
 def test_one_of_several_published_splits_is_asked_for(folder):
     folder.photos("x/a.jpg", "y/b.jpg").write("train1.txt", "x/a.jpg").write("test1.txt", "y/b.jpg")
     folder.write("train2.txt", "y/b.jpg").write("test2.txt", "x/a.jpg")
-    with pytest.raises(PipelineError, match=r"index\.table"):
-        folder.reading()
+    assert folder.first_answers() == {"table": "*1.txt"}
     assert folder.facts("label", "split", table="*2.txt") == {
         "x/a.jpg": "x test",
         "y/b.jpg": "y train",

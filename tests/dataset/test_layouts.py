@@ -135,7 +135,7 @@ def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("name,kind\nsmith,x", "no header row"),
+        ("name,kind\nsmith,x", "No column of .* names the files"),
         ("path,label,class\na.jpg,x,y", "both 'label' and 'class'"),
         ("path,label\na.jpg,red, large", "line 2 has more cells"),
         ("path,label,split\na.jpg,x,spare", "line 2: 'spare' is not a split"),
@@ -160,13 +160,10 @@ def test_unusual_headers_can_be_named_and_unlisted_images_are_reported(tmp_path)
     assert statuses(tmp_path) == expected
 
 
-def test_folders_come_before_a_table_unless_the_setting_says_otherwise(tmp_path):
+def test_folders_come_before_a_partial_table_unless_the_setting_says_otherwise(tmp_path):
     photos(tmp_path, "a/1.jpg", "b/1.jpg")
     (tmp_path / "t.csv").write_text("path,label\na/1.jpg,x\n")
-    assert (
-        "layout folders; index.layout"
-        in Survey(tmp_path, IndexSettings(), "item").reading.description
-    )
+    assert read(tmp_path) == {"a/1.jpg": ("a", ""), "b/1.jpg": ("b", "")}
     assert read(tmp_path, layout="table") == {"a/1.jpg": ("x", "")}
 
 

@@ -10,12 +10,33 @@ from pipeline_alex import PipelineError
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.index import build_index
 from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.tags import column_of, tags_of
 from pipeline_alex.project.inspection import inspect_images
 from pipeline_alex.tasks import task_named
 
 CLOTHES = {"hat", "shoe", "skirt"}
 # The task; the images in use; their labels or how many; the given splits; the unlabelled images.
 CASES = {
+    "akeneo-export": ("match", 16, 8, {}, 0),
+    "articles-beside-sales": ("tag", 24, 13, {}, 0),
+    "attribute-vectors": ("tag", 18, {"plain", "dotted", "rib knit"}, {"val": 3, "test": 3}, 0),
+    "bigcommerce-export": ("match", 16, 8, {}, 0),
+    "etsy-listings": ("match", 16, 8, {}, 0),
+    "label-studio-choices": ("tag", 21, {"stripes", "pocket", "hood"}, {}, 0),
+    "label-studio-json": ("classify", 15, {"Hat", "Coat", "Bag"}, {}, 0),
+    "listings-by-image-id": ("match", 16, 8, {}, 0),
+    "listings-by-image-id/": ("classify", 16, {"HAT", "COAT", "BAG"}, {}, 0),
+    "merchant-feed": ("match", 36, 10, {}, 0),
+    "prestashop-export": ("match", 16, 8, {}, 0),
+    "shared-size-chart": ("classify", 16, {"Hat", "Coat", "Bag"}, {}, 0),
+    "styles-stray-commas": ("tag", 24, 19, {}, 0),
+    "voc-class-lists": ("tag", 18, {"hat", "coat", "bag"}, {}, 0),
+    "voc-class-lists/": ("classify", 18, {"hat", "coat", "bag"}, {}, 0),
+    "woocommerce-german": ("match", 24, 12, {}, 0),
+    "woocommerce-german/": ("classify", 24, {"Hüte", "Mäntel", "Taschen"}, {}, 0),
+    "wordpress-thumbnails": ("match", 16, 8, {}, 0),
+    "yes-or-blank-column": ("tag", 26, {"No Finding", "Dent", "Scratch", "Rust"}, {"val": 6}, 0),
+    "yolo-labels": ("classify", 18, {"hat", "coat", "bag"}, {"val": 3, "test": 3}, 0),
     "description-with-line-breaks": ("match", 16, 8, {}, 0),
     "fastai-is-valid": ("classify", 24, CLOTHES, {"val": 9}, 0),
     "flat-val-with-table": ("classify", 18, CLOTHES, {"val": 6}, 0),
@@ -42,7 +63,6 @@ CASES = {
     "test-placeholder-class": ("classify", 15, CLOTHES, {}, 4),
 }
 SETTINGS = {
-    "label-studio-export": {"columns": {"label": "choice"}},
     "market-names": {"pattern": r"^(?P<item>\d+)_c"},
 }
 
@@ -63,10 +83,16 @@ def test_it_is_read_as_its_publisher_meant(published, name):
     assert Counter(before.values()) == given
     index = build_index(survey, task, 0, None)
     used = [entry for entry in index.entries if entry.used]
-    found = {entry.label for entry in used}
+    found = {name for entry in used for name in task.names_in(entry.label)}
     assert (len(used), len(found) if isinstance(labels, int) else found) == (images, labels)
     assert {e.path: e.split for e in used if e.split in given} == before
     assert len(index.unlabelled()) == unlabelled
+
+
+def test_a_shop_s_own_flags_are_no_tags(published):
+    entries = Survey(published / "prestashop-export", IndexSettings(), "tag").reading.entries
+    columns = {column_of(tag) for entry in entries for tag in tags_of(entry.label)}
+    assert columns == {"category", "Tags", "Manufacturer", "Material"}
 
 
 def test_inspect_says_which_columns_were_read_with_examples(published):

@@ -76,7 +76,7 @@ def test_a_colour_can_be_the_class(shop):
 
 @pytest.mark.parametrize("export", [SHOPIFY, WOOCOMMERCE])
 def test_an_export_without_its_photos_says_how_to_fetch_them(folder, export):
-    with pytest.raises(PipelineError, match=r"Set index\.download to true"):
+    with pytest.raises(PipelineError, match=r"index\.download: true"):
         folder.write("export.csv", export).reading("item")
 
 

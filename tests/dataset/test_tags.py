@@ -38,7 +38,7 @@ def test_without_settings_the_columns_that_name_a_kind_are_the_tags(folder):
     rows = ["a.jpg,A,red,hat,9", "b.jpg,B,blue,hat,9", "c.jpg,C,red,cap,3", "d.jpg,D,blue,cap,3"]
     folder.photos(*NAMES).write("t.csv", "\n".join(["path,code,colour,shape,weight", *rows]))
     assert labels(folder)[:2] == ["colour=red|shape=hat", "colour=blue|shape=hat"]
-    with pytest.raises(PipelineError, match=r"colour, shape.*--task tag"):
+    with pytest.raises(PipelineError, match=r"(?s)--task tag.*colour.*shape"):
         folder.reading("class")
 
 
@@ -72,7 +72,7 @@ def test_a_printed_list_and_a_json_list_are_tags(folder):
     ],
 )
 def test_an_ambiguous_separator_is_asked_for(folder, header, cells, separator, first):
-    with pytest.raises(PipelineError, match=r"line 2: .* ambiguous.*index\.separator"):
+    with pytest.raises(PipelineError, match=r"(?s)line 2: .* ambiguous.*index\.separator"):
         labels(with_cells(folder, header, *cells))
     assert labels(folder, separator=separator)[0] == first
 

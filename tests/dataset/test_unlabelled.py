@@ -42,8 +42,8 @@ def test_a_table_may_label_some_images_or_none(folder, text, expected):
 @pytest.mark.parametrize(
     ("text", "message", "settings"),
     [
-        ("path,p,q\na.jpg,x,u\nb.jpg,x,v\nc.jpg,y,v", "one of p, q", {"columns": {"label": None}}),
-        ("nr,kind\n10,x\n11,y\n", "t.csv has no rows under", {"layout": "folders"}),
+        ("path,p,q\na.jpg,x,u\nb.jpg,x,v\nc.jpg,y,v", "label: p", {"columns": {"label": None}}),
+        ("nr,kind\n10,x\n11,y\n", "t.csv may describe", {"layout": "folders"}),
     ],
 )
 def test_a_table_that_may_hold_labels_is_not_passed_over(folder, text, message, settings):

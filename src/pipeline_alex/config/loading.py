@@ -86,6 +86,7 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
             raise PipelineError(f"--set {assignment}: write KEY=VALUE, such as train.epochs=5.")
         # A regular expression is seldom valid YAML, and never meant as a list.
         literal = key == "index.pattern" and not text.startswith(("'", '"'))
+        literal |= key == "index.table" and text.startswith("*")
         value: Any = text if literal else parse_yaml(text, f"--set {key}")
         for part in reversed(key.strip().split(".")):
             value = {part: value}

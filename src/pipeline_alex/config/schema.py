@@ -26,7 +26,20 @@ Level = Annotated[int, Field(ge=0, le=255)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Name = Annotated[str, Field(min_length=1)]
 Headers = Name | Annotated[list[Name], Field(min_length=1)]
-Meaning = Literal["path", "label", "split", "variant", "group", "role", "box", "corners", "a", "b"]
+Meaning = Literal[
+    "path", "label", "split", "fold", "role", "variant", "group", "id",
+    "box", "corners", "centre", "a", "b", "item", "parent", "category",
+]  # fmt: skip
+Named = dict[Meaning, Headers | None]  # the header of the column with each meaning
+Format = Literal[
+    "auto", "plain", "products", "shopify", "magento", "woocommerce", "feed", "bigcommerce",
+    "prestashop", "class_lists", "label_files",
+]  # fmt: skip
+BOXES: tuple[Meaning, ...] = ("box", "corners", "centre")
+
+
+def listed(names: Headers | None) -> list[str]:
+    return [names] if isinstance(names, str) else names or []
 
 
 def setting(default: Any, meaning: str, kind: str | None = None) -> Any:
@@ -53,10 +66,12 @@ class IndexSettings(Section):
     layout: Literal["auto", "names", "batches", "idx", "lists", "folders", "table"] = setting(
         "auto", "How to read `images`: auto, names, batches, idx, lists, folders or table"
     )
-    table: Name | None = setting(None, "The table to read, by its path from the image folder")
-    columns: dict[Meaning, Headers | None] = setting(
-        {}, "Headers for path, label, split, variant, group, role, box, corners, a or b; null: none"
+    table: Headers | dict[Name, Named] | None = setting(
+        None, "The tables or lists to read, by path from the image folder; * stands for anything"
     )
+    format: Format = setting("auto", "The table's form: plain, or a shop's, such as shopify")
+    columns: Named = setting({}, "The header of the path, label, split and so on; null: none")
+    label_names: Name | None = setting(None, "A file that names numbered labels, or a vector's")
     separator: Name | None = setting(
         None, "Between a cell's tags, if unclear: a mark, space or none"
     )
@@ -73,18 +88,23 @@ class IndexSettings(Section):
     test: Annotated[float, Field(gt=0, lt=0.5)] = setting(0.1, "Share for test, if none is given")
     corrections: Name = setting("config/corrections.csv", "The table that mends labels")
 
-    @field_validator("columns")
-    @classmethod
-    def _fit_their_meaning(
-        cls, columns: dict[Meaning, Headers | None]
-    ) -> dict[Meaning, Headers | None]:
-        for meaning, names in columns.items():
-            count = len(names) if isinstance(names, list) else 1
-            if meaning in ("box", "corners") and count not in (1, 4):
-                raise ValueError(f"{meaning} takes four headers, or one with all four numbers.")
-            if meaning not in ("box", "corners", "path", "label") and count > 1:
-                raise ValueError(f"{meaning} takes one header.")
-        return columns
+    @property
+    def tables(self) -> dict[str, Named]:
+        """Each table's name, with its own columns if they are not those of `columns`."""
+        if isinstance(self.table, dict):
+            return self.table
+        return {name: {} for name in listed(self.table)}
+
+    @model_validator(mode="after")
+    def _columns_fit_their_meaning(self) -> Self:
+        for columns in (self.columns, *self.tables.values()):
+            for meaning, names in columns.items():
+                count = len(listed(names))
+                if meaning in BOXES and count not in (0, 1, 4):
+                    raise ValueError(f"columns.{meaning} takes four headers, or one for all four.")
+                if meaning not in (*BOXES, "path", "label", "split", "role") and count > 1:
+                    raise ValueError(f"columns.{meaning} takes one header.")
+        return self
 
     @field_validator("pattern")
     @classmethod

@@ -2,6 +2,7 @@
 
 import marshal
 import os
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +13,12 @@ import xxhash
 from pipeline_alex.config.loading import CONFIG_FILE
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.config.stored import stored_settings
+from pipeline_alex.dataset.detect import Detected, detect
+from pipeline_alex.dataset.detect.memory import Memory
+from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.hashing import Content, Kind, forget_hash, hash_files, is_settled
-from pipeline_alex.dataset.layouts import recognise
+from pipeline_alex.dataset.layouts import is_complete, read_layout
+from pipeline_alex.dataset.layouts.extras import product_photos, set_shared_aside
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.dataset.tables import LIST_SUFFIXES, TABLE_SUFFIXES
 from pipeline_alex.dataset.walk import Listing, Stamp, stamp, walk
@@ -71,17 +76,32 @@ class Survey:
         return listing
 
     @cached_property
-    def reading(self) -> Reading:
+    def detected(self) -> Detected:
+        """The settings, with all that they leave open filled in."""
         listing = self.listing  # it may name the table in the settings
-        reading = recognise(listing, self.settings, self.label_kind)
-        if self.settings.download:
-            self._download(reading)
+        if is_complete(self.settings):
+            return Detected(self.settings, [])
+        if memory := self._memory:
+            return memory.recall(listing)
+        return detect(listing, self.settings, self.label_kind)
+
+    @cached_property
+    def reading(self) -> Reading:
+        reading = self._named
+        photos = product_photos(reading, self.label_kind)
+        set_shared_aside(reading, photos, self._digests(photos))
         return reading
+
+    def remember(self) -> None:
+        """Have the project read the images this way from now on."""
+        found = self.detected.settings
+        if not is_complete(self.settings) and (memory := self._memory):
+            memory.keep(found)
 
     def check_downloads(self) -> None:
         """Fetch the photos that are lacking, and again those that have changed on their server."""
         if self.settings.download and not self.offline:
-            entries = self.reading.entries
+            entries = self._named.entries
             self._downloads.revalidate({entry.url: None for entry in entries if entry.url})
 
     @cached_property
@@ -114,6 +134,30 @@ class Survey:
             forget_hash(self.cache / "hashes.json", name)
             (self.cache / "survey.json").unlink(missing_ok=True)
 
+    @cached_property
+    def _named(self) -> Reading:
+        """What the names and the tables say, before any image's bytes are read."""
+        reading = read_layout(self.listing, self.detected.settings, self.label_kind)
+        reading.details += self.detected.notes
+        if self.settings.download:
+            self._download(reading)
+        return reading
+
+    def _digests(self, photos: list[tuple[str, Entry]]) -> dict[str, str]:
+        """Of the photos that may be copies of one picture. A run hashes them all anyway."""
+        if photos and self.cache:
+            contents = self.contents
+        else:
+            stamps = {entry.file: self._stamps[entry.file] for _, entry in photos}
+            sizes = Counter(size for size, *_ in stamps.values())
+            alike = {name: found for name, found in stamps.items() if sizes[found[0]] > 1}
+            contents = hash_files(self.listing.root, alike, None)
+        return {name: content.digest for name, content in contents.items() if content.is_image}
+
+    @property
+    def _memory(self) -> Memory | None:
+        return self._home and Memory(self._home, self.images, self.settings, self.label_kind)
+
     @property
     def _home(self) -> Path | None:
         """The project, unless `init` has yet to make it."""
@@ -140,7 +184,7 @@ class Survey:
     @cached_property
     def _outside(self) -> list[str]:
         """Files that a table or list names, and the walk did not meet."""
-        named = {entry.file for entry in self.reading.entries} | set(self.reading.read)
+        named = {entry.file for entry in self._named.entries} | set(self._named.read)
         return sorted(named - self.listing.files.keys())
 
     @cached_property

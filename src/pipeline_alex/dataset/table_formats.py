@@ -1,16 +1,18 @@
-"""Tables that are not separated text: xlsx, Parquet, JSON Lines and JSON."""
+"""Tables that are not separated text: xlsx, Parquet, JSON Lines, JSON and XML."""
 
 import json
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial, reduce
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from pipeline_alex.dataset.entry import MAX_IMAGES
-from pipeline_alex.dataset.walk import has_image_suffix
+from pipeline_alex.dataset.nested import Record, from_xml, leaves, parsed_cell, records_of
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import read_text
 
@@ -22,7 +24,15 @@ _FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^<>/]*>(?!</)')
 _HEAD_BYTES = 1 << 20
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 _GUARDED = re.compile(r"'[=+\-@]")
-COCO_BOX = ("bbox_x", "bbox_y", "bbox_w", "bbox_h")
+_MOST_FIELDS = 200  # in one cell's objects. With more, their keys are data and not headers.
+_MOST_KEYS = 10_000
+RECORD_SUFFIXES = (
+    ".parquet",
+    ".jsonl",
+    ".ndjson",
+    ".json",
+    ".xml",
+)  # their first row is the header
 
 
 def clean(cell: str) -> str:
@@ -49,13 +59,14 @@ def stored_sheets(path: Path, *, head: bool) -> list[Callable[[], Rows]] | None:
         return [partial(_numbered, sheet) for sheet in sheets]
     if suffix == ".parquet":
         return [partial(_parquet, path)]
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return [partial(_record_rows, _records(path, head))]
+    if suffix in RECORD_SUFFIXES:
+        with parsing(path, f"a table in {'XML' if suffix == '.xml' else 'JSON'}"):
+            return [partial(_record_rows, path, records_of(read_document(path, head=head)))]
     return None
 
 
 @contextmanager
-def _parsing(path: Path, kind: str) -> Iterator[None]:
+def parsing(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
     except (PipelineError, MemoryError):
@@ -64,29 +75,47 @@ def _parsing(path: Path, kind: str) -> Iterator[None]:
         raise PipelineError(f"{path} is not readable as {kind} ({error}). Save it again.") from None
 
 
-def _text(value: Any) -> str:
+def as_cell(value: Any) -> str:
     if isinstance(value, str):
         return clean(value)
     if value is None or value != value or isinstance(value, bytes):
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
+    if isinstance(value, dict) or (isinstance(value, list) and dict in map(type, value)):
+        return json.dumps(value, ensure_ascii=False, default=as_cell)  # for `nested_columns`
     if isinstance(value, list):
-        return "|".join(map(_text, value))
-    if isinstance(value, dict):  # Hugging Face keeps an image as {bytes, path}
-        return _text(value.get("path") or value.get("src"))
+        return "|".join(map(as_cell, value))
     return str(value)
 
 
+def nested_columns(name: str, cells: list[str]) -> dict[str, list[str]]:
+    """A column for each field of the objects in these cells."""
+    fields: dict[str, dict[str, str]] = {}  # by cell
+    for cell in dict.fromkeys(cells):
+        if (value := parsed_cell(cell)) is not None:
+            found = defaultdict(list)
+            with suppress(RecursionError):
+                for field, leaf in leaves(name, value):
+                    found[field].append(as_cell(leaf))
+            fields[cell] = {field: "|".join(dict.fromkeys(found[field])) for field in found}
+        elif cell:
+            fields[cell] = {name: cell}
+    names = list({field: None for found in fields.values() for field in found})
+    if not 0 < len(names) <= _MOST_FIELDS:
+        return {name: cells}
+    return {field: [cell and fields[cell].get(field, "") for cell in cells] for field in names}
+
+
 def _numbered(rows: list[list[Any]]) -> Rows:
-    return ((line, list(map(_text, cells))) for line, cells in enumerate(rows, 1))
+    return ((line, list(map(as_cell, cells))) for line, cells in enumerate(rows, 1))
 
 
 @lru_cache(1)  # its head is asked for first, and then the whole
 def _workbook(path: Path, *stamp: int) -> list[list[list[Any]]]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum
 
-    with _parsing(path, "xlsx"), zipfile.ZipFile(path) as archive, path.open("rb") as file:
+    with parsing(path, "xlsx"), zipfile.ZipFile(path) as archive, path.open("rb") as file:
         if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED:
             raise PipelineError(f"{path} unpacks to over the limit of 1 GB. Save it as CSV.")
         for name in archive.namelist():
@@ -138,13 +167,13 @@ def _pad_zeros(archive: zipfile.ZipFile, sheets: list[list[list[Any]]]) -> None:
         for cells, values in zip(sheet.iter_rows(), rows, strict=False):
             for place, cell in enumerate(cells[: len(values)]):
                 if type(cell.value) in (int, float) and re.fullmatch("00+", cell.number_format):
-                    values[place] = _text(cell.value).zfill(len(cell.number_format))
+                    values[place] = as_cell(cell.value).zfill(len(cell.number_format))
 
 
 def _parquet(path: Path) -> Rows:
     from pyarrow.parquet import ParquetFile
 
-    with _parsing(path, "Parquet"), ParquetFile(path) as file:
+    with parsing(path, "Parquet"), ParquetFile(path) as file:
         about, line = file.metadata, 1
         if about.num_rows > MAX_IMAGES:
             raise too_many_rows(path)
@@ -154,62 +183,35 @@ def _parquet(path: Path) -> Rows:
         yield line, list(file.schema_arrow.names)
         for batch in file.iter_batches(4096):
             for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                yield (line := line + 1), list(map(_text, cells))
+                yield (line := line + 1), list(map(as_cell, cells))
 
 
-def _records(path: Path, head: bool) -> list[dict[str, Any]]:
-    is_whole = path.suffix.lower() == ".json"
+def read_document(path: Path, *, head: bool = False) -> Any:
+    """What a file of JSON, JSON Lines or XML holds. Call it within `parsing`."""
+    is_whole = path.suffix.lower() in (".json", ".xml")
     if (is_whole or not head) and path.stat().st_size > _MAX_JSON:
-        raise PipelineError(f"{path} is over the limit of 256 MB for JSON. Save it as CSV.")
+        raise PipelineError(f"{path} is over the limit of 256 MB for JSON or XML. Save it as CSV.")
+    if path.suffix.lower() == ".xml":
+        return from_xml(ElementTree.parse(path).getroot())
     text = read_text(path, None, _HEAD_BYTES if head and not is_whole else None)
-    with _parsing(path, "a table in JSON"):
-        records = None
+    if is_whole or text.startswith("["):
         with suppress(json.JSONDecodeError):
-            records = json.loads(text) if is_whole or text.startswith("[") else None
-        if records is None:
-            if text.count("\n") > MAX_IMAGES:
-                raise too_many_rows(path)
-            records = []
-            for number, line in enumerate(text.split("\n"), 1):
-                try:
-                    records += [json.loads(line)] if line.strip() else []
-                except json.JSONDecodeError as error:
-                    raise ValueError(f"line {number}: {error.msg}") from None
-        if isinstance(records, dict) and "images" in records:
-            records = _coco(records)
-        elif isinstance(records, dict) and any(map(has_image_suffix, records)):
-            records = [
-                {"path": name} | (about if isinstance(about, dict) else {"label": about})
-                for name, about in records.items()
-            ]
-        if not all(isinstance(record, dict) for record in records):
-            raise ValueError("it is not a list of records")
-        return [row for record in records for row in _row_for_each_object(record)]
+            return json.loads(text)
+    if text.count("\n") > MAX_IMAGES:
+        raise too_many_rows(path)
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            records += [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {number}: {error.msg}") from None
+    return records
 
 
-def _coco(whole: dict[str, Any]) -> list[dict[str, Any]]:
-    files = {image["id"]: image["file_name"] for image in whole["images"]}
-    names = {category["id"]: category["name"] for category in whole.get("categories", ())}
-    return [
-        {"file_name": files[found["image_id"]], "label": names[found["category_id"]]}
-        | dict(zip(COCO_BOX, found.get("bbox") or (), strict=False))
-        for found in whole.get("annotations", ())
-    ] or [{"file_name": file} for file in files.values()]
-
-
-def _row_for_each_object(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """Hugging Face lists an image's boxes and their classes under `objects`."""
-    if not isinstance(objects := record.get("objects"), dict) or not objects.get("bbox"):
-        return [record]
-    labels = objects.get("category") or objects.get("categories") or objects["label"]
-    return [
-        record | {"label": label} | dict(zip(COCO_BOX, box, strict=True))
-        for label, box in zip(labels, objects["bbox"], strict=True)
-    ]
-
-
-def _record_rows(records: list[dict[str, Any]]) -> Rows:
+def _record_rows(path: Path, records: list[Record]) -> Rows:
     names = list({name: None for record in records for name in record})
+    if len(names) > _MOST_KEYS:
+        raise PipelineError(f"{path} has over {_MOST_KEYS:,} different keys. Save it as CSV.")
     yield 0, names
     for line, record in enumerate(records, 1):
-        yield line, [_text(record.get(name)) for name in names]
+        yield line, [as_cell(record.get(name)) for name in names]

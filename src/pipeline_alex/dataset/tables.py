@@ -3,24 +3,32 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice, pairwise
 from pathlib import Path
 
 from pipeline_alex.dataset.entry import MAX_IMAGES
-from pipeline_alex.dataset.table_formats import Rows, clean, stored_sheets, too_many_rows
+from pipeline_alex.dataset.table_formats import (
+    RECORD_SUFFIXES,
+    Rows,
+    clean,
+    nested_columns,
+    stored_sheets,
+    too_many_rows,
+)
 from pipeline_alex.dataset.walk import has_image_suffix
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import read_text
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", *RECORD_SUFFIXES)
 LIST_SUFFIXES = (".txt", ".lst", ".list")
 MAX_TABLE_BYTES = 1 << 30
 HEAD_ROWS = 300
 _HEAD_BYTES = 1 << 20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
+_FREE_TEXT = re.compile(".*(name|title|desc|description|caption|comments?|notes?|text|remarks?)")
 _FOOTER = re.compile(r"(grand )?totals?:?|```", re.IGNORECASE)
 
 # How surely a row is the header, given the row after it. 0 if it is not, below 0 to stop looking.
@@ -49,6 +57,11 @@ class Table:
     path: Path
     columns: list[Column]
     lines: list[int]  # of each row, for messages
+    files: list[str] = field(default_factory=list)  # of each row, if it is made from many
+
+    def headed(self, name: str) -> Column | None:
+        exact = (column for column in self.columns if column.name == name)
+        return next(exact, None) or self.named(header_key(name))
 
     def named(self, *keys: str) -> Column | None:
         """The column with the first of these headers."""
@@ -58,7 +71,7 @@ class Table:
         return column.values if (column := self.named(*keys)) else [""] * len(self.lines)
 
     def place(self, row: int) -> str:
-        return f"{self.path}, line {self.lines[row]}"
+        return f"{self.files[row] if self.files else self.path}, line {self.lines[row]}"
 
 
 def header_key(cell: str) -> str:
@@ -97,6 +110,10 @@ def read_table(
     """The rows under the likeliest header. With `head`, only the first few."""
     sheets = stored_sheets(path, head=head)
     ways = sheets if sheets is not None else _splittings(path, encoding, head)
+    if sheets and path.suffix.lower() in RECORD_SUFFIXES:
+        records = sheets[0]()
+        header = next(records)[1]
+        return _read_body(path, header, islice(records, HEAD_ROWS if head else None), head)
     headers = [(_find_header(way(), rank), way) for way in ways]
     (best, _, line), rows = max(headers, key=lambda h: h[0][:2], default=((0, 0, 0), None))
     if rows is None or not best:
@@ -126,14 +143,12 @@ def _find_header(rows: Rows, rank: HeaderRank) -> tuple[int, int, int]:
 def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
     table, width, line = Table(path, [Column(name, []) for name in header], []), len(header), 0
     known: dict[str, str] = {}  # equal cells share their memory
+    surplus: dict[int, list[str]] = {}  # by row, its cells from the last column on
     try:
         for line, cells in rows:
             if len(cells) != width:
-                if any(cells[width:]) and not head:
-                    raise PipelineError(
-                        f"{path}, line {line} has more cells than the header. "
-                        "Put quotes around a value that holds the separator."
-                    )
+                if any(cells[width:]):
+                    surplus[len(table.lines)] = [cell for cell in cells[width - 1 :] if cell]
                 cells = (cells + [""] * width)[:width]
             if any(cells) and cells != header:
                 table.lines.append(line)
@@ -144,6 +159,8 @@ def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
             raise PipelineError(
                 f"{path} cannot be read after line {line or 1} ({error}). Look for a stray quote."
             ) from error
+    if surplus and not head:
+        _join_surplus(table, surplus)
     last = [column.values[-1] for column in table.columns if table.lines and column.values[-1]]
     if last and _FOOTER.fullmatch(last[0]) and not any(map(has_image_suffix, last)):
         table.lines.pop()
@@ -151,7 +168,46 @@ def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
             column.values.pop()
     if len(table.lines) > MAX_IMAGES:
         raise too_many_rows(path)
+    if any(cell.startswith(("{", "[{")) for cell in known):
+        nested = (nested_columns(column.name, column.values) for column in table.columns)
+        table.columns = [Column(*column) for columns in nested for column in columns.items()]
     return table
+
+
+def _join_surplus(table: Table, surplus: dict[int, list[str]]) -> None:
+    """Free text in the last column may hold bare commas, if the cell before it is in its place."""
+    last, unclear = table.columns[-1], list(surplus)
+    if len(table.columns) > 1 and _FREE_TEXT.fullmatch(last.key):
+        before = table.columns[-2].values
+        usual = {_shape(cell) for row, cell in enumerate(before) if row not in surplus}
+        elsewhere = {
+            _shape(cell)
+            for column in table.columns[:-2]
+            for row, cell in enumerate(column.values)
+            if row not in surplus
+        }
+        is_category = len(usual) <= (len(before) - len(surplus)) / 2
+        unclear = [
+            row
+            for row, cells in surplus.items()
+            if _shape(cells[0]) in usual
+            or (_shape(before[row]) not in usual and not is_category)
+            or (_shape(before[row]) in elsewhere - usual)
+        ]
+    if unclear:
+        others = ", ".join(str(table.lines[row]) for row in unclear[1:10])
+        more = f" and {len(unclear) - 10:,} more" if len(unclear) > 10 else ""
+        raise PipelineError(
+            f"{table.place(unclear[0])} has more cells than the header"
+            + (f", as have lines {others}{more}" if others else "")
+            + ". Put quotes around a value that holds the separator."
+        )
+    for row, cells in surplus.items():
+        last.values[row] = ", ".join(cells)
+
+
+def _shape(cell: str) -> str:
+    return ".jpg" if has_image_suffix(cell) else re.sub(r"\d+", "0", cell)
 
 
 def _splittings(path: Path, encoding: str | None, head: bool) -> list[Callable[[], Rows]]:

@@ -1,4 +1,4 @@
-"""config.yaml as `init` writes it: every setting, with its meaning, the chosen ones first."""
+"""config.yaml as `init` writes it: what it chose, and the few settings that people change."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,33 +7,34 @@ import yaml
 
 from pipeline_alex.config.schema import Config, Section
 
-_ALWAYS_FIRST = {
-    *("size", "model", "epochs", "lr", "batch_size", "device", "precision", "strategy", "workers")
+# `dvc exp run -S` can only change a key that the file has.
+_ALWAYS = {
+    *("images", "task", "seed", "index", "index.val", "index.test", "pack", "pack.size", "train"),
+    *("train.model", "train.epochs", "train.lr", "train.batch_size", "train.device"),
+    *("train.precision", "train.strategy", "train.workers"),
 }
 _COMMENT_COLUMN = 28
 
 
 def config_text(config: Config, chosen: Mapping[str, Any], heading: str) -> str:
-    return "\n".join([f"# {heading}", *_lines(config, chosen, "")]) + "\n"
+    rest = "# Every other setting is at its default. pipeline-alex's docs/settings.md lists them."
+    return "\n".join([f"# {heading}", rest, *_lines(config, chosen, "")]) + "\n"
 
 
-def _lines(section: Section, chosen: Mapping[str, Any], indent: str) -> Iterator[str]:
-    fields, values = type(section).model_fields, section.model_dump(mode="json")
-    names = [name for name in fields if name != "demo"]
-    rest: list[str] = []
-    if "epochs" in names:  # only train is long enough to need sorting
-        rest = [name for name in names if name not in chosen and name not in _ALWAYS_FIRST]
-        names = [name for name in names if name not in rest] + rest
-    for name in names:
-        if rest and name == rest[0]:
-            yield f"\n{indent}# The rest are at their defaults."
-        inner = getattr(section, name)
-        if not isinstance(inner, Section):
-            line = f"{indent}{name}: {as_yaml(values[name])}"
-            yield f"{line:{_COMMENT_COLUMN}} # {fields[name].description}"
-        elif type(inner).model_fields:
+def _lines(section: Section, chosen: Mapping[str, Any], prefix: str) -> Iterator[str]:
+    values, indent = section.model_dump(mode="json"), "  " * prefix.count(".")
+    for name, field in type(section).model_fields.items():
+        if name not in chosen and prefix + name not in _ALWAYS:
+            continue
+        if isinstance(inner := getattr(section, name), Section):
             yield f"{indent}{name}:" if indent else f"\n{name}:"
-            yield from _lines(inner, chosen.get(name) or {}, indent + "  ")
+            yield from _lines(inner, chosen.get(name) or {}, f"{prefix}{name}.")
+            continue
+        is_block = isinstance(values[name], dict) and bool(values[name])
+        line = f"{indent}{name}:" + ("" if is_block else f" {as_yaml(values[name])}")
+        yield f"{line:{_COMMENT_COLUMN}} # {field.description}"
+        if is_block:
+            yield from (f"{indent}  {as_yaml(k)}: {as_yaml(v)}" for k, v in values[name].items())
 
 
 def as_yaml(value: Any) -> str:

@@ -1,5 +1,6 @@
 """`pipeline-alex init`."""
 
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -13,11 +14,12 @@ from pipeline_alex.config.loading import (
 )
 from pipeline_alex.console import log
 from pipeline_alex.dataset.index import build_index
-from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.dataset.survey import DOWNLOADS, Survey
 from pipeline_alex.engine.table import STAGES
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import home_expanded, write_text
+from pipeline_alex.project.asking import settled_layout
+from pipeline_alex.project.causes import check_enough
 from pipeline_alex.project.config_text import config_text
 from pipeline_alex.project.readme import readme_text
 from pipeline_alex.project.suggest import USUAL_MINUTES, check_before_sizing, look_at, suggest
@@ -49,40 +51,41 @@ def create_project(
     minutes: float = USUAL_MINUTES,
     classes: str = "",
 ) -> None:
+    command = ["init", str(folder), "--images", str(images)]
+    given = {"--task": task, "--recipe": recipe, "--classes": classes}
+    given["--minutes"] = None if minutes == USUAL_MINUTES else f"{minutes:g}"
+    command += [word for flag, value in given.items() if value for word in (flag, value)]
     asked = read_recipe(recipe) if recipe else {}
     if task and asked.get("task", task) != task:
         asked["train"].pop("loss", None)  # the recipe's network, on the other task
     task = task or asked.get("task")
     if task is None:
         raise PipelineError("give --task match (which photos show one product), classify or tag.")
-    changes = parse_assignments(assignments)
-    images, root = home_expanded(images).resolve(), folder.resolve()
+    root = folder.resolve()
     if set("{}") & set(str(root)):
         raise PipelineError(
             f"DVC cannot work in {root}, because it reads braces in a path as a template. Name a "
             "project folder without { or }. The images can stay where they are."
         )
-    written = images.relative_to(root) if root in images.parents else images
+    written = _as_setting(home_expanded(images), root)
     asked |= {"images": str(written), "task": task}
     if names := [name.strip() for name in classes.split(",") if name.strip()]:
         asked = merged(asked, {"index": {"classes": names}})
     origin = "--set" if assignments else "init"
-    first = check_before_sizing(merged(asked, changes), origin)
+    first = check_before_sizing(merged(asked, parse_assignments(assignments)), origin)
     _refit_crop(asked, first.pack.size)
-    asked = merged(asked, changes)
     if taken := [name for name in _own_files() if (folder / name).exists()]:
         raise PipelineError(f"{folder / taken[0]} exists already. Name a new project folder.")
     if shutil.which("git") is None:
         raise PipelineError("git is not installed, and a project needs it. Install it first.")
 
-    survey = Survey(root / first.images, first.index, task_named(first.task).label_kind, root)
+    place = Path(os.path.normpath(root / home_expanded(first.images)))
+    asked, survey = settled_layout(place, asked, assignments, command, root)
     facts = look_at(survey, minutes, first.train.device)
     config, chosen = suggest(facts, asked, origin)
-    if facts.images < _FEW_IMAGES or facts.labels < 2:
-        splitting = task_named(config.task)
-        chosen_survey = Survey(survey.images, config.index, survey.label_kind, root)
-        index = build_index(chosen_survey, splitting, config.seed, None)
-        check_splits(index.entries, splitting, index.classes)
+    if facts.images < _FEW_IMAGES or not 1 < facts.labels < facts.images:
+        again = Survey(survey.images, config.index, survey.label_kind, root)
+        check_enough(build_index(again, task_named(config.task), config.seed, None), survey, config)
     labelled = counted(facts.images - facts.unlabelled, "image")
     parts = [f"{labelled} of {_counted_labels(survey, config.task)}"] * bool(facts.labels)
     parts += [f"{counted(facts.unlabelled, 'image')} with no label"] * bool(facts.unlabelled)
@@ -103,6 +106,13 @@ def create_project(
         log.info(line)
     log.info(f"Wrote {folder / CONFIG_FILE}, with train.model {config.train.model}. Next:")
     log.info(f"  cd {shlex.quote(str(folder))} && snakemake --cores 8")
+
+
+def _as_setting(images: Path, root: Path) -> Path:
+    """A relative path stays relative, so that the project and the images can move together."""
+    if images.is_absolute() and root not in images.resolve().parents:
+        return images.resolve()
+    return Path(os.path.relpath(images.resolve(), root))
 
 
 def _counted_labels(survey: Survey, task: str) -> str:
@@ -144,7 +154,7 @@ def _write_project(folder: Path, config: str) -> None:
 def _commit(folder: Path, images: Path) -> None:
     """DVC's experiments need a commit to start from."""
     ours = [*_own_files(), _README, ".gitignore", ".dvc", ".dvcignore", f"{DOWNLOADS}.dvc"]
-    if not images.is_absolute():
+    if not images.is_absolute() and images.parts[0] != "..":
         tracked = images.parent if (folder / images).is_file() else images
         ours += [f"{tracked}.dvc", str(tracked.parent / ".gitignore")]
     ours = [name for name in ours if (folder / name).exists()]

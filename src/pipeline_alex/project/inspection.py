@@ -3,9 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from pipeline_alex.config.loading import merged, parse_assignments
 from pipeline_alex.dataset.index import build_index, check_damage
-from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import Framing
@@ -13,7 +11,9 @@ from pipeline_alex.packing.assemble import find_near_duplicates, finish_batches
 from pipeline_alex.packing.audit import audit, mark_leaks
 from pipeline_alex.packing.batching import plan_batches
 from pipeline_alex.packing.packer import Packer
-from pipeline_alex.project.suggest import check_before_sizing, look_at, suggest
+from pipeline_alex.project.asking import settled_layout
+from pipeline_alex.project.causes import check_enough
+from pipeline_alex.project.suggest import look_at, suggest
 from pipeline_alex.tasks import task_named
 
 _LONGEST_SIDE = 96
@@ -22,12 +22,13 @@ _LARGEST_ITEM = 12  # labels that average more photos than this are taken for cl
 
 
 def inspect_images(images: Path, task: str | None, assignments: list[str]) -> list[str]:
-    asked = merged({"images": str(images), "task": task or "match"}, parse_assignments(assignments))
-    first = check_before_sizing(asked, "--set")
-    facts = look_at(Survey(images, first.index, task_named(first.task).label_kind))
+    command = ["inspect", str(images), *(["--task", task] if task else [])]
+    given = {"images": str(images), "task": task or "match"}
+    asked, read = settled_layout(images, given, assignments, command)
+    facts = look_at(read)
     if task is None and facts.labels and facts.images > _LARGEST_ITEM * facts.labels:
-        asked["task"] = "classify"
-        facts = look_at(Survey(images, first.index, task_named(asked["task"]).label_kind))
+        asked, read = settled_layout(images, given | {"task": "classify"}, assignments, command)
+        facts = look_at(read)
     config, _ = suggest(facts, asked, "--set")
     chosen = task_named(config.task)
     survey = Survey(images, config.index, chosen.label_kind)
@@ -48,7 +49,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
     rows += 4 * sum(batch.split == "train" for batch in batches)
     lines = [
         f"Read {images} as {index.layout}.",
-        *survey.reading.explanation(),
+        *read.reading.explanation(),
         *index.notes,
         f"For the task {config.task}: {report.count_line(chosen.label_kind)}.",
         f"Packing at {height}×{width} will need {rows * height * width * 3 / 1e6:,.1f} MB of disk.",
@@ -61,7 +62,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
             lines.append(f"  and {finding.count - _EXAMPLES:,} more")
     try:
         check_damage(index.entries, config.pack.max_bad)
-        check_splits(index.entries, chosen, index.classes)
+        check_enough(index, survey, config)
     except PipelineError as error:
         lines += ["", f"A run would stop: {error}"]
     return lines

@@ -49,7 +49,7 @@ pipeline-alex serve     # a page, and an HTTP API
 def readme_text(name: str, config: Config, seen: str, layout: str) -> str:
     task = task_named(config.task)
     whereabouts = "The images lie in the project, so `dvc pull` brings them too."
-    if Path(config.images).is_absolute():
+    if Path(config.images).is_absolute() or config.images.startswith("../"):
         whereabouts = "The images lie outside the project. Without them, a clone uses the batches."
     return _TEXT.format(
         name=_literal(name),

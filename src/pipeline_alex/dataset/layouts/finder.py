@@ -10,6 +10,7 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from pipeline_alex.dataset.layouts.places import Place, folder_places, split_named
+from pipeline_alex.dataset.layouts.spellings import is_no_value
 from pipeline_alex.dataset.walk import Listing, has_image_suffix, lost_folders, walk
 from pipeline_alex.images.formats import HEAD, image_format
 from pipeline_alex.text import composed
@@ -17,6 +18,18 @@ from pipeline_alex.text import composed
 _URL = re.compile(r"(https?|s3|gs)://", re.IGNORECASE)
 _FOREIGN = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|\w+://")
 _NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
+_BETWEEN_IMAGES = re.compile(r"""['"]?\s*[,;|\n]\s*['"]?|\s+(?=\w+://)""")
+# Parts of a query that give a version, size or signature of the same photo.
+_SAME_PHOTO = re.compile(
+    r"(v|ver|version|t|ts|w|h|width|height|q|quality|format|fit|crop|auto|token|expires|signature"
+    r"|key-pair-id|x-amz-[\w-]+|x-goog-[\w-]+)(=.*)?|\d*",
+    re.IGNORECASE,
+)
+_COMMON_NAME = re.compile(
+    r"([\W_]*(front|back|rear|side|left|right|top|detail|main|cover|default|image|img|photo|picture"
+    r"|pic|product|original|large|full|zoom|thumb|view|alt))*[\W_]*\d{0,2}",
+    re.IGNORECASE,
+)
 _NOWHERE = Place()
 
 Wanted = tuple[str, str]  # a path as it was written, and the split of its row
@@ -31,7 +44,8 @@ def looks_like_image(written: str) -> bool:
 
 
 class Finder:
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, listing: Listing, can_download: bool = False) -> None:
+        self.can_download = can_download
         self.root, self.files = listing.root, listing.files
         self.can_widen, self.widened = not listing.walked, False
         self.lost_folders = lost_folders(listing)
@@ -83,14 +97,35 @@ class Finder:
         if strict or not lost:
             return found
         has_moved = len(found) < len(lost)  # otherwise, a few files are simply missing
+        urls = {_identity(written) for written, _ in lost if is_url(written)}
+        tails = Counter(tail for url in urls for tail in _tails(url.partition("?")[0]))
+        folders = {url.partition("?")[0].rpartition("/")[0] for url in urls}
         guesses = {
             each: file
             for each in lost
             if (has_moved or _FOREIGN.match(each[0])) and (file := self._moved(*each, base))
+            if not is_url(each[0]) or _stands_for(each[0], file, tails, len(folders))
         }
-        claims = Counter(file for _, file in {(_local(w), f) for (w, _), f in guesses.items()})
+        claims = Counter(file for _, file in {(_identity(w), f) for (w, _), f in guesses.items()})
         claims.update(set(found.values()))
-        return found | {each: file for each, file in guesses.items() if claims[file] == 1}
+        guesses = {each: file for each, file in guesses.items() if claims[file] == 1}
+        if self.can_download and len(set(guesses.values())) < len(urls) / 2:
+            # So few may be other photos of the same names, and the true ones can be had.
+            guesses = {e: f for e, f in guesses.items() if not is_url(e[0]) or _mirrors(e[0], f)}
+        return found | guesses
+
+    def images_in(self, cell: str) -> list[str]:
+        """A cell may list several."""
+        if cell in self.files:
+            return [cell]
+        if len(parts := _BETWEEN_IMAGES.split(cell.strip("[]'\",;| "))) > 1 or cell.startswith("["):
+            if all(map(looks_like_image, parts)):
+                return parts
+            if all(part in self.aliases or self.fitting(part) for part in parts) and (
+                "|" in cell or not self.fitting(cell)
+            ):
+                return parts
+        return [] if cell in ("", "[]") or is_no_value(cell, "class") else [cell]
 
     def as_written(self, written: str) -> str:
         path = os.path.normpath(written.replace("\\", "/"))
@@ -168,6 +203,37 @@ def _local(written: str) -> str:
     if "://" not in written:
         return written
     return unquote(re.split("[?#]", written.partition("://")[2])[0])
+
+
+def _identity(written: str) -> str:
+    """Equal for two URLs of one photo."""
+    query = written.partition("#")[0].partition("?")[2] if is_url(written) else ""
+    telling = [part for part in query.split("&") if not _SAME_PHOTO.fullmatch(part)]
+    return "?".join([_local(written), *sorted(telling)])
+
+
+def _tails(path: str) -> list[str]:
+    parts = _folded(path).split("/")
+    return ["/".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
+
+
+def _shared_tail(url: str, file: str) -> str:
+    """The end of the URL's path that the file's path ends with too."""
+    ours, theirs = _tails(_local(url)), _tails(file)
+    shared = [
+        a for a, b in zip(ours, theirs, strict=False) if a.split("/")[:-1] == b.split("/")[:-1]
+    ]
+    return shared[-1]
+
+
+def _mirrors(url: str, file: str) -> bool:
+    return "/" not in file or "/" in _shared_tail(url, file)
+
+
+def _stands_for(url: str, file: str, tails: Counter[str], folders: int) -> bool:
+    """Whether what the two have in common tells this URL from the table's others, and from any."""
+    tail = _shared_tail(url, file)
+    return tails[tail] == 1 and (folders == 1 or not _COMMON_NAME.fullmatch(_stem(tail)))
 
 
 def _folded(path: str) -> str:

@@ -32,7 +32,7 @@ def read_folders(finder: Finder, settings: IndexSettings) -> Reading | None:
         labels = {f: spelt.get(n.casefold(), n) if _is_word(n) else n for f, n in labels.items()}
     names = set(labels.values()) - {""}
     if len(names) < 2:
-        return read_unlabelled(finder) if settings.layout == "folders" else None
+        return None
     has_splits = any(place.is_marked for place in places.values())
     # Where each fold has its own train and val, the folds are copies of one another.
     folds = {place.fold for place in places.values() if place.fold and place.split}

@@ -8,13 +8,13 @@ from pipeline_alex.dataset.layouts.reading import Reading
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
 
-_IMAGES = re.compile(r"([^/]*)images[-.]idx[34][-.]ubyte(\.gz)?")
+IDX_IMAGES = re.compile(r"([^/]*)images[-.]idx[34][-.]ubyte(\.gz)?")
 
 
 def read_idx_files(listing: Listing) -> Reading | None:
     found: dict[str, str] = {}
     for name in listing.files:
-        if "ubyte" in name and (parts := _IMAGES.fullmatch(name)):
+        if "ubyte" in name and (parts := IDX_IMAGES.fullmatch(name)):
             found.setdefault(parts[1], name)  # an unpacked file sorts before its .gz
     if not found:
         return None

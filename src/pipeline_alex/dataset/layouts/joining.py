@@ -1,21 +1,19 @@
 """One reading from several tables and lists. Each adds images, or what it knows about them."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
+from string import digits
 
-from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.headers import CATEGORIES, PRODUCTS, same_partition
+from pipeline_alex.dataset.layouts.columns import CATEGORIES, PRODUCTS, same_partition
 from pipeline_alex.dataset.layouts.pairs import items_of_pairs
 from pipeline_alex.dataset.layouts.places import split_named, words
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.dataset.layouts.spellings import label_key, mend_labels
 from pipeline_alex.dataset.layouts.table import Source
-from pipeline_alex.dataset.tables import header_key
+from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.dataset.tags import united
-from pipeline_alex.errors import PipelineError
-
-_PICK = "Name the right one in index.table; a * there names several."
 
 
 def join(sources: list[Source], root: Path, kind: LabelKind) -> Reading:
@@ -32,8 +30,10 @@ def join(sources: list[Source], root: Path, kind: LabelKind) -> Reading:
             origins.setdefault(entry.file, source)
     if any(entry.label for entry in entries):  # pairs beside labels are a protocol for testing
         sources, pairs = [source for source in sources if not source.is_pairs], []
-    names = [source.name for source in sources]
-    if all(source.is_list for source in sources):
+    names = [name for source in sources for name in source.files or [source.name]]
+    if any(source.format == "label_files" for source in sources):
+        what = "the label files"
+    elif all(source.is_list for source in sources):
         what = "the list files"
     else:
         shop = next((source.shop for source in sources if source.shop), "")
@@ -43,25 +43,7 @@ def join(sources: list[Source], root: Path, kind: LabelKind) -> Reading:
     reading.notes = mend_labels(entries, kind, listed)
     reading.details = [source.detail for source in sources[:6]]
     reading.folds = {file: fold for source in sources for file, fold in source.folds.items()}
-    reading.product_column = next((s.product_column for s in sources if s.product_column), "")
     return reading
-
-
-def check_named_columns(sources: list[Source], settings: IndexSettings, root: Path) -> None:
-    headers = list({c.name: 0 for source in sources for c in source.table.columns if c.name})
-    keys = set(map(header_key, headers))
-    for meaning, names in settings.columns.items():
-        for name in [names] if isinstance(names, str) else names or ():
-            if header_key(name) not in keys:
-                tables = ", ".join(source.name for source in sources[:6])
-                raise PipelineError(
-                    f"index.columns.{meaning} is {name!r}, but "
-                    + (
-                        f"{tables} has no such column. Choose from {', '.join(headers)}."
-                        if sources
-                        else f"no table in {root} names the images under these headers. Mend it."
-                    )
-                )
 
 
 def _precedence(source: Source, kind: LabelKind) -> tuple[bool, bool, bool, bool]:
@@ -151,11 +133,19 @@ def _renaming(
 
 def _disagreement(
     root: Path, first: Source, second: Source, old: Entry, new: Entry, fact: str
-) -> PipelineError:
+) -> Question:
     lines = [
         f"\n  {source.name} gives {entry.file} the {fact} {getattr(entry, fact)}"
         for source, entry in ((first, old), (second, new))
     ]
-    return PipelineError(
-        f"{root} has several tables of images, which disagree:{''.join(lines)}\n{_PICK}"
+    # `train1.txt` goes with `test1.txt`.
+    patterns = [
+        re.sub(r"[^/]*?(\d+\.\w+)$", r"*\1", s.name)
+        if split_named(s.stem.rstrip(digits))
+        else s.name
+        for s in (first, second)
+    ]
+    return Question(
+        f"{root} has several tables of images, which disagree:{''.join(lines)}\nOnly one is read.",
+        [Option("index.table", pattern) for pattern in sorted(patterns)],
     )

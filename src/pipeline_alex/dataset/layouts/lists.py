@@ -5,7 +5,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeline_alex.dataset.layouts.headers import PAIR, PATHS, is_flag, is_split_column
+from pipeline_alex.dataset.layouts.columns import (
+    PAIR,
+    PATHS,
+    is_flag,
+    is_split_column,
+    is_true,
+    vector_columns,
+)
 from pipeline_alex.dataset.layouts.places import split_named, words
 from pipeline_alex.dataset.table_formats import clean
 from pipeline_alex.dataset.tables import HEAD_ROWS, Column, Table, header_key, table_text
@@ -64,19 +71,18 @@ def read_list(
     paths = Column("path", [written for _, written, _ in parts])
     rests = [rest for _, _, rest in parts]
     others = _named(path, leading, _trailing(rests))
-    if as_tags and any(rests) and [column.name for column in others] == ["label"]:
-        others = _tag_columns([rest.strip(" \t,;").replace("\t", "|") for rest in rests])
+    if any(rests) and [column.name for column in others] == ["label"]:
+        whole = Column("tags", [rest.strip(" \t,;").replace("\t", "|") for rest in rests])
+        if as_tags:
+            others = [whole]
+        elif _is_one_hot(vector_columns(whole)):
+            others = [Column("label", whole.values)]
     return Table(path, [paths, *others], numbers)
 
 
-def _tag_columns(rests: list[str]) -> list[Column]:
-    """Noughts and ones are a column for each tag. Anything else is a cell of tags."""
-    rows = [re.findall(r"[^\s,;|]+", rest) for rest in rests]
-    if len(set(map(len, rows))) == 1 and len(rows[0]) > 1:
-        columns = [Column(str(n), list(cells)) for n, cells in enumerate(zip(*rows, strict=True))]
-        if all(map(is_flag, columns)):
-            return columns
-    return [Column("tags", rests)]
+def _is_one_hot(flags: list[Column]) -> bool:
+    rows = zip(*(column.values for column in flags), strict=True)
+    return len(flags) > 2 and all(sum(map(is_true, row)) == 1 for row in rows)
 
 
 def _header(line: str, last: str) -> list[str] | None:

@@ -3,20 +3,16 @@
 from collections import defaultdict
 
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.layouts.columns import Columns, is_true
 from pipeline_alex.dataset.layouts.finder import Finder, is_url
-from pipeline_alex.dataset.layouts.headers import Chooser, is_flag, is_true
 from pipeline_alex.dataset.layouts.places import Place
-from pipeline_alex.dataset.tables import Column
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed
 
 
-def read_pairs(
-    columns: Chooser, pair: list[Column], places: list[Place], finder: Finder, base: str
-) -> list[Entry]:
-    """A and then B, for each row that is not marked as a mismatch."""
-    columns.take("pairs", *pair)
-    matches = columns.one("same", ("label", "target", "same", "issame"), fits=is_flag)
+def read_pairs(columns: Columns, places: list[Place], finder: Finder, base: str) -> list[Entry]:
+    """A and then B, for each row that its label does not mark as a mismatch."""
+    pair, matches = columns.all("a") + columns.all("b"), columns.one("label")
     found = finder.find_all(((cell, "") for column in pair for cell in column.values), base)
     sides = []
     for row, place in enumerate(places):

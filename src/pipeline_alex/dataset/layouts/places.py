@@ -31,6 +31,7 @@ _UNSORTED = re.compile(
     r"([ _-](images|photos|data))?(/|$)",
     re.IGNORECASE,
 )
+_STORAGE = re.compile(r"(19|20)\d\d([/_-]\d\d){1,2}|[0-9a-f]{2}(/[0-9a-f]{2})*|\w(/\w)+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 
 
@@ -71,6 +72,17 @@ def is_container(label: str) -> bool:
     """Such as `images_001` or `2024/05`."""
     return all(word in _CONTAINERS or len(word) == 1 for word in words(label)) or all(
         re.fullmatch("[0-9a-f]{2}", part) for part in label.split("/")
+    )
+
+
+def are_storage(labels: Collection[str]) -> bool:
+    """Whether these folders go by date, hash or batch, as a shop or a camera files its photos."""
+    if all(label.isdigit() for label in labels):
+        return False
+    return all(
+        _STORAGE.fullmatch(label)
+        or (is_container(label) and _CONTAINERS & set(words(label)) - {"v"})
+        for label in labels
     )
 
 
@@ -118,11 +130,9 @@ def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
     paths = [place.parts for place in places.values()]
     marks = _marks({parts[0] for parts in paths if parts})
     marked = [parts for parts in paths if parts and parts[0] in marks]
-    # Flat folders called "query" and "gallery", among other classes, are classes too.
-    if len(marked) < len(paths) and all(len(p) == 1 and not marks[p[0]].split for p in marked):
-        others = [parts for parts in paths if parts and parts[0] not in marks]
-        if marked and others and not any(is_container(parts[0]) for parts in others):
-            return None
+    others = {parts[0] for parts in paths if parts and parts[0] not in marks}
+    if marks and _are_labels_too(marks, others, marked, len(paths)):
+        return None
     # A lone folder of photos called "train" beside "bus" and "car" is a class.
     if len(set(marks.values())) < 2 and len(marked) < len(paths):
         if not any(len(parts) > 1 or parts[0].lower() != "train" for parts in marked):
@@ -144,6 +154,16 @@ def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
     for name, members in inside.items():
         found |= _stepped_into(name, members)
     return _with_labels_alike(found)
+
+
+def _are_labels_too(
+    marks: dict[str, Place], others: set[str], marked: list[tuple[str, ...]], folders: int
+) -> bool:
+    """Products called `test` and `Val`, or classes called `train` and `gallery`, among others."""
+    labels = [name for name in others if not _CONTAINERS.intersection(words(name))]
+    if all(len(parts) == 1 and not marks[parts[0]].split for parts in marked):
+        return bool(others) and not any(map(is_container, others))
+    return len(labels) >= max(2, len(marks)) and len(marked) <= folders / 2
 
 
 def _with_labels_alike(places: dict[str, Place]) -> dict[str, Place]:

@@ -16,7 +16,6 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     details: list[str] = field(default_factory=list)  # which column gave what; not stored
     folds: dict[str, str] = field(default_factory=dict)  # by file
-    product_column: str = ""  # that gave the groups, though no setting names it
     provisional: bool = False  # it may differ next time, though no file has changed
 
     def explanation(self) -> list[str]:

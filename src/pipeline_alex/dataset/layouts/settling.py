@@ -4,10 +4,10 @@ import re
 from collections import Counter, defaultdict
 
 from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.entry import GALLERY, QUERY, SPLITS, Entry
+from pipeline_alex.dataset.entry import GALLERY, QUERY, Entry
 from pipeline_alex.dataset.layouts.places import is_container, place_named
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
-from pipeline_alex.errors import PipelineError
+from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.text import counted
 
 _PLACEHOLDERS = ("unknown", "unlabeled", "unlabelled", "none", "dummy", "placeholder", "nolabel")
@@ -29,9 +29,6 @@ def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
         )
         for entry in used:
             entry.split = ""
-    if reading.product_column and {entry.split for entry in used} == set(SPLITS):
-        for entry in reading.entries:  # no split is drawn, so there is nothing to keep together
-            entry.group = ""
     _tell_boxes_apart(reading.entries, kind)
 
 
@@ -40,9 +37,10 @@ def _set_urls_aside(reading: Reading) -> None:
     if not remote:
         return
     if all(entry.url for entry in reading.entries if entry.used):
-        raise PipelineError(
+        raise Question(
             f"images: {reading.description} gives its images as URLs, such as "
-            f"{remote[0].url}, and no file here has their names. {_TURN_ON}"
+            f"{remote[0].url}, and no file here has their names.",
+            [Option("index.download", True, "or else put the files beside the table")],
         )
     reading.notes.append(f"There is no file here for {counted(len(remote), 'URL')}. {_TURN_ON}")
     for entry in remote:

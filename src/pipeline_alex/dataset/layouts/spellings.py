@@ -15,7 +15,7 @@ _NO_VALUE = re.compile(
 )
 # These can name a class, but hardly a product.
 _NO_ITEM = frozenset({"na", "none", "unknown", "undefined", "tbd", "-1"})
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,](0{1,2}|0{4,})")  # 5,000 may be five thousand
 _ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")
 
 

@@ -1,0 +1,315 @@
+"""Finding the tables, lists and label files that describe the images, wherever they lie."""
+
+import os
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from pipeline_alex.config.schema import IndexSettings, Meaning, Named, listed
+from pipeline_alex.dataset.detect.headers import (
+    Chooser,
+    choose_box,
+    choose_images,
+    choose_places,
+    option,
+    own_ids,
+)
+from pipeline_alex.dataset.detect.labels import LABELS, choose_label
+from pipeline_alex.dataset.detect.shops import (
+    export_chooser,
+    links_to_parents,
+    shop_by_headers,
+    shop_of,
+)
+from pipeline_alex.dataset.layouts.columns import PAIR, PATHS, PRODUCTS
+from pipeline_alex.dataset.layouts.finder import Finder, looks_like_image
+from pipeline_alex.dataset.layouts.label_files import LABEL_FILE_SUFFIXES, image_of, stem_of
+from pipeline_alex.dataset.layouts.places import place_named, split_named, words
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.shops import SHOPS
+from pipeline_alex.dataset.layouts.sources import files_named, open_table
+from pipeline_alex.dataset.layouts.table import Source, TableReader
+from pipeline_alex.dataset.question import Question
+from pipeline_alex.dataset.tables import (
+    HEAD_ROWS,
+    LIST_SUFFIXES,
+    TABLE_SUFFIXES,
+    Table,
+    check_size,
+    header_key,
+)
+from pipeline_alex.dataset.walk import NO_STAMP, has_image_suffix
+from pipeline_alex.errors import PipelineError
+
+ONLY_TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
+UNREAD_TABLES = (".xls", ".ods", ".mat", ".csv.gz", ".json.gz", ".jsonl.gz")
+_NEEDS = "a path column with a label or item column, or the columns A and B"
+_MOST_AT_ONE_DEPTH = 100  # more are notes on single images or products
+_OUR_HEADERS = (("path", "label", "confidence"), ("path", "group"), ("action", "target", "value"))
+_NAMED: tuple[Meaning, ...] = ("path", "label", "a", "b")
+_SALES = ("customerid", "orderid", "transactionid", "userid", "reviewid")
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A file that names images, with its columns so far."""
+
+    source: Source
+    chooser: Chooser
+    of_export: Named = field(default_factory=dict)
+    row_is_product: bool = False
+
+
+@dataclass
+class Search:
+    finder: Finder
+    settings: IndexSettings
+    kind: LabelKind
+    has_folder_labels: bool
+    found: list[Candidate] = field(default_factory=list)
+    rest: list[str] = field(default_factory=list)  # that name no image
+    label_files: list[str] = field(default_factory=list)  # each is named after an image
+    notes: list[str] = field(default_factory=list)
+
+    def run(self) -> None:
+        names = self._names()
+        self.rest += [name for name in names if not self._try(name)]
+        if self.finder.can_widen and not any(each.source.found for each in self.found):
+            self.finder.widen()
+            self.found.clear()
+            self.rest = [name for name in names if not self._try(name)]
+        self._join_by_ids()
+        if self.settings.table and not self.found and not self.label_files:
+            table, _ = self.open(names[0], head=True)
+            if not any(column.key for column in table.columns) or not table.lines:
+                raise PipelineError(
+                    f"{table.path} has no rows under a header of {_NEEDS}. Mend it."
+                )
+            if not self.settings.columns.get("path"):
+                raise Question(
+                    f"No column of {table.path} names the files here, or has a header such as path.",
+                    [option("path", column) for column in table.columns if column.key],
+                    takes_several=True,
+                )
+
+    def open(self, name: str, *, head: bool) -> tuple[Table, bool]:
+        rank = partial(self._header_rank, name.lower().endswith(LIST_SUFFIXES))
+        return open_table(name, self.finder, self.settings, self.kind, rank, _NEEDS, head=head)
+
+    def candidate(self, source: Source) -> Candidate | None:
+        """With the columns that leave no doubt, if it names images."""
+        asked, form = dict(self.settings.columns), self.settings.format
+        table, chooser = source.table, Chooser(source.table, dict(self.settings.columns))
+        if source.format != "plain" or source.is_list:
+            form = "plain"
+        elif form == "auto" and "path" not in asked:
+            form = shop_of(table) or "auto"
+        elif form in SHOPS and form != "products" and len(self.settings.tables) > 1:
+            form = shop_of(table) or "plain"
+        if form not in SHOPS or form == "products":
+            if not choose_images(chooser, self.finder, source.base, place_named(source.stem).split):
+                return None
+            if form == "auto" and "path" in chooser.named and links_to_parents(chooser, self.kind):
+                form = "products"
+            asked |= {"path": chooser.named.get("path")}
+        each = Candidate(source, chooser)
+        if form in SHOPS:
+            source.format = form
+            each.of_export, each.chooser = export_chooser(table, form, asked, self.kind)
+        if source.format not in SHOPS or source.format == "products":
+            self._choose_the_rest(each)
+        return each
+
+    def read(self, each: Candidate) -> Candidate:
+        each.source.named = each.chooser.named | each.of_export
+        TableReader(each.source, self.finder, self.settings, self.kind).read()
+        return each
+
+    def _choose_the_rest(self, each: Candidate) -> None:
+        chooser, paths = each.chooser, each.chooser.columns("path")
+        if paths:
+            cells = paths[0].values[:HEAD_ROWS]
+            each.row_is_product = len(paths) > 1 or any(self.finder.images_in(c)[1:] for c in cells)
+        if [column.name for column in chooser.free()] == ["key"]:  # {"train": [...], "val": [...]}
+            choose_places(chooser)
+        if paths:
+            choose_label(chooser, self.kind, each.row_is_product)
+            chooser.one("variant", ("variant",))
+            choose_box(chooser)
+        choose_places(chooser)
+
+    def _names(self) -> list[str]:
+        finder, settings = self.finder, self.settings
+        if settings.table:
+            names = list({n: 0 for name in settings.tables for n in files_named(name, finder)})
+        else:
+            suffixes = {"lists": LIST_SUFFIXES, "table": TABLE_SUFFIXES + LABEL_FILE_SUFFIXES}.get(
+                settings.layout, (*LIST_SUFFIXES, *TABLE_SUFFIXES, ".cls", ".yaml", ".yml")
+            )
+            names = [name for name in finder.files if name.lower().endswith(suffixes)]
+        self.label_files = [name for name in names if self._is_label_file(name)]
+        if len(self.label_files) < 2:
+            self.label_files = []
+        by_depth, taken = defaultdict(list), set(self.label_files)
+        for name in names:
+            if name not in taken:
+                by_depth[name.count("/")].append(name)
+        names = []
+        for _, found in sorted(by_depth.items()):
+            if len(found) > _MOST_AT_ONE_DEPTH and not settings.table:
+                folders = {os.path.dirname(name) for name in found}
+                if len(folders) > _MOST_AT_ONE_DEPTH / 10:
+                    self.rest += found[-1:]
+                    found = [name for name in found if split_named(stem_of(name))]
+            names += found
+        return names
+
+    def _is_label_file(self, name: str) -> bool:
+        stem = stem_of(name)
+        if split_named(stem) or stem.lower() in ("labels", "data", "metadata"):
+            return False
+        return name.lower().endswith(LABEL_FILE_SUFFIXES) and bool(image_of(name, self.finder))
+
+    def _try(self, name: str) -> bool:
+        path, asked = self.finder.root / name, bool(self.settings.table)
+        if name.lower().endswith((".yaml", ".yml")) and not asked:
+            return False
+        if "submission" in name.lower().rpartition("/")[2] and not asked:
+            self.notes.append(f"{name} is taken for a form to fill in, so it was not read.")
+            return True
+        if self.finder.files.get(name) == NO_STAMP:
+            raise PipelineError(f"{path} is a link to nothing. Mount its disk, or delete the link.")
+        is_expected = asked or ("/" not in name and bool(split_named(stem_of(name))))
+        if is_expected:
+            check_size(path)
+        try:
+            head, is_list = self.open(name, head=True)
+        except (PipelineError, OSError):
+            is_needed = not self.has_folder_labels or self.mentions_images(name)
+            if is_expected or (name.lower().endswith(ONLY_TABLES) and is_needed):
+                raise
+            return False
+        keys = tuple(column.key for column in head.columns)
+        if not asked and any(keys[:3] == ours for ours in _OUR_HEADERS):
+            self.notes.append(f"{name} is pipeline-alex's own output, so it was not read.")
+            return True
+        is_list_anyway = is_expected and name.lower().endswith(LIST_SUFFIXES)
+        if not self._names_images(name, head) or not (
+            is_list_anyway or not is_list or self._is_about_these(name, head)
+        ):
+            return False
+        if not asked and set(keys) & set(_SALES) and not set(keys) & LABELS.difference(PRODUCTS):
+            self.notes.append(f"{name} lists sales or reviews, so it was not read.")
+            return True
+        table, is_list = self.open(name, head=False)
+        if (each := self.candidate(Source(name, table, {}, is_list=is_list))) is None:
+            return False
+        source = self.read(each).source
+        if is_expected or not (source.found and self._fits_by_chance(source)):
+            self.found.append(each)
+        return True
+
+    def _names_images(self, name: str, head: Table) -> bool:
+        asked = self.settings.columns
+        if self.settings.format in SHOPS or ("path" not in asked and shop_of(head)):
+            return True
+        base, split = os.path.dirname(name), place_named(stem_of(name)).split
+        return choose_images(Chooser(head, asked), self.finder, base, split)
+
+    def _is_about_these(self, name: str, head: Table) -> bool:
+        """Prose mentions a file now and then. A list does so on most lines."""
+        paths = head.named("path")
+        if paths is None or head.columns[0] is not paths:
+            return True
+        wanted = [(cell, place_named(stem_of(name)).split) for cell in paths.values if cell]
+        found = set(self.finder.find_all(wanted, os.path.dirname(name)).values())
+        are_all_images = 1 < len(paths.values) == sum(map(looks_like_image, paths.values))
+        return len(found) > 0.5 * len(set(paths.values)) or are_all_images
+
+    def _fits_by_chance(self, source: Source) -> bool:
+        """`0 hat`, `1 shoe` is not about 0.jpg and 1.jpg, and nor is a table of prices."""
+        finder, entries = self.finder, source.entries
+        cells = (cell for column in source.table.columns for cell in column.values[:10])
+        if place_named(source.stem).is_marked or any(map(looks_like_image, cells)):
+            return False
+        found = [entry.file for entry in entries if entry.file in finder.files]
+        trainable = sum(finder.place(name).split != "test" for name in finder.images)
+        if len(found) > trainable / 2 or not all(stem_of(file).isdigit() for file in found):
+            return False
+        labels = {entry.label for entry in entries}
+        return source.is_list or not source.label_key or len(labels) in (len(entries), 1)
+
+    def _join_by_ids(self) -> None:
+        """As in `images.txt` with `image_class_labels.txt`, or `images.csv` with the listings."""
+        givers = [(ids, each) for each in self.found if (ids := own_ids(each.chooser))]
+        in_vain = [each for each in self.found if not each.source.found]
+        if not givers or not (self.rest or in_vain):
+            return
+        ids, giver = max(givers, key=lambda pair: (pair[1].source.found, len(pair[0].values)))
+        giver.chooser.take("id", [ids])
+        self.read(giver)
+        is_joined = False
+        for name in self.rest + [each.source.name for each in in_vain if each is not giver]:
+            if each := self._by_ids(name):
+                self.found = [other for other in self.found if other.source.name != name] + [each]
+                self.rest, is_joined = [other for other in self.rest if other != name], True
+        if not is_joined:
+            del giver.chooser.named["id"]
+            self.finder.aliases = {}
+            giver.source.named.pop("id")
+
+    def _by_ids(self, name: str) -> Candidate | None:
+        said, is_split = set(words(stem_of(name))), place_named(stem_of(name)).is_marked
+        is_telling = is_split or said & {"label", "labels", "class", "split", "partition"}
+        if name.lower().endswith((".yaml", ".yml")) or (
+            name.lower().endswith(LIST_SUFFIXES) and not is_telling
+        ):
+            return None
+        with suppress(OSError):
+            try:
+                if not self._names_images(name, self.open(name, head=True)[0]):
+                    return None
+            except PipelineError:
+                return None
+            table, is_list = self.open(name, head=False)
+            if each := self.candidate(Source(name, table, {}, is_list=is_list)):
+                source = self.read(each).source
+                files = {entry.file for entry in source.entries}
+                are_numbers = all(alias.isdigit() for alias in self.finder.aliases)
+                if not are_numbers:
+                    return each if source.found else None
+                # Small numbers may fit by chance, so all must.
+                is_whole = is_split or len(files) > 0.9 * len(self.finder.aliases)
+                return (
+                    each if is_whole and len(files) == len(source.entries) == source.found else None
+                )
+        return None
+
+    def _header_rank(self, is_text: bool, cells: list[str], following: list[str]) -> int:
+        if any(map(looks_like_image, cells)):
+            return -1
+        keys = set(map(header_key, cells)) - {""}
+        named = {m: set(map(header_key, listed(self.settings.columns.get(m)))) for m in _NAMED}
+        has_path, has_label = keys & {*PATHS, *named["path"]}, keys & {*LABELS, *named["label"]}
+        is_pairs = keys & {*PAIR[0], *named["a"]} and keys & {*PAIR[1], *named["b"]}
+        if (has_path and has_label) or is_pairs or shop_by_headers(keys):
+            return 4
+        if len(keys) < 2:
+            return int(bool(has_path) and len(following) == 1 and has_image_suffix(following[0]))
+        if has_path or "id" in keys:
+            return 3
+        if any(cell.replace(".", "").isdigit() or self._is_image(cell) for cell in cells):
+            return -1 if any(map(self._is_image, cells)) else 0
+        return 2 if has_label or any(map(self._is_image, following)) else int(not is_text)
+
+    def _is_image(self, cell: str) -> bool:
+        return looks_like_image(cell) or bool(cell and self.finder.fitting(cell))
+
+    def mentions_images(self, name: str) -> bool:
+        with suppress(OSError), (self.finder.root / name).open("rb") as file:
+            text = file.read(1 << 16).replace(b"\0", b"").decode(errors="replace")
+            found = {word for word in re.findall(r"[\w.-]+", text) if has_image_suffix(word)}
+            return sum(bool(self.finder.fitting(word)) for word in found) > 1
+        return False

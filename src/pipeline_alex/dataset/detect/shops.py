@@ -1,0 +1,170 @@
+"""Which shop an export is from, and its columns."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from pipeline_alex.config.schema import Format, Meaning, Named
+from pipeline_alex.dataset.detect.headers import Chooser, box_columns, option
+from pipeline_alex.dataset.detect.labels import attribute_columns, possible_labels
+from pipeline_alex.dataset.layouts.exports import (
+    CATEGORY,
+    OF_THE_EXPORT,
+    Export,
+    kind_column,
+    matching,
+)
+from pipeline_alex.dataset.layouts.finder import looks_like_image
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.shops import SHOPS, Shop
+from pipeline_alex.dataset.question import Option, Question
+from pipeline_alex.dataset.tables import Column, Table
+from pipeline_alex.errors import PipelineError
+
+_CLASSES = (CATEGORY, "type", "productcategory", "attributesetcode")
+_WELL_FILLED = 0.9  # as a share of the fullest such column
+_FEWEST_MATCHABLE = 6  # two items for each split
+
+
+def shop_by_headers(keys: Collection[str]) -> Format | None:
+    for name, shop in SHOPS.items():
+        if shop.marks and all(any(key in keys for key in mark.split()) for mark in shop.marks):
+            return name
+    return None
+
+
+def shop_of(table: Table) -> Format | None:
+    if found := shop_by_headers({column.key for column in table.columns}):
+        return found
+    woo = SHOPS["woocommerce"]
+    kinds = kind_column(table, woo)
+    is_early = kinds in table.columns[:4] or table.named(*woo.parent.split())
+    return "woocommerce" if kinds and is_early and _photo_columns(table, woo) else None
+
+
+def links_to_parents(chooser: Chooser, kind: LabelKind) -> bool:
+    """Whether a plain table has a row for each product or variant, which may name its parent."""
+    table, shop = chooser.table, SHOPS["products"]
+    parent = table.named(*shop.parent.split())
+    if not (parent and any(parent.values) and table.named(*shop.item.split())):
+        return "parent" in chooser.named and "item" in chooser.named
+    has_label = chooser.asked.get("label") or table.named("label", "item")
+    return not (kind == "item" and has_label) and not box_columns(table.columns)[0]
+
+
+def export_chooser(
+    table: Table, form: Format, named: Named, kind: LabelKind
+) -> tuple[Named, Chooser]:
+    """The export's own columns, and a chooser among those of its table of photos."""
+    shop, own = SHOPS[form], Chooser(table, {m: n for m, n in named.items() if m in OF_THE_EXPORT})
+    found: dict[Meaning, list[Column | None]] = {
+        "path": [*_photo_columns(table, shop)],
+        "item": [table.named(*shop.item.split())],
+        "parent": [table.named(*shop.parent.split())],
+        "category": [_well_filled(table, shop.category.split())],
+    }
+    if form == "woocommerce":
+        found |= _translated(table, {meaning: each[0] for meaning, each in found.items() if each})
+    for meaning, columns in found.items():
+        if meaning not in named:
+            own.take(meaning, [column for column in columns if column])
+    rest = {meaning: names for meaning, names in named.items() if meaning not in OF_THE_EXPORT}
+    export = Export(table, shop, own.named | rest, kind)
+    chooser = Chooser(export.photo_table(), rest | {"path": export.path})
+    if kind == "item":
+        chooser.one("label", (export.item.key,))
+        _choose_variant(chooser, export)
+    else:
+        chooser.one("group", (export.item.key,))
+    if shop.kept != "*" and "label" not in rest:
+        if kind == "class":
+            _choose_class(chooser, export)
+        elif kind == "tag":
+            units = chooser.table.cells(export.item.key)
+            tags = [c.name for c in attribute_columns(chooser, units) if c.key != "categories"]
+            chooser.named["label"] = tags or None
+    if shop.kept != "*" and kind == "class":
+        _choose_variant(chooser, export)
+    return own.named, chooser
+
+
+def _photo_columns(table: Table, shop: Shop) -> list[Column]:
+    """The main photo's first."""
+    found = matching(table, shop.photos) or matching(table, shop.numbered_photos)[:1]
+    if found or not shop.options_describe:
+        return sorted(
+            found,
+            key=lambda c: (c.key != "baseimage", c.key != "image", c.key != "additionalimages"),
+        )
+    counts = {
+        c: sum(looks_like_image(cell) and "<" not in cell for cell in c.values)
+        for c in table.columns
+    }
+    return [max(counts, key=counts.__getitem__)] if any(counts.values()) else []
+
+
+def _translated(
+    table: Table, known: dict[Meaning, Column | None]
+) -> dict[Meaning, list[Column | None]]:
+    """WooCommerce's columns in any language: by their order, and by what they hold."""
+    kinds = kind_column(table, SHOPS["woocommerce"]) or table.columns[0]
+    later = table.columns[table.columns.index(kinds) + 1 :]
+    is_english = table.named("images") and kinds.key == "type"
+    item = known["item"] or (table.named("name", "id") if is_english else next(iter(later), None))
+    codes = item.distinct() if item else set()
+    variations = [row for row, cell in enumerate(kinds.values) if "variation" in cell]
+
+    def names_parents(column: Column) -> bool:
+        cells = [column.values[row] for row in variations]
+        is_link = [cell in codes or cell.startswith("id:") for cell in cells]
+        return column is not item and sum(is_link) > len(cells) / 2
+
+    def holds_paths(column: Column) -> bool:
+        return any(" > " in cell for cell in column.values) and "<" not in "".join(column.values)
+
+    return {
+        "item": [item],
+        "parent": [known["parent"] or next(filter(names_parents, later), None)],
+        "category": [known["category"] or next(filter(holds_paths, later), None)],
+    }
+
+
+def _well_filled(table: Table, keys: Collection[str]) -> Column | None:
+    """The first of these columns that is not much emptier than another."""
+    found = [column for key in keys if (column := table.named(key))]
+    found = [column for column in found if len(column.distinct()) > 1] or found
+    filled = {column: sum(map(bool, column.values)) for column in found}
+    return next((c for c in found if filled[c] >= _WELL_FILLED * max(filled.values())), None)
+
+
+def _choose_class(chooser: Chooser, export: Export) -> None:
+    table = chooser.table
+    # Magento's attribute set is always filled, and is only a rough class.
+    column = _well_filled(table, _CLASSES[:-1])
+    column = column if column and any(column.values) else table.named(_CLASSES[-1])
+    if column and any(column.values):
+        chooser.take("label", [column])
+        return
+    text = f"{table.path} gives no product a category or a type, so it has no classes."
+    others = [c for c in possible_labels(chooser, "class", False) if c.name != export.item.name]
+    if not table.lines:
+        raise PipelineError(f"{table.path} has no row that names an image. Export it again.")
+    raise Question(
+        text,
+        [
+            Option("task", "match", "tell the products apart instead"),
+            *(option("label", c) for c in others),
+        ],
+    )
+
+
+def _choose_variant(chooser: Chooser, export: Export) -> None:
+    """Where hardly a product has two colours, its photos can only be matched with one another."""
+    items, colour = chooser.table.cells(export.item.key), chooser.table.headed(export.colour)
+    colours = defaultdict(list)
+    for item, cell in zip(items, colour.values if colour else (), strict=False):
+        colours[item].append(cell)
+    several = [set(cells) - {""} for cells in colours.values() if len(cells) > 1]
+    matchable = sum(len(found) > 1 for found in several)
+    enough = max(1, min(_FEWEST_MATCHABLE, len(several) / 2), len(several) / 20)
+    if colour and "variant" not in chooser.asked and matchable >= enough:
+        chooser.take("variant", [colour])

@@ -1,0 +1,165 @@
+"""Labels that lie outside the table of the images: in a file for each image or class, and so on."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+
+from pipeline_alex.config.schema import Format
+from pipeline_alex.dataset.detect.search import Candidate, Search
+from pipeline_alex.dataset.layouts.columns import repeats, vector_columns
+from pipeline_alex.dataset.layouts.label_files import (
+    class_and_split,
+    flag_column,
+    lines_column,
+    read_class_lists,
+    read_label_files,
+    read_label_names,
+    stem_of,
+)
+from pipeline_alex.dataset.layouts.places import is_container, place_named, words
+from pipeline_alex.dataset.layouts.table import Source
+from pipeline_alex.dataset.question import Option, Question
+from pipeline_alex.dataset.tables import LIST_SUFFIXES, Table
+from pipeline_alex.errors import PipelineError
+
+_NAMES_SUFFIXES = (".txt", ".names", ".yaml", ".yml", ".json", ".csv")
+_NAMING = frozenset(
+    "class classes label labels names attr attributes tags data dataset obj synset concepts".split()  # noqa: SIM905
+)
+_MOST_NAMES_BYTES = 1 << 20
+
+
+def gather_class_lists(search: Search) -> None:
+    """Lists that are named after classes become one source."""
+    lists = [
+        each for each in search.found if each.source.is_list and each.source.table.named("path")
+    ]
+    parts = {each: class_and_split(each.source.name) for each in lists}
+    named = [each for each in lists if not is_container(parts[each][0])]
+    if sum(not place_named(parts[each][0]).is_marked for each in named) < 2:
+        return
+    marked = [each for each in named if place_named(parts[each][0]).is_marked]
+    # One `train.txt` among `bus.txt` and `car.txt` is a class, unless it has their images.
+    others = {entry.file for each in named if each not in marked for entry in each.source.entries}
+    named = [
+        each
+        for each in named
+        if each not in marked
+        or parts[each][1]
+        or (len(marked) == 1 and not any(entry.file in others for entry in each.source.entries))
+    ]
+    flagged = [each for each in named if flag_column(each.source.table)]
+    files = [entry.file for each in flagged for entry in each.source.entries]
+    if len({parts[each][0] for each in flagged}) > 1 and len(set(files)) < len(files):
+        chosen = flagged
+        is_sure = not any(char.isdigit() for each in chosen for char in parts[each][0][-1:])
+        is_sure |= any("-1" in each.source.table.columns[-1].values for each in chosen)
+    else:
+        chosen = [each for each in named if len(each.source.table.columns) == 1]
+        covered = {entry.file for each in chosen for entry in each.source.entries}
+        is_sure = len({parts[each][0] for each in chosen}) > 1
+        is_sure &= not any(each.source.has_labels for each in search.found)
+        is_sure &= not search.has_folder_labels or 2 * len(covered) > len(search.finder.images)
+    if is_sure:
+        tables = {each.source.name: each.source.table for each in chosen}
+        table = read_class_lists(tables, search.finder.root, search.kind)
+        has_splits = any(table.cells("split"))
+        # VOC's other lists only repeat those splits.
+        search.found = [
+            each
+            for each in search.found
+            if each not in chosen
+            and not (
+                each.source.is_list and (has_splits or not place_named(each.source.stem).is_marked)
+            )
+        ]
+        _add(search, table, "class_lists", list(tables), has_splits)
+
+
+def gather_label_files(search: Search) -> None:
+    """Of several kinds of such files, the first that has labels is taken."""
+    by_suffix: dict[str, list[str]] = {}
+    for name in search.label_files:
+        by_suffix.setdefault(os.path.splitext(name)[1], []).append(name)
+    for names in sorted(by_suffix.values(), key=len, reverse=True):
+        if not any(each.source.has_labels for each in search.found):
+            table = read_label_files(names, search.finder, search.kind, search.settings.encoding)
+            if any(column.distinct() - {"[]"} for column in table.columns[1:]):
+                search.found = [
+                    each for each in search.found if each.source.format != "label_files"
+                ]
+                _add(search, table, "label_files", names, has_splits=False)
+
+
+def _add(search: Search, table: Table, form: Format, names: list[str], has_splits: bool) -> None:
+    if not has_splits and form == "class_lists":
+        table.columns.pop()
+    is_list = form == "class_lists"
+    name = names[0] if is_list else pattern_of(names)
+    if each := search.candidate(Source(name, table, {}, form, is_list, names)):
+        search.found.insert(0, search.read(each))
+
+
+def pattern_of(names: list[str]) -> str:
+    """One that fits files of the same kind, as they are added."""
+    suffix, folders = os.path.splitext(names[0])[1], [name.split("/")[:-1] for name in names]
+    if shared := os.path.commonpath([os.path.dirname(name) for name in names]):
+        return f"{shared}/*{suffix}"
+    last = {parts[-1] if parts else "" for parts in folders}
+    return f"*/{last.pop()}/*{suffix}" if len(last) == 1 and "" not in last else f"*{suffix}"
+
+
+def label_line_by_line(search: Search, each: Candidate) -> None:
+    """From `train_labels.txt` or `train_attr.txt`, beside `train_images.txt`."""
+    source = each.source
+    wanted = {"labels", "targets", "y", "attr" if search.kind == "tag" else "cate"}
+    taken = {other.source.name for other in search.found}
+    for name in search.finder.files:
+        if not name.lower().endswith(LIST_SUFFIXES) or name in taken:
+            continue
+        is_beside = os.path.dirname(name) == os.path.dirname(source.name)
+        is_its = is_beside and place_named(stem_of(name)) == place_named(source.stem)
+        if is_its and wanted & set(words(stem_of(name))):
+            labels = lines_column(search.finder.root / name, name, search.settings.encoding)
+            is_names = not place_named(source.stem).is_marked and not repeats(labels)
+            if len(labels.values) == len(source.entries) and not is_names:
+                each.chooser.table = replace(source.table, columns=[*source.table.columns, labels])
+                each.chooser.take("label", [labels])
+                search.read(each)
+                return
+
+
+def label_names_file(search: Search, each: Candidate) -> str | None:
+    """For a vector, the file with as many names. For YOLO's numbers, one that names them all."""
+    source, label = each.source, each.chooser.named.get("label")
+    if not isinstance(label, str) or source.shop:
+        return None
+    (column,) = each.chooser.columns("label")
+    width, numbers = (
+        len(vector_columns(column) if search.kind != "item" else []),
+        column.distinct() - {"[]"},
+    )
+    if not width and not (source.format == "label_files" and all(map(str.isdigit, numbers))):
+        return None
+    taken = {*search.label_files, *(other.source.name for other in search.found)}
+    merits = {}
+    for name, (size, *_) in search.finder.files.items():
+        if (
+            name.lower().endswith(_NAMES_SUFFIXES)
+            and name not in taken
+            and size < _MOST_NAMES_BYTES
+        ):
+            with suppress(PipelineError, OSError):
+                names = read_label_names(search.finder.root / name, search.settings.encoding)
+                said = set(words(os.path.basename(name)))
+                fits = len(names) == width if width else numbers <= names.keys()
+                shared = said & set(words(f"{source.stem} {label}")) - {"list", "txt"}
+                if fits and (shared or said & _NAMING):
+                    merits[name] = len(shared), list(names.values())
+    best = [name for name in merits if merits[name][0] == max(m for m, _ in merits.values())]
+    if any(merits[name][1] != merits[best[0]][1] for name in best):
+        raise Question(
+            f"Several files could name the labels of {source.name}.",
+            [Option("index.label_names", name, ", ".join(merits[name][1][:3])) for name in best],
+        )
+    return best[0] if best else None

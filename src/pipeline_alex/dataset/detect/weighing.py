@@ -1,0 +1,90 @@
+"""Where both folders and tables could label the images: which of them does."""
+
+from collections import Counter
+
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.layouts.columns import CATEGORIES, PRODUCTS, same_partition
+from pipeline_alex.dataset.layouts.places import is_container
+from pipeline_alex.dataset.layouts.with_folders import Overlap, folder_key
+from pipeline_alex.dataset.question import Option, Question
+from pipeline_alex.text import counted
+
+
+def is_of_other_kind(overlap: Overlap, header: str) -> bool:
+    """Whether the table has the products in folders of classes, or the reverse."""
+    pairs = len(set(zip(overlap.theirs, overlap.ours, strict=True)))
+    names, labels = set(overlap.theirs), set(overlap.ours)
+    if not overlap.both or len(names) == len(labels):
+        return False
+    if overlap.kind == "item":
+        return header in CATEGORIES and pairs == len(names)
+    # Folders of numbers may be shards, but also classes.
+    are_shards = all(map(is_container, names)) and not all(map(str.isdigit, names))
+    return header in PRODUCTS and pairs == len(labels) and not are_shards
+
+
+def folders_give_labels(overlap: Overlap, layout: str) -> bool:
+    """They do only where the table agrees with them, and is partial or has only numbers."""
+    names, labels = set(overlap.theirs), set(overlap.ours)
+    if not overlap.both:
+        rest, lacks_train = overlap.uncovered()
+        is_understood = overlap.tables_names(rest) or (overlap.kind == "item" and lacks_train)
+        used = [entry for entry in overlap.tables.entries if entry.used]
+        matters = (lacks_train and any(entry.split for entry in rest)) or len(rest) > len(used)
+        if used and matters and not is_understood and not all(is_container(e.label) for e in rest):
+            raise _undecided(overlap, used[0], layout)
+        return False
+    pairs = len(set(zip(overlap.theirs, overlap.ours, strict=True)))
+    shared = {folder_key(name.rpartition("/")[2]) for name in names} & set(map(folder_key, labels))
+    are_same_words, clash = len(shared) > len(labels) / 2, _first_clash(overlap)
+    covered = len({entry.file for entry in overlap.both}) / len(overlap.by_file)
+    if pairs == len(names) == len(labels) and not (are_same_words and clash):
+        in_these = sum(entry.label in names for entry in overlap.by_file.values())
+        is_partial = covered <= 0.5 or in_these > len(overlap.both)
+        return is_partial or (names != labels and (all(map(str.isdigit, labels)) or not clash))
+    are_codes = overlap.kind == "item" and all(map(str.isdigit, names)) and pairs == len(names)
+    if all(map(is_container, names)) and not (are_same_words or are_codes):
+        return False
+    is_finer = pairs == len(labels) and not are_same_words
+    is_unrelated = not are_same_words and pairs > len(names)
+    if covered >= 0.5 and (is_finer or is_unrelated or not clash or explains_folders(overlap)):
+        return False
+    raise _undecided(overlap, clash or overlap.both[0], layout)
+
+
+def explains_folders(overlap: Overlap) -> bool:
+    """Whether another column of the tables says what the folders do."""
+    both = [entry for entry in overlap.tables.entries if entry.file in overlap.by_file]
+    folders = [overlap.by_file[entry.file].label for entry in both]
+    return len(set(folders)) > 1 and any(
+        same_partition([entry.columns.get(name, "") for entry in both], folders)
+        for name in both[0].columns
+    )
+
+
+def _first_clash(overlap: Overlap) -> Entry | None:
+    """An image whose label is not among the names of its folders."""
+    for entry, name in zip(overlap.both, overlap.theirs, strict=True):
+        if entry.label != name and folder_key(entry.label) not in map(
+            folder_key, [name, *name.split("/")]
+        ):
+            return entry
+    return None
+
+
+def _undecided(overlap: Overlap, example: Entry, layout: str) -> Question:
+    own = overlap.by_file.get(example.file) or next(iter(overlap.by_file.values()))
+    options = []
+    for name, reading, entry in (
+        (layout, overlap.tables, example),
+        ("folders", overlap.folders, own),
+    ):
+        sizes = Counter(each.label for each in reading.entries if each.used)
+        hint = (
+            f"{reading.description} gives {counted(sizes.total(), 'image')} of "
+            f"{counted(len(sizes), 'label')}, and calls {entry.path} {entry.label!r}"
+        )
+        options.append(Option("index.layout", name, hint))
+    if len(overlap.both) < len(overlap.by_file) / 2:
+        options.reverse()
+    return Question(f"images: {overlap.root} can be read in two ways, which disagree.", options)

@@ -1,0 +1,160 @@
+"""The columns that the settings name, and what their cells say of flags, splits and roles."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pipeline_alex.config.schema import Meaning, Named, listed
+from pipeline_alex.dataset.layouts.places import place_named
+from pipeline_alex.dataset.layouts.spellings import is_no_value
+from pipeline_alex.dataset.tables import Column, Table
+from pipeline_alex.errors import PipelineError
+
+Keys = tuple[str, ...]
+PATHS = (
+    *("path", "file", "filename", "filepath", "photo", "picture"),
+    *("image", "img", "imagepath", "imgpath", "imagefile", "imagename", "imageid"),
+    *("images", "photos", "fname", "imgname", "imgid", "imageurl", "imageurls", "imagelink"),
+    *("imgurl", "photourl", "imagesrc", "imagefilename", "relativepath", "url"),
+)
+PAIR = (
+    ("a", "patha", "imagea", "filea", "apath", "query", "imagepairname1"),
+    ("b", "pathb", "imageb", "fileb", "bpath", "match", "imagepairname2"),
+)
+ITEMS = ("item", "itemid", "product", "productid", "productcode", "style", "styleid")
+MORE_ITEMS = (
+    *("labelgroup", "itemgroupid", "individualid", "identity", "personid", "pid", "vehicleid"),
+    *("parentsku", "handle", "handleid", "landmarkid", "instanceid"),
+)
+PRODUCTS = (*ITEMS, *MORE_ITEMS, "sku")
+CATEGORIES = ("category", "categoryid", "categoryname", "categorylabel", "producttype")
+# A flag column's split where it is true, and where it is false.
+_FLAG_SIDES = {"val": ("val", "train"), "test": ("test", "train"), "train": ("train", "test")}
+_FLAG_HEADER = re.compile("(?:is|in|used?|for)*(.+?)(?:set|split|flag|img|image|data)?")
+_YES = ("true", "yes", "y", "t", "x", "✓", "✔", "wahr", "vrai", "verdadero", "ja", "oui")
+_NO = ("false", "no", "n", "f", "", "falsch", "faux", "falso", "nein", "non")
+_TRUTH = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+_VECTOR_PART = re.compile(r"[^\s,;|\[\]()]+")
+
+
+@dataclass
+class Columns:
+    table: Table
+    named: Named
+
+    def all(self, meaning: Meaning) -> list[Column]:
+        found = []
+        for name in listed(self.named.get(meaning)):
+            if (column := self.table.headed(name)) is None:
+                raise no_column(meaning, name, str(self.table.path), [self.table])
+            found.append(column)
+        return found
+
+    def one(self, meaning: Meaning) -> Column | None:
+        return next(iter(self.all(meaning)), None)
+
+    @property
+    def others(self) -> list[Column]:
+        """Those that travel with the images."""
+        taken = [c for m in self.named if m not in ("group", "id") for c in self.all(m)]
+        return [column for column in self.table.columns if column not in taken and column.key]
+
+    def group(self) -> Column | None:
+        """Unless the settings say otherwise, a product's photos stay together."""
+        if "group" in self.named:
+            return self.one("group")
+        found = (column for key in PRODUCTS for column in self.others if column.key == key)
+        return next(filter(repeats, found), None)
+
+    def split_cells(self) -> list[str] | None:
+        """Each row's split or role, as a word."""
+        if not (found := self.all("split")):
+            return None
+        if found[0].key == "partition" and found[0].distinct() <= {"0", "1", "2"}:
+            return [cell and ("train", "val", "test")[int(cell)] for cell in found[0].values]
+        flags = [
+            (column.values, sides)
+            for column in found
+            if (sides := flag_sides(column) or _FLAG_SIDES.get(place_named(column.name).split))
+            and is_flag(column)
+        ]
+        if not flags:
+            return found[0].values
+        rest = flags[0][1][1] if len(flags) == 1 else "train"
+        return [
+            next((sides[0] for cells, sides in flags if is_true(cells[row])), rest)
+            for row in range(len(self.table.lines))
+        ]
+
+    def role_cells(self) -> list[str] | None:
+        """Each row's role, or "" if it has none or both."""
+        if not (found := self.all("role")):
+            return None
+        if not is_flag(found[0]):
+            return found[0].values
+        if len(found) == 1:
+            return [cell and ("query" if is_true(cell) else "gallery") for cell in found[0].values]
+        roles = {(True, False): "query", (False, True): "gallery"}
+        pairs = zip(map(is_true, found[0].values), map(is_true, found[1].values), strict=True)
+        return [roles.get(pair, "") for pair in pairs]
+
+
+def no_column(meaning: str, name: str, place: str, tables: Sequence[Table]) -> PipelineError:
+    headers = ", ".join({c.name: 0 for table in tables for c in table.columns if c.name})
+    return PipelineError(
+        f"index.columns.{meaning} is {name!r}, but {place} has no such column. "
+        f"Restore it, or choose from {headers}."
+    )
+
+
+@lru_cache(256)
+def truth(cell: str) -> bool | None:
+    if is_no_value(cell, "tag"):
+        return False
+    try:
+        return {1.0: True, 0: False, -1: False}.get(float(cell))
+    except ValueError:
+        return _TRUTH.get(cell.lower())
+
+
+def is_true(cell: str) -> bool:
+    return bool(truth(cell))
+
+
+def is_flag(column: Column) -> bool:
+    return all(truth(cell) is not None for cell in column.values)
+
+
+def flag_sides(column: Column) -> tuple[str, str] | None:
+    """For a header such as `is_valid` or `use_for_training`."""
+    found = _FLAG_HEADER.fullmatch(column.key)
+    return _FLAG_SIDES.get(place_named(found[1]).split) if found else None
+
+
+def is_split_column(cells: list[str]) -> bool:
+    found = set(cells) - {""}
+    return 0 < len(found) < 10 and all(place_named(cell).is_marked for cell in found)
+
+
+def repeats(column: Column) -> bool:
+    return 1 < len(column.distinct()) < sum(map(bool, column.values))
+
+
+def same_partition(a: Sequence[str], b: Sequence[str]) -> bool:
+    return len(set(a)) == len(set(b)) == len(set(zip(a, b, strict=True)))
+
+
+def vector_columns(column: Column) -> list[Column]:
+    """A column for each place, if every cell is a vector of noughts and ones, such as `1 0 1`."""
+    vectors: dict[str, list[str]] = {}
+    width = 0
+    for cell in column.distinct():
+        vectors[cell] = parts = _VECTOR_PART.findall(cell)
+        width = width or len(parts)
+        if len(parts) != width or width < 2 or any(p.isalpha() or truth(p) is None for p in parts):
+            return []
+    return [
+        Column(str(place), [cell and vectors[cell][place] for cell in column.values])
+        for place in range(width)
+    ]

@@ -1,0 +1,338 @@
+"""A shop's export, as a table with a row for each photo.
+
+The parent product is the item, and the colour is the variant.
+"""
+
+import html
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from html.entities import html5
+from itertools import groupby
+
+from pipeline_alex.config.schema import Meaning, Named, listed
+from pipeline_alex.dataset.layouts.columns import Columns
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.shops import WOO_KINDS, Shop
+from pipeline_alex.dataset.layouts.spellings import is_no_value, label_key
+from pipeline_alex.dataset.tables import Column, Table, header_key
+from pipeline_alex.errors import PipelineError
+
+CATEGORY = "category"
+OF_THE_EXPORT: tuple[Meaning, ...] = ("path", "item", "parent", "category")
+COLOUR = re.compile(
+    r"colou?r|farbe|couleur|colore|kleur|färg|farve|farge|kolor|barva|renk|väri|szín|^cor$|^色$"
+    r"|カラー|颜色|цвет",
+    re.IGNORECASE,
+)
+_METAFIELD = " (product.metafields."
+_TAGS = ("tags", "tagsxyz", "tag", "tagi", "schlagwörter", "étiquettes", "etiquetas")
+_SIZE = re.compile(r"size|größe|taille|talla|taglia|maat|tamanho|rozmiar", re.IGNORECASE)
+_PRICE = re.compile(r"(price|preis|prijs)$|^(tarif|precio|prezzo|preço|cena)", re.IGNORECASE)
+_ENTITY = re.compile(r"&(#\d{1,7};|#[xX][0-9a-fA-F]{1,6};|\w+;)")
+_NO_CATEGORY = re.compile(
+    r"uncategori[sz]ed|unkategorisiert|non classé|sin categor(ía|izar)|senza categoria"
+    r"|sem categoria|geen categorie|ongecategoriseerd|bez kategorii|default category|home",
+    re.IGNORECASE,
+)
+
+Cells = dict[str, str]
+
+
+@dataclass
+class Offer:
+    """A row of an export: a product, or one size and colour of it."""
+
+    line: int
+    product: str
+    photos: list[str]
+    cells: Cells
+    colour: str = ""
+    is_parent: bool = False
+
+
+def kind_column(table: Table, shop: Shop) -> Column | None:
+    """The type of each row."""
+    if shop.kind or not shop.options_describe:
+        return table.named(*shop.kind.split())
+    for column in table.columns:
+        kinds = [re.split("[ ,-]", cell)[0] for cell in column.values if cell]
+        if kinds and sum(kind in WOO_KINDS.split() for kind in kinds) > 0.8 * len(kinds):
+            return column
+    return None
+
+
+def matching(table: Table, pattern: str) -> list[Column]:
+    return [column for column in table.columns if pattern and re.fullmatch(pattern, column.key)]
+
+
+class Export:
+    def __init__(self, table: Table, shop: Shop, named: Named, kind: LabelKind) -> None:
+        self.table, self.shop, self.kind = table, shop, kind
+        self.columns = columns = Columns(table, named)
+        self.photos = [*dict.fromkeys(columns.all("path") + matching(table, shop.numbered_photos))]
+        if not self.photos or not (item := columns.one("item")):
+            raise PipelineError(
+                f"{table.path} is read as a {shop.title} export, which needs the headers of its "
+                "photos and its products. Name them in index.columns.path and index.columns.item."
+            )
+        self.item, self.path = item, self.photos[0].name
+        wanted = [n for m, names in named.items() if m not in OF_THE_EXPORT for n in listed(names)]
+        keys = {*shop.kept.split(), *map(header_key, wanted)}
+        kinds = kind_column(table, shop)
+        self.kinds = [cell.lower() for cell in kinds.values] if kinds else table.cells()
+        self.kept = [
+            _as_kept(column)
+            for column in table.columns
+            if column.key in keys or "*" in keys or _METAFIELD in column.name
+            if column not in self.photos and (column is not kinds or column.name in wanted)
+        ]
+        self.colours = [c for c in self.kept + table.columns if self._is_colour(c)][:1]
+        own = self.colours[0].name if self.colours and "*" in keys else shop.colour
+        self.colour = next(filter(COLOUR.fullmatch, wanted), own)
+
+    def photo_table(self) -> Table:
+        offers = list(self._offers())
+        rows = self._row_for_each_photo(offers)
+        always = [self.path, self.item.name, self.colour, *(column.name for column in self.kept)]
+        names = [name for _, cells in rows for name in cells] + always
+        if self.columns.one("category"):
+            names.append(CATEGORY)
+        columns = [Column(n, [cells.get(n, "") for _, cells in rows]) for n in dict.fromkeys(names)]
+        return Table(self.table.path, columns, [line for line, _ in rows])
+
+    def _is_colour(self, column: Column) -> bool:
+        name = re.sub(r"^(g:|main_)", "", column.name)
+        return bool(COLOUR.fullmatch(name))
+
+    def _offers(self) -> Iterator[Offer]:
+        table, shop = self.table, self.shop
+        codes = self._codes()
+        parents, choices = self._parents(codes)
+        categories, options = self._categories(), self._option_columns()
+        packed = [column for column in table.columns if column.key in shop.attributes.split()]
+        own_photos, translations = (
+            matching(table, shop.variant_photos),
+            table.cells(shop.translation or "?"),
+        )
+        first_rows: dict[str, int] = {}
+        with_children = set(parents.values()) if shop.lists_children else set()
+        for row, line in enumerate(table.lines):
+            if "grouped" in self.kinds[row]:  # it shows other products
+                continue
+            first = first_rows.setdefault(codes[row], row)  # in Shopify, it alone names the options
+            said = {
+                names[row] or names[first]: _barred(values[row])
+                if shop.options_describe
+                else values[row]
+                for names, values in options
+                if values[row]
+            }
+            attributes = _attributes(shop, (column.values[row] for column in packed))
+            cells = {c.name: c.values[row] for c in self.kept if c.values[row]}
+            cells |= {CATEGORY: categories[row]} if categories[row] else {}
+            cells |= attributes | (said if shop.options_describe else {})
+            colour = _colour(choices.get(codes[row], {}) | said)
+            colour = (
+                colour or next((c.values[row] for c in self.colours), "") or _colour(attributes)
+            )
+            if "|" in colour or codes[row] in with_children:
+                colour = ""
+            product = parents.get(codes[row], codes[row])
+            is_child = product != codes[row] or self.kinds[row] in shop.child_kinds.split()
+            is_parent = not (is_child or translations[row])
+            photos = _photos_in(self.photos, row)
+            if shop.variant_photos:  # Image Src is the next photo, whichever variant shares its row
+                yield Offer(line, product, photos, cells, is_parent=is_parent)
+                yield Offer(line, product, _photos_in(own_photos, row), cells, colour)
+            else:
+                yield Offer(line, product, photos, cells, colour, is_parent)
+
+    def _codes(self) -> list[str]:
+        """Each row's own name. A row with none continues the one above."""
+        ids, names = self._ids(), self.table.cells("name") if self.shop.options_describe else None
+        spellings: Cells = {}
+        codes, code = [], ""
+        for row, cell in enumerate(self.item.values):
+            if self.kinds[row] not in self.shop.child_kinds.split():
+                code = cell or (ids[row] and f"id:{ids[row]}") or (names and names[row]) or code
+            codes.append(
+                spellings.setdefault(label_key(code), code) if self.shop.joins_by_title else code
+            )
+        return codes
+
+    def _ids(self) -> list[str]:
+        ids = self.table.named("id")
+        if ids is None and self.shop.options_describe:  # its header may be translated
+            first = self.table.columns[0]
+            ids = first if first is not self.item and "".join(first.values).isdigit() else None
+        has_parents = bool(self.shop.parent) and not self.shop.lists_children
+        return list(map(label_key, ids.values)) if ids and has_parents else self.table.cells()
+
+    def _parents(self, codes: list[str]) -> tuple[Cells, dict[str, Cells]]:
+        """By a row's code: its product, and the options that its parent gives it."""
+        parents: Cells = {}
+        choices: dict[str, Cells] = {}
+        if (column := self.columns.one("parent")) is None:
+            return parents, choices
+        ids = dict(zip(self._ids(), codes, strict=True))
+        known = ids | {f"id:{id_}": code for id_, code in ids.items()} | {c: c for c in codes}
+        for code, cell in zip(codes, column.values, strict=True):
+            if self.shop.lists_children:
+                for options in (_attributes(self.shop, [part]) for part in cell.split("|")):
+                    if (child := options.get("sku")) and child not in parents:
+                        parents[child], choices[child] = code, options
+            elif cell not in ("", "0") and not is_no_value(cell, "item"):
+                parents[code] = known.get(cell, cell)
+        # A size's parent may be a colour, whose parent is the product.
+        return {code: parents.get(parent, parent) for code, parent in parents.items()}, choices
+
+    def _option_columns(self) -> list[tuple[list[str], list[str]]]:
+        """The names and values of each option, which are the first two columns with its number."""
+        numbered = matching(self.table, self.shop.options)
+        pairs = []
+        for _, run in groupby(numbered, lambda column: re.sub(r"\D", "", column.key)):
+            found = list(run)
+            is_download = any("://" in cell for column in found for cell in column.distinct())
+            if len(found) > 1 and not is_download:
+                pairs.append((found[0].values, found[1].values))
+        return pairs
+
+    def _categories(self) -> list[str]:
+        """The last step of each row's deepest path. Classes that would share it keep their paths."""
+        if (column := self.columns.one("category")) is None:
+            return self.table.cells()
+        paths = {cell: _deepest_path(cell, self.shop) for cell in set(column.values)}
+        endings = defaultdict(set)
+        for path in filter(None, paths.values()):
+            endings[label_key(path[-1])].add(path)
+        names = {}
+        for cell, path in paths.items():
+            is_shared = path and self.kind == "class" and len(endings[label_key(path[-1])]) > 1
+            names[cell] = "/".join(path if is_shared else path[-1:])
+        return [names[cell] for cell in column.values]
+
+    def _row_for_each_photo(self, offers: list[Offer]) -> list[tuple[int, Cells]]:
+        written = sorted({offer.colour for offer in offers} - {""}, reverse=True)
+        spellings = {label_key(text): text for text in map(_shown, written)}  # `red` is `Red`
+        parents: dict[str, Cells] = defaultdict(dict)
+        colours_of = defaultdict(set)
+        showing: dict[tuple[str, str], list[Offer]] = defaultdict(list)
+        for offer in offers:
+            if offer.is_parent:
+                parents[offer.product] = offer.cells | parents[offer.product]
+            if offer.colour:
+                offer.colour = spellings[label_key(_shown(offer.colour))]
+                colours_of[offer.product].add(offer.colour)
+            for photo in offer.photos:
+                showing[offer.product, photo].append(offer)
+        items = _colourways(parents) if self.shop.joins_by_title else {}
+        rows = []
+        for (product, photo), found in showing.items():
+            # Sizes share a photo, and a product's only colour is that of all its photos.
+            colours = {offer.colour for offer in found if offer.colour} or colours_of[product]
+            colour = min(colours) if len(colours) == 1 else ""
+            cells = found[0].cells | parents[product] | _own_prices(found)
+            cells = {_shown(n): _shown(cell) for n, cell in cells.items() if not _is_option(n)}
+            own = {self.path: photo, self.item.name: items.get(product, product)}
+            own[self.colour] = colour
+            rows.append((found[0].line, own | cells | own))
+        return rows
+
+
+def _colourways(products: dict[str, Cells]) -> Cells:
+    """Products of one title, vendor and type are one, under the first of their names."""
+    alike = defaultdict(list)
+    for product, cells in products.items():
+        facts = {header_key(name): label_key(cell) for name, cell in cells.items()}
+        if title := facts.get("title"):
+            alike[title, facts.get("vendor")].append((facts.get("type", ""), product))
+    items = {}
+    for found in alike.values():
+        has_one_type = len({kind for kind, _ in found if kind}) < 2
+        firsts: Cells = {}
+        for kind, product in sorted(found, key=lambda pair: pair[1]):
+            items[product] = firsts.setdefault("" if has_one_type else kind, product)
+    return items
+
+
+def _as_kept(column: Column) -> Column:
+    """Whatever a shop separates a list with, a bar does so here."""
+    if _METAFIELD in column.name:
+        cells = [_barred(_shown(cell), ";") for cell in column.values]  # an entity ends in ; too
+        is_colour = column.name.endswith(".color-pattern)")  # under a name in the shop's language
+        return Column("Color" if is_colour else column.name.partition(_METAFIELD)[0], cells)
+    if column.key in _TAGS:
+        return Column(column.name.partition(" (")[0], list(map(_barred, column.values)))
+    if column.key in ("type", "productcategory"):
+        return Column(
+            column.name,
+            ["" if _NO_CATEGORY.fullmatch(c) and c.lower() != "home" else c for c in column.values],
+        )
+    return column
+
+
+def _shown(text: str) -> str:
+    """Shops store HTML, as in `Lycra&reg;`. Only whole entities count, so `Pens&notes` stays."""
+    return _ENTITY.sub(
+        lambda m: html.unescape(m[0]) if m[1][0] == "#" else html5.get(m[1], m[0]), text
+    )
+
+
+def _parts(cell: str, separator: str) -> list[str]:
+    """A backslash before the separator makes it part of a name."""
+    parts = re.split(rf"(?<!\\){separator}", cell) if separator else [cell]
+    return [
+        part.strip().replace(f"\\{separator}", separator) if separator else part for part in parts
+    ]
+
+
+def _barred(cell: str, separator: str = ",") -> str:
+    return "|".join(_parts(cell, separator))
+
+
+def _deepest_path(cell: str, shop: Shop) -> tuple[str, ...]:
+    paths = [
+        [step for step in _parts(path, shop.category_step) if step]
+        for path in _parts(_shown(cell), shop.between_categories)
+    ]
+    filed = [path for path in paths if path and not _NO_CATEGORY.fullmatch(path[-1])]
+    return tuple(
+        step for step in max(filed, key=len, default=[]) if not _NO_CATEGORY.fullmatch(step)
+    )
+
+
+def _attributes(shop: Shop, cells: Iterable[str]) -> Cells:
+    found: Cells = {}
+    for name, value in (pair for cell in cells for pair in re.findall(shop.attribute, cell)):
+        if value := value.replace('"', ""):
+            found[name] = f"{found[name]}|{value}" if name in found else value
+    return found
+
+
+def _own_prices(offers: list[Offer]) -> Cells:
+    """A colour may cost more than its product. Between its sizes, the first one's price stands."""
+    return {
+        name: cell
+        for offer in reversed(offers)
+        for name, cell in offer.cells.items()
+        if offer.colour and _PRICE.search(name)
+    }
+
+
+def _is_option(name: str) -> bool:
+    return bool(COLOUR.fullmatch(name) or _SIZE.fullmatch(name))
+
+
+def _colour(options: Cells) -> str:
+    return next((value for name, value in options.items() if COLOUR.search(name)), "")
+
+
+def _photos_in(columns: list[Column], row: int) -> list[str]:
+    """A URL may hold commas, so there only one that the next URL follows is a separator."""
+    photos = []
+    for cell in (column.values[row] for column in columns):
+        separator = r"[\s,;|]+(?=\w+://)" if "://" in cell else r"\s*[,;|]\s*"
+        photos += re.split(separator, cell)
+    return [photo for photo in photos if photo and photo != "no_selection"]

@@ -1,0 +1,113 @@
+"""Tables beside label folders. One of them gives the labels, and the other adds what it knows."""
+
+from pathlib import Path
+
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.layouts.columns import same_partition
+from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
+from pipeline_alex.dataset.layouts.spellings import label_key
+
+
+class Overlap:
+    def __init__(self, folders: Reading, tables: Reading, kind: LabelKind, root: Path) -> None:
+        self.folders, self.tables, self.kind, self.root = folders, tables, kind, root
+        self.by_file = {entry.file: entry for entry in folders.entries if entry.used}
+        self.both = [
+            entry for entry in tables.entries if entry.label and entry.file in self.by_file
+        ]
+        self.theirs = [self.by_file[entry.file].label for entry in self.both]
+        self.ours = [entry.label for entry in self.both]
+
+    def with_folders_labels(self) -> Reading:
+        folders, tables = self.folders, self.tables
+        names = dict(zip(self.ours, self.theirs, strict=True))  # the folders' for the tables'
+        folders.details += tables.details
+        folders.folds |= tables.folds
+        if not any(map(self._adds_something, tables.entries)):
+            for entry in tables.entries:
+                if own := self.by_file.get(entry.file):
+                    own.columns, own.group = entry.columns, entry.group
+            if any(entry.columns for entry in tables.entries):
+                folders.read += tables.read
+            folders.details.append(f"The labels are from {folders.description}.")
+            return folders
+        # The table's names are kept, unless they are only numbers, or fail to cover the folders.
+        is_whole = set(names.values()) >= {entry.label for entry in self.by_file.values()}
+        if is_whole and not all(label.isdigit() for label in names):
+            names, back = {}, {name: label for label, name in names.items()}
+            for own in self.by_file.values():
+                own.label = back[own.label]
+            folders.notes = []
+        named = {entry.file for entry in tables.entries}
+        for entry in tables.entries:
+            if own := self.by_file.get(entry.file):
+                entry.label_as(own.label)
+                entry.split, entry.variant = entry.split or own.split, entry.variant or own.variant
+            entry.label = entry.label if own else names.get(entry.label, entry.label)
+        given = {entry.split for entry in tables.entries if entry.used} - {""}
+        for own in (rest := [entry for entry in folders.entries if entry.file not in named]):
+            if own.used and not own.split and given - {"train"}:
+                if "train" in given:
+                    own.set_aside("ignored", "no table or list gives it a split")
+                else:
+                    own.split = "train"
+        folders.entries = tables.entries + rest
+        folders.description += f", with {tables.description}"
+        folders.read, folders.notes = tables.read, folders.notes + tables.notes
+        return folders
+
+    def _adds_something(self, entry: Entry) -> bool:
+        own = self.by_file.get(entry.file)
+        if own is None:
+            return entry.used and (self.root / entry.file).is_file()
+        is_other_split = entry.split not in ("", own.split or "train")
+        return bool(
+            is_other_split or entry.box or entry.variant or entry.role not in ("", own.role)
+        )
+
+    def uncovered(self) -> tuple[list[Entry], bool]:
+        """The folders' images in a split that no table has, and whether that is train."""
+        used = [entry for entry in self.tables.entries if entry.used]
+        splits, named = {entry.split for entry in used}, {entry.file for entry in used}
+        lacks_train = not splits & {"", "train"} and not any(entry.role for entry in used)
+        rest = [
+            entry
+            for entry in self.by_file.values()
+            if entry.file not in named
+            and (entry.split not in splits if entry.split else lacks_train or not self.both)
+        ]
+        return rest, lacks_train
+
+    def tables_names(self, rest: list[Entry]) -> dict[str, str]:
+        """The tables' labels for these folders, where they are the same."""
+        labels = {folder_key(e.label): e.label for e in self.tables.entries if e.used}
+        names = {
+            name: label
+            for name in {entry.label for entry in rest}
+            for part in (*name.split("/"), name)
+            if (label := labels.get(folder_key(part)))
+        }
+        if same_partition(self.theirs, self.ours):
+            names |= dict(zip(self.theirs, self.ours, strict=True))
+        return names
+
+    def with_tables_labels(self) -> Reading:
+        """The folders still label a split that no table does, if their labels are the same."""
+        tables, (rest, lacks_train) = self.tables, self.uncovered()
+        names = self.tables_names(rest)
+        are_other_items = self.kind == "item" and lacks_train and not self.both
+        if not rest or not (names or are_other_items):
+            return tables
+        for entry in rest:
+            entry.label = names.get(entry.label, entry.label)
+            entry.split = entry.split or ("train" if lacks_train else "")
+        files = {entry.file for entry in rest}
+        tables.entries = [entry for entry in tables.entries if entry.file not in files] + rest
+        tables.description += ", with a folder per label for the rest"
+        return tables
+
+
+def folder_key(label: str) -> str:
+    """A folder may be called 00007 or polo_shirt, where the table says 7 or Polo shirt."""
+    key = label_key(label.replace("_", " "))
+    return key.lstrip("0") if key.isdigit() else key
