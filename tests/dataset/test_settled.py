@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shlex
 import shutil
 
@@ -42,12 +43,11 @@ def check_it_stays_as_it_was_read(root, images):
     photo(images / "new.png")
     (images / "guesses.csv").write_text("path,product\nnew.png,p1\n")
     assert labels(root) == before
-    edit(images / TABLE, "product,", "article,")
-    with pytest.raises(
-        PipelineError, match=r"label is 'product', but .*01\.csv has no such column"
-    ):
+    whole = (images / TABLE).read_text()
+    (images / TABLE).write_text(re.sub(r",p\w+,", ",", whole).replace("shelf", "category"))
+    with pytest.raises(PipelineError, match=r"index\.columns\.label.* has no (such )?column"):
         labels(root)
-    edit(images / TABLE, "article,", "product,")
+    (images / TABLE).write_text(whole)
     (images / TABLE).rename(images.parent / TABLE)
     with pytest.raises(PipelineError, match=r"index\.table: .*products-.* does not exist"):
         labels(root)

@@ -29,7 +29,8 @@ def each(folder, suffix, form, tags):
 
 def voc(tags):
     box = "<bndbox><xmin>0</xmin><ymin>0</ymin><xmax>9</xmax><ymax>9</ymax></bndbox>"
-    return f"<annotation>{''.join(f'<object><name>{t}</name>{box}</object>' for t in tags)}</annotation>"
+    objects = "".join(f"<object><name>{tag}</name>{box}</object>" for tag in tags)
+    return f"<annotation>{objects}</annotation>"
 
 
 def studio(name, tags):
@@ -199,6 +200,13 @@ def test_folders_are_not_the_labels_beside_a_table_that_may_have_them(folder):
     folder.photos(*names).table("t.csv", ["Datei", "Modell"], *zip(names, "pqpq", strict=True))
     assert folder.first_answers("item") == {"columns": {"label": "Modell"}}
     assert folder.facts("label", columns={"label": None})[names[0]] == "north"
+
+
+def test_folders_that_one_column_explains_may_still_not_be_the_items(folder):
+    names = [f"{kind}/{n}.jpg" for kind in ("hat", "cap") for n in range(4)]
+    rows = [[name, name[:3], name[0] + str(n // 2)] for n, name in enumerate(names)]
+    folder.photos(*names).table("t.csv", ["Datei", "Art", "Modell"], *rows)
+    assert folder.first_answers("item") == {"columns": {"label": "Modell"}}
 
 
 def test_thousands_are_not_a_decimal_nought(folder):

@@ -2,7 +2,6 @@
 
 import marshal
 import os
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +14,9 @@ from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.dataset.detect import Detected, detect
 from pipeline_alex.dataset.detect.memory import Memory
-from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.hashing import Content, Kind, forget_hash, hash_files, is_settled
 from pipeline_alex.dataset.layouts import is_complete, read_layout
-from pipeline_alex.dataset.layouts.extras import product_photos, set_shared_aside
+from pipeline_alex.dataset.layouts.extras import has_products, set_shared_aside
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.dataset.tables import LIST_SUFFIXES, TABLE_SUFFIXES
 from pipeline_alex.dataset.walk import Listing, Stamp, stamp, walk
@@ -86,11 +84,20 @@ class Survey:
         return detect(listing, self.settings, self.label_kind)
 
     @cached_property
-    def reading(self) -> Reading:
-        reading = self._named
-        photos = product_photos(reading, self.label_kind)
-        set_shared_aside(reading, photos, self._digests(photos))
+    def named(self) -> Reading:
+        """What the names and the tables say. `reading` adds what takes every image's bytes."""
+        reading = read_layout(self.listing, self.detected.settings, self.label_kind)
+        reading.details += self.detected.notes
+        if self.settings.download:
+            self._download(reading)
         return reading
+
+    @cached_property
+    def reading(self) -> Reading:
+        contents = self.contents if has_products(self.named, self.label_kind) else {}
+        digests = {name: content.digest for name, content in contents.items() if content.is_image}
+        set_shared_aside(self.named, self.label_kind, digests)
+        return self.named
 
     def remember(self) -> None:
         """Have the project read the images this way from now on."""
@@ -101,7 +108,7 @@ class Survey:
     def check_downloads(self) -> None:
         """Fetch the photos that are lacking, and again those that have changed on their server."""
         if self.settings.download and not self.offline:
-            entries = self._named.entries
+            entries = self.named.entries
             self._downloads.revalidate({entry.url: None for entry in entries if entry.url})
 
     @cached_property
@@ -134,29 +141,10 @@ class Survey:
             forget_hash(self.cache / "hashes.json", name)
             (self.cache / "survey.json").unlink(missing_ok=True)
 
-    @cached_property
-    def _named(self) -> Reading:
-        """What the names and the tables say, before any image's bytes are read."""
-        reading = read_layout(self.listing, self.detected.settings, self.label_kind)
-        reading.details += self.detected.notes
-        if self.settings.download:
-            self._download(reading)
-        return reading
-
-    def _digests(self, photos: list[tuple[str, Entry]]) -> dict[str, str]:
-        """Of the photos that may be copies of one picture. A run hashes them all anyway."""
-        if photos and self.cache:
-            contents = self.contents
-        else:
-            stamps = {entry.file: self._stamps[entry.file] for _, entry in photos}
-            sizes = Counter(size for size, *_ in stamps.values())
-            alike = {name: found for name, found in stamps.items() if sizes[found[0]] > 1}
-            contents = hash_files(self.listing.root, alike, None)
-        return {name: content.digest for name, content in contents.items() if content.is_image}
-
     @property
     def _memory(self) -> Memory | None:
-        return self._home and Memory(self._home, self.images, self.settings, self.label_kind)
+        home = self._home
+        return Memory(home, self.images, self.settings, self.label_kind) if home else None
 
     @property
     def _home(self) -> Path | None:
@@ -184,7 +172,7 @@ class Survey:
     @cached_property
     def _outside(self) -> list[str]:
         """Files that a table or list names, and the walk did not meet."""
-        named = {entry.file for entry in self._named.entries} | set(self._named.read)
+        named = {entry.file for entry in self.named.entries} | set(self.named.read)
         return sorted(named - self.listing.files.keys())
 
     @cached_property

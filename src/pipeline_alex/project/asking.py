@@ -32,7 +32,7 @@ def settled_layout(
         config = check_before_sizing(merged(asked, parse_assignments(assignments)), "--set")
         kind = task_named(config.task).label_kind
         surveys.append(Survey(images, config.index, kind, project, offline=True))
-        surveys[-1].reading  # noqa: B018
+        surveys[-1].named  # noqa: B018
 
     settings = merged(asked, parse_assignments(_answered(read, command, assignments)))
     survey = surveys[-1]

@@ -18,7 +18,7 @@ def check_enough(index: Index, survey: Survey, config: Config) -> None:
         check_damage(index.entries, config.pack.max_bad)
         cause = _cause(index.entries, survey)
         lines = [f"{survey.images} was read as {index.layout}{cause and ', but '}{cause}."]
-        lines += [*survey.reading.explanation(), *index.notes]
+        lines += [*survey.named.explanation(), *index.notes]
         raise PipelineError("\n".join([*lines, str(symptom).removeprefix("images: ")])) from None
 
 

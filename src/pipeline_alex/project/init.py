@@ -93,16 +93,14 @@ def create_project(
     machine = "a GPU" if facts.has_gpu else counted(facts.cores, "core")
     _write_project(folder, config_text(config, chosen, f"Written for {seen}, on {machine}."))
     if not (folder / _README).exists():
-        write_text(
-            folder / _README, readme_text(root.name, config, seen, survey.reading.description)
-        )
+        write_text(folder / _README, readme_text(root.name, config, seen, survey.named.description))
     project = Project(folder, config)
     if config.index.download:
         project.survey.digest(STAGES["index"].revision)  # copies them from the user's cache
     project.keep_data()
     _commit(folder, written)
-    log.info(f"Found {seen}, as {survey.reading.description}.")
-    for line in survey.reading.explanation() + survey.reading.notes:
+    log.info(f"Found {seen}, as {survey.named.description}.")
+    for line in survey.named.explanation() + survey.named.notes:
         log.info(line)
     log.info(f"Wrote {folder / CONFIG_FILE}, with train.model {config.train.model}. Next:")
     log.info(f"  cd {shlex.quote(str(folder))} && snakemake --cores 8")
@@ -118,7 +116,7 @@ def _as_setting(images: Path, root: Path) -> Path:
 def _counted_labels(survey: Survey, task: str) -> str:
     """As items, classes or tags. One label may hold several tags."""
     names_in = task_named(task).names_in
-    labels = {entry.label for entry in survey.reading.entries if entry.used}
+    labels = {entry.label for entry in survey.named.entries if entry.used}
     return counted(len({name for label in labels for name in names_in(label)}), survey.label_kind)
 
 

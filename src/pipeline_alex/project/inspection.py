@@ -49,7 +49,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
     rows += 4 * sum(batch.split == "train" for batch in batches)
     lines = [
         f"Read {images} as {index.layout}.",
-        *read.reading.explanation(),
+        *read.named.explanation(),
         *index.notes,
         f"For the task {config.task}: {report.count_line(chosen.label_kind)}.",
         f"Packing at {height}×{width} will need {rows * height * width * 3 / 1e6:,.1f} MB of disk.",

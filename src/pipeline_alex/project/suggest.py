@@ -28,6 +28,7 @@ from pipeline_alex.training.fit.ladder import (
 )
 
 _SAMPLED = 200
+_MOST_HASHED = 2000  # of more images, a few shared pictures change no count that matters
 USUAL_MINUTES = 15
 _START_SECONDS, _CORE_SECONDS_PER_IMAGE, _LEAST_SECONDS = 20, 0.005, 35
 _GPU_OPERATIONS = 10e12  # in a second, on a modest one
@@ -62,7 +63,8 @@ class Facts:
 
 
 def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
-    entries = [entry for entry in survey.reading.entries if entry.status in (USED, UNLABELLED)]
+    reading = survey.reading if len(survey.named.entries) <= _MOST_HASHED else survey.named
+    entries = [entry for entry in reading.entries if entry.status in (USED, UNLABELLED)]
     root = survey.listing.root
     if entries and entries[0].row is not None:
         from pipeline_alex.images.arrays import read_images
@@ -72,10 +74,10 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
         sample = entries[:: max(1, len(entries) // _SAMPLED)]
         sizes = [size for entry in sample if (size := upright_size(root / entry.file, entry.box))]
     if not sizes:
-        first = survey.reading.entries[:1]
+        first = reading.entries[:1]
         example = f", such as {first[0].path} ({first[0].reason or 'unreadable'})" if first else ""
         raise PipelineError(
-            f"images: {survey.images} was read as {survey.reading.description}, but no "
+            f"images: {survey.images} was read as {reading.description}, but no "
             f"image can be opened{example}. Check the paths and the index settings."
         )
     aspect = statistics.median(height / width for height, width in sizes)

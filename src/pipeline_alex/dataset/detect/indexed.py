@@ -4,17 +4,18 @@ Such an index names its layout and its tables. Its labels tell which columns wer
 """
 
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.detect import Detected, dated, detect
+from pipeline_alex.dataset.detect import Detected, detect
+from pipeline_alex.dataset.detect.table_settings import dated
 from pipeline_alex.dataset.entry import Entry, load_entries
 from pipeline_alex.dataset.layouts import ARRAYS, is_complete, read_layout
 from pipeline_alex.dataset.layouts.reading import LabelKind
-from pipeline_alex.dataset.other_columns import load_columns
 from pipeline_alex.dataset.question import Question
 from pipeline_alex.dataset.tags import column_of, tags_of
 from pipeline_alex.dataset.walk import Listing
@@ -22,6 +23,7 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import read_json
 
 _DESCRIBED = re.compile(r"\(layout (\w+); index\.layout chooses another\)$")
+_AGREED = 0.7  # corrections, and the shop since, have changed some labels
 _TASKS = {"item": "match", "class": "classify", "tag": "tag"}
 
 
@@ -50,15 +52,20 @@ def as_indexed(
         return Detected(found, [])
     if before["columns"] != now["columns"]:
         return detect(listing, found if described[1] in ("table", "lists") else settings, kind)
-    detected = _Index(entries, listing, kind).detect(found)
-    label = detected.settings.columns.get("label")
-    others = load_columns(folder, len(entries)) if is_plain and len(tables) == 1 else {}
-    if isinstance(label, str) and label in others:
+    index = _Index(entries, listing, kind)
+    detected = index.detect(found)
+    if tables and is_plain and index.likeness(detected.settings).agreement < _AGREED:
         raise PipelineError(
-            f"index.columns.label is not set, and {listing.root / tables[0]} has no column like "
+            f"index.columns.label is not set, and {listing.root} has no column like "
             "the one that gave this project's labels. Restore it, or name the column there."
         )
     return detected
+
+
+class _Likeness(NamedTuple):
+    same_labels: int
+    same_boxes: int
+    agreement: float  # the share of the images whose old label follows from the new one
 
 
 @dataclass
@@ -84,19 +91,25 @@ class _Index:
                 with suppress(PipelineError):
                     if section == "index.columns":
                         answer = self.detect(_with_column(settings, meaning, option.value))
-                        answers.append((self._likeness(answer.settings), answer))
-            likeness, best = max(answers, key=lambda pair: pair[0], default=((0, 0), None))
-            if best is None or likeness[0] < 0.5:
+                        answers.append((self.likeness(answer.settings), answer))
+            fitting = [pair for pair in answers if pair[0].agreement >= _AGREED]
+            if not fitting:
                 raise
-            return best
+            return max(fitting, key=lambda pair: pair[0])[1]
 
-    def _likeness(self, settings: IndexSettings) -> tuple[float, int]:
-        """The share of the labels that these settings give again, and how many of the boxes."""
-        labels = {entry.path: entry.label for entry in self.entries}
+    def likeness(self, settings: IndexSettings) -> _Likeness:
+        labels = {entry.path: entry.label for entry in self.entries if not entry.source}
         boxes = {(entry.file, entry.box) for entry in self.entries}
         again = read_layout(self.listing, settings, self.kind).entries
-        same = [entry.label == labels[entry.path] for entry in again if entry.path in labels]
-        return sum(same) / (len(same) or 1), sum((e.file, e.box) in boxes for e in again)
+        pairs = Counter(
+            (entry.label, labels[entry.path]) for entry in again if entry.path in labels
+        )
+        commonest = {new: count for (new, _), count in reversed(pairs.most_common())}
+        return _Likeness(
+            sum(count for (new, old), count in pairs.items() if new == old),
+            sum((entry.file, entry.box) in boxes for entry in again),
+            sum(commonest.values()) / pairs.total() if pairs else 1,
+        )
 
 
 def _with_column(settings: IndexSettings, meaning: str, names: object) -> IndexSettings:

@@ -1,279 +1,136 @@
-"""Which columns give the labels: those with known headers. Of any others, the user is asked."""
+"""Labels for the tables whose headers alone do not give any."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
-
-from pipeline_alex.dataset.detect.headers import Chooser, bare_key, examples, option
-from pipeline_alex.dataset.layouts.columns import (
-    CATEGORIES,
-    ITEMS,
-    MORE_ITEMS,
-    PRODUCTS,
-    Keys,
-    flag_sides,
-    is_flag,
-    is_true,
-    repeats,
-    truth,
+from pipeline_alex.config.schema import listed
+from pipeline_alex.dataset.detect.headers import examples, option
+from pipeline_alex.dataset.detect.label_columns import (
+    LABEL_KEY,
+    choose_tags,
+    describes_only,
+    flag_columns,
+    possible_labels,
 )
-from pipeline_alex.dataset.layouts.exports import COLOUR
-from pipeline_alex.dataset.layouts.finder import looks_like_image
-from pipeline_alex.dataset.layouts.labels import PLURAL, USE_TAG
-from pipeline_alex.dataset.layouts.places import words
-from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.detect.search import Candidate, Search
+from pipeline_alex.dataset.detect.spread import (
+    gather_class_lists,
+    gather_label_files,
+    label_line_by_line,
+)
+from pipeline_alex.dataset.layouts.columns import Columns, same_partition, vector_columns
+from pipeline_alex.dataset.layouts.labels import USE_TAG
 from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.dataset.tables import Column
-from pipeline_alex.errors import PipelineError
-
-_KEY = "index.columns.label"
-_LABELS = ("label", "labels", "class", "classname", "target")
-_MORE_LABELS = ("classid", "labelid", "labelname", "classlabel", "classes")
-_TRANSLATED = (
-    "kategorie",
-    "catégorie",
-    "categorie",
-    "categoría",
-    "categoria",
-    "kategoria",
-    "klasse",
-)
-_KINDS = ("type", "breed", "species", "diagnosis", "choice", "family", "producttypename")
-_MORE_KINDS = ("categories", "kategorien", "typ", "tipo", "rectanglelabels", "taxonomy")
-_CODES = ("sku", "artikelnummer", "ugs", "reference", "référence", "referencia", "asin")
-_ROW_NAMES = ("id", "listingid", "code", "ean", "gtin", "title", "name", "productname", "titel")
-_TAGS = (PLURAL, ("tag", "label", "class", "classname", "target", "attributelabels"))
-# The first of these that a table has is its label.
-_ORDER: dict[LabelKind, tuple[Keys, ...]] = {
-    "item": (ITEMS, _LABELS, MORE_ITEMS, _MORE_LABELS, _CODES),
-    "class": (
-        _LABELS,
-        CATEGORIES[:1],
-        _MORE_LABELS,
-        CATEGORIES[1:],
-        _TRANSLATED,
-        _KINDS,
-        _MORE_KINDS,
-    ),
-}
-LABELS = frozenset(key for order in _ORDER.values() for keys in order for key in keys)
-_NO_LABEL = re.compile(
-    r"desc(ription)?|beschreibung|notes?|comments?|caption|annotat(or|ionid)|leadtime|width|height"
-    r"|filesize|bytes|photographer|author|credits?|copyright|licen[cs]e|source|attribution"
-    r"|quantity|qty|stock|currency(code)?|(customer|user|order|transaction)id|confidence"
-    r"|.*(price|preis|date|edat|url)|price.*"
-)
-# Of a shop's book-keeping, which no photo shows.
-_ADMIN = re.compile(
-    r"(is|has|product)?(active|aktiv|actif|activo|attivo|actief|enabled|disabled|published|visible"
-    r"|visibility|hidden|featured|new|neu|(on)?sale|instock|available|availability|taxable|deleted"
-    r"|archived|online(only)?|status|condition|bestseller|discontinued|freeshipping|giftcard"
-    r"|requiresshipping|allowpurchases|query|gallery|crowd|warehouse|supplier)"
-)
-_ATTRIBUTE = re.compile(
-    r"type|typ|tipo|categor|kategor|catégor|group|gruppe|family|class|index|section|department"
-    r"|collection|material|matière|fabric|stoff|tissu|pattern|muster|motif|print|appearance"
-    r"|style|stil|shape|form|fit|cut|sleeve|neck|collar|length|closure|finish|texture|gender|sex"
-    r"|geschlecht|season|saison|usage|occasion|brand|marke|marque|marca|manufacturer|vendor"
-    r"|feature|attribute|tag|label|choice|size|year|waterproof|organic"
-)
-_FIGURE = re.compile(r"[\W\d]*(T[\W\d]*Z?)?")  # a number, a sum of money or a date
-_LONGEST_VALUE = 80
 
 
-def choose_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> None:
-    """Where a header, or the form of the table, leaves no doubt."""
-    if "label" in chooser.asked:
-        return
-    answers = _label_studio_answers(chooser)
-    if (kind == "tag" and len(answers) > 1) or len(answers) == 1:
-        chooser.take("label", answers)
-    elif kind == "tag":
-        chooser.one("label", *_TAGS, fits=lambda column: any(column.values))
-    else:
-        _choose_one_label(chooser, kind, row_is_product)
-    if {column.name for column in chooser.table.columns} == {"key", "value"}:  # a JSON object's
-        chooser.one("label", ("key", "value"))
+def find_labels(search: Search) -> None:
+    gather_class_lists(search)
+    for each in search.found:
+        if each.source.is_list and not each.source.has_labels and "label" not in each.chooser.asked:
+            label_line_by_line(search, each)
+    gather_label_files(search)
+    if "label" not in search.settings.columns:
+        unsure = [each for each in search.found if {"path"} == _path_and_label(each)]
+        unsure.sort(key=lambda each: -each.source.found)
+        (_find_tags if search.kind == "tag" else _find_one_label)(search, unsure)
+    for each in [each for each in search.found if search.labelled and _is_log(each)]:
+        search.found.remove(each)
+        search.notes.append(f"{each.source.name} has no labels, so it was not read.")
 
 
-def _label_studio_answers(chooser: Chooser) -> list[Column]:
-    free = chooser.free()
-    if {"annotationid", "annotator"} <= {column.key for column in free}:
-        return [c for c in free if c.key != "id" and not _is_no_label(c) and _is_text(c)]
-    return [column for column in free if column.name.endswith(".choice")]
+def _path_and_label(each: Candidate) -> set[str]:
+    return {"path", "label"} & each.chooser.named.keys()
 
 
-def _choose_one_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> None:
-    rows = sum(map(bool, chooser.columns("path")[0].values))
-
-    def fits(column: Column) -> bool:
-        if bare_key(column) not in _CODES:
-            return any(column.values)
-        # A code of each photo's own labels nothing.
-        return sum(map(bool, column.values)) > 0.9 * rows if row_is_product else repeats(column)
-
-    endings = tuple(c.key for c in chooser.free() if words(c.name)[-1:] in (["label"], ["labels"]))
-    if chooser.one("label", *_ORDER[kind], endings if kind == "class" else (), fits=fits):
-        return
-    if kind == "item" and row_is_product:
-        names = (c for key in _ROW_NAMES for c in chooser.free() if bare_key(c) == key)
-        chooser.take("label", [c for c in names if len(c.distinct()) > 0.9 * rows][:1])
-    if "label" not in chooser.named and _is_one_hot(flags := flag_columns(chooser)):
-        chooser.take("label", flags)
-    # A label of the other kind will do, if nothing else could be the label.
-    others = (CATEGORIES[:1], CATEGORIES[1:]) if kind == "item" else (ITEMS, MORE_ITEMS)
-    known = {key for keys in others for key in keys}
-    if all(
-        bare_key(c) in known or _is_attribute_header(c) == (kind == "item")
-        for c in possible_labels(chooser, kind, False)
-        if kind == "item" or _is_text(c)
-    ):
-        chooser.one("label", *others, fits=fits)
-    chooser.one("label", _LABELS)  # one that is yet to be filled in is still the label
+def _is_log(each: Candidate) -> bool:
+    """A table that names each image many times, and says nothing of it, lists sales or the like."""
+    source = each.source
+    says_nothing = not source.has_labels and source.named.keys() <= {"path", "label"}
+    return says_nothing and len(source.table.lines) > 1.5 * len({e.file for e in source.entries})
 
 
-def flag_columns(chooser: Chooser) -> list[Column]:
-    """A lone `train` among them is a class, but with `test` it is a split."""
-    flags = [c for c in chooser.free() if is_flag(c) and any(c.values) and not _is_admin(c)]
-    marks = [column for column in flags if flag_sides(column)]
-    if [column.key for column in marks] != ["train"]:
-        flags = [column for column in flags if column not in marks]
-    for column in chooser.free() if len(flags) > 1 else ():  # one stray cell must not cost a class
-        stray = [row for row, cell in enumerate(column.values) if truth(cell) is None]
-        noughts = sum(cell[:1] == "0" and truth(cell) is False for cell in column.values)
-        if 0 < len(stray) <= max(1, noughts / 20) < noughts:
-            raise PipelineError(
-                f"{chooser.table.place(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} "
-                f"is neither 0 nor 1. Mend it, or list the right columns in {_KEY}."
-            )
-    return flags
+def _label_like_others(search: Search, each: Candidate) -> bool:
+    """`val.csv` has its labels where `train.csv` does."""
+    for other in [] if each.source.is_list else search.labelled:
+        names = other.chooser.named.get("label")
+        if names and all(map(each.chooser.table.headed, listed(names))):
+            each.chooser.named["label"] = names
+            search.read(each)
+            return True
+    return False
 
 
-def _is_one_hot(flags: list[Column]) -> bool:
-    counts = Counter(map(sum, zip(*(map(is_true, c.values) for c in flags), strict=True)))
-    return len(flags) > 1 and counts[1] > 0 and counts[0] + counts[1] >= 0.9 * counts.total()
+def _find_tags(search: Search, unsure: list[Candidate]) -> None:
+    questions, has_tags = [], bool(search.labelled)
+    for each in unsure:
+        if _label_like_others(search, each) or (has_tags and not flag_columns(each.chooser)[1:]):
+            continue
+        columns = Columns(each.chooser.table, each.chooser.named)
+        units = columns.group() or columns.all("path")[0]
+        if question := choose_tags(each.chooser, units.values):
+            questions.append(question)
+        search.read(each)
+    if questions and not search.labelled:
+        raise questions[0]
+    # Beside vectors of tags, a list of one number for each image is another task's.
+    if any(vector_columns(c) for each in search.labelled for c in each.chooser.columns("label")):
+        numbered = [e for e in search.labelled if all(map(str.isdigit, _label_cells(e)))]
+        search.found = [each for each in search.found if each not in numbered]
 
 
-def possible_labels(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> list[Column]:
-    """Under any header, the likeliest first."""
-    free = [
-        c for c in chooser.free() if not (_is_no_label(c) or _is_admin(c)) and len(c.distinct()) > 1
-    ]
-    free = [c for c in free if not any(map(looks_like_image, c.values[:10]))]
-    if kind == "item":
-        found = [column for column in free if row_is_product or repeats(column)]
-        return sorted(found, key=lambda c: (_is_attribute_header(c), -len(c.distinct())))
-
-    def order(column: Column) -> tuple[bool, ...]:
-        is_kind = re.search("typ|[ck]at[eé]g|class|label|gruppe|art$|kind|answer", column.key)
-        is_other = _is_attribute_header(column) or column.key in PRODUCTS
-        return not _is_text(column), not is_kind, is_other, is_flag(column)
-
-    return sorted(filter(repeats, free), key=order)
+def _label_cells(each: Candidate) -> list[str]:
+    columns = each.chooser.columns("label")
+    return columns[0].values if len(columns) == 1 else [""]
 
 
-def label_question(
-    chooser: Chooser, found: list[Column], kind: LabelKind, folders: str
-) -> Question:
-    """`folders` is an example of the labels that the folders would give."""
-    options = [option("label", column) for column in found]
-    none = Option(
-        _KEY,
-        None,
-        f"the folders give the labels, such as {folders!r}" if folders else "they have none",
-    )
-    only_describe = all(map(describes_only, found))
-    rest = [c for c in chooser.free() if c not in found and any(c.values)]
-    shown = "".join(f"\n  {column.name}: {examples(column)}" for column in rest[:12])
-    return Question(
-        f"{chooser.table.path} names the images, but no header says which column is their {kind}. "
-        + (f"These seem not to be:{shown}\n" if shown else "")
-        + USE_TAG,
-        [none, *options] if only_describe and (folders or kind == "item") else [*options, none],
-    )
+def _find_one_label(search: Search, unsure: list[Candidate]) -> None:
+    doubts = []
+    for each in unsure:
+        if _label_like_others(search, each):
+            continue
+        found = possible_labels(each.chooser, search.kind, each.row_is_product)
+        rivals = [column for column in found if not describes_only(column)]
+        column = _column_of_folders(search, each)
+        if column and (search.labelled or rivals[:1] in ([], [column])):
+            each.chooser.take("label", [column])
+            search.read(each)
+        elif not _is_like_folders(search, each, rivals[:1]):
+            doubts.append((each, found))
+    for each, found in [] if search.labelled else doubts:
+        flags = flag_columns(each.chooser)
+        if len(flags) > 1 and not search.folder_labels and all(c in flags for c in found):
+            each.chooser.take("label", flags)
+            search.read(each)  # which says that they are tags
+        elif found and not (search.folder_labels and each.source.entries[0].split == "test"):
+            raise _question(search, each, found)
 
 
-def describes_only(column: Column) -> bool:
-    """Such as a colour or a brand: seldom the label itself."""
-    is_kind = re.search("typ|[ck]at[eé]g|class|label|gr[ou]+p", column.key)
-    return _is_attribute_header(column) and not is_kind
-
-
-def attribute_columns(chooser: Chooser, units: Sequence[str]) -> list[Column]:
-    """Those whose values recur in different products, which `units` name."""
-
-    def recurs(column: Column) -> bool:
-        pairs = {
-            (unit, value)
-            for unit, cell in set(zip(units, column.values, strict=True))
-            for value in re.split(r"\s*[|;,]\s*", cell)
-            if not _FIGURE.fullmatch(value)
-        }
-        counts = Counter(value for _, value in pairs)
-        if any(len(value) > _LONGEST_VALUE or looks_like_image(value) for value in counts):
-            return False
-        return len(counts) > 1 and sum(n for n in counts.values() if n > 1) > len(pairs) / 2
-
-    names = (*PRODUCTS, "name", "title", "productname", "parent")
-    return [c for c in chooser.free() if c.key not in names and not _is_no_label(c) and recurs(c)]
-
-
-def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
-    """From flags and known attributes. Returns the question, if that leaves a doubt."""
-    flags = flag_columns(chooser)
-    found = [
-        column
-        for column in attribute_columns(chooser, units)
-        if column not in flags and not _is_admin(column)
-    ]
-    known = [column for column in found if _is_attribute_header(column)]
-    # A shop writes the noes of its own flags. Ticks and blanks are a person's.
-    plain = [c for c in flags if _is_attribute_header(c) or all(map(is_true, c.distinct()))]
-
-    def listing(columns: list[Column]) -> list[str]:
-        return [column.name for column in chooser.table.columns if column in columns]
-
-    if len(flags) > 1 and (not found or (len(flags) > 2 and not known)):
-        chooser.take("label", flags)
-    elif known and known == found and plain == flags:
-        chooser.named["label"] = listing(known + flags)
-    elif found or flags:
-        likely = (
-            flags
-            if len(flags) - len(plain) > max(2, len(found))
-            else (known or found) + plain or flags
-        )
-        sets = {tuple(listing(columns)): 0 for columns in (likely, found + flags, flags) if columns}
-        singles = [c for c in found + flags if (c.name,) not in sets]
-        return Question(
-            f"{chooser.table.path} names the images, but its headers leave open which columns are "
-            "their tags.",
-            [
-                Option(
-                    _KEY,
-                    list(names),
-                    examples(chooser.table.headed(names[0]) or flags[0]) if len(names) == 1 else "",
-                )
-                for names in sets
-            ]
-            + [Option(_KEY, [column.name], examples(column)) for column in singles],
-            takes_several=True,
-        )
+def _column_of_folders(search: Search, each: Candidate) -> Column | None:
+    """Under any header: a column of the labels that the folders have."""
+    labels = set(search.folder_labels.values())
+    for column in each.chooser.free():
+        found = column.distinct()
+        if len(found) > 1 and all(cell in labels and not cell.isdigit() for cell in found):
+            return column
     return None
 
 
-def _is_admin(column: Column) -> bool:
-    return bool(_ADMIN.fullmatch(bare_key(column)))
+def _is_like_folders(search: Search, each: Candidate, columns: list[Column]) -> bool:
+    entries = each.source.entries
+    folders = [search.folder_labels.get(entry.file, "") for entry in entries]
+    cells = ([entry.columns.get(column.name, "") for entry in entries] for column in columns)
+    return len(set(folders)) < len(folders) and any(same_partition(c, folders) for c in cells)
 
 
-def _is_no_label(column: Column) -> bool:
-    return bool(_NO_LABEL.fullmatch(bare_key(column)))
-
-
-def _is_attribute_header(column: Column) -> bool:
-    parts = words(column.name)
-    return any(COLOUR.search(word) or _ATTRIBUTE.match(word) for word in parts)
-
-
-def _is_text(column: Column) -> bool:
-    return not all(map(_FIGURE.fullmatch, column.values[:1000]))
+def _question(search: Search, each: Candidate, found: list[Column]) -> Question:
+    options = [option("label", column) for column in found]
+    has_folders = len(set(search.folder_labels.values())) < len(search.folder_labels)
+    is_unlikely = all(map(describes_only, found)) and (has_folders or search.kind == "item")
+    options.insert(
+        0 if is_unlikely else len(options), Option(LABEL_KEY, None, search.without_labels)
+    )
+    rest = [column for column in each.chooser.free() if column not in found and any(column.values)]
+    shown = "".join(f"  {column.name}: {examples(column)}\n" for column in rest[:12])
+    return Question(
+        f"{each.chooser.table.path} names the images, but no header says which column is their "
+        f"{search.kind}. {shown and 'These seem not to be:'}\n{shown}{USE_TAG}",
+        options,
+    )

@@ -16,20 +16,21 @@ from pipeline_alex.dataset.detect.headers import (
     option,
     own_ids,
 )
-from pipeline_alex.dataset.detect.labels import LABELS, choose_label
+from pipeline_alex.dataset.detect.label_columns import LABELS, choose_label
 from pipeline_alex.dataset.detect.shops import (
     export_chooser,
     links_to_parents,
     shop_by_headers,
     shop_of,
 )
+from pipeline_alex.dataset.layouts import read_without_tables
 from pipeline_alex.dataset.layouts.columns import PAIR, PATHS, PRODUCTS
 from pipeline_alex.dataset.layouts.finder import Finder, looks_like_image
 from pipeline_alex.dataset.layouts.label_files import LABEL_FILE_SUFFIXES, image_of, stem_of
-from pipeline_alex.dataset.layouts.places import place_named, split_named, words
+from pipeline_alex.dataset.layouts.places import are_storage, place_named, split_named, words
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import SHOPS
-from pipeline_alex.dataset.layouts.sources import files_named, open_table
+from pipeline_alex.dataset.layouts.sources import files_named, newest, open_table
 from pipeline_alex.dataset.layouts.table import Source, TableReader
 from pipeline_alex.dataset.question import Question
 from pipeline_alex.dataset.tables import (
@@ -44,7 +45,6 @@ from pipeline_alex.dataset.walk import NO_STAMP, has_image_suffix
 from pipeline_alex.errors import PipelineError
 
 ONLY_TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
-UNREAD_TABLES = (".xls", ".ods", ".mat", ".csv.gz", ".json.gz", ".jsonl.gz")
 _NEEDS = "a path column with a label or item column, or the columns A and B"
 _MOST_AT_ONE_DEPTH = 100  # more are notes on single images or products
 _OUR_HEADERS = (("path", "label", "confidence"), ("path", "group"), ("action", "target", "value"))
@@ -62,16 +62,30 @@ class Candidate:
     row_is_product: bool = False
 
 
-@dataclass
 class Search:
-    finder: Finder
-    settings: IndexSettings
-    kind: LabelKind
-    has_folder_labels: bool
-    found: list[Candidate] = field(default_factory=list)
-    rest: list[str] = field(default_factory=list)  # that name no image
-    label_files: list[str] = field(default_factory=list)  # each is named after an image
-    notes: list[str] = field(default_factory=list)
+    def __init__(self, finder: Finder, settings: IndexSettings, kind: LabelKind) -> None:
+        self.finder, self.settings, self.kind = finder, settings, kind
+        self.found: list[Candidate] = []
+        self.rest: list[str] = []  # that name no image
+        self.label_files: list[str] = []  # each is named after an image
+        self.notes: list[str] = []
+        self.folders = read_without_tables(finder, settings)
+        # By file, unless the folders are only where the photos are stored.
+        self.folder_labels: dict[str, str] = {}
+        if self.folders and settings.layout not in ("table", "lists"):
+            labels = {entry.file: entry.label for entry in self.folders.entries if entry.used}
+            if settings.layout != "auto" or not are_storage(set(labels.values())):
+                self.folder_labels = labels
+
+    @property
+    def labelled(self) -> list[Candidate]:
+        return [each for each in self.found if each.source.has_labels]
+
+    @property
+    def without_labels(self) -> str:
+        """What follows if no table gives any."""
+        example = min(self.folder_labels.values(), default="")
+        return f"the folders give the labels, such as {example!r}" if example else "they have none"
 
     def run(self) -> None:
         names = self._names()
@@ -81,18 +95,37 @@ class Search:
             self.found.clear()
             self.rest = [name for name in names if not self._try(name)]
         self._join_by_ids()
-        if self.settings.table and not self.found and not self.label_files:
-            table, _ = self.open(names[0], head=True)
-            if not any(column.key for column in table.columns) or not table.lines:
-                raise PipelineError(
-                    f"{table.path} has no rows under a header of {_NEEDS}. Mend it."
-                )
-            if not self.settings.columns.get("path"):
-                raise Question(
-                    f"No column of {table.path} names the files here, or has a header such as path.",
-                    [option("path", column) for column in table.columns if column.key],
-                    takes_several=True,
-                )
+        current = newest([each.source.name for each in self.found if each.source.shop])
+        self.found = [e for e in self.found if not e.source.shop or e.source.name in current]
+        if not self.settings.table:
+            self._drop_irrelevant()
+        elif not (self.found or self.label_files or self.settings.columns.get("path")):
+            raise self._no_path_column(names[0])
+
+    def _no_path_column(self, name: str) -> PipelineError:
+        table, _ = self.open(name, head=True)
+        options = [option("path", column) for column in table.columns if column.key]
+        if not (options and table.lines):
+            return PipelineError(f"{table.path} has no rows under a header of {_NEEDS}. Mend it.")
+        text = f"No column of {table.path} names the files here, or has a header such as path."
+        return Question(text, options, takes_several=True)
+
+    def _drop_irrelevant(self) -> None:
+        """A table that names no file here counts only where nothing else does."""
+        if not any(each.source.entries for each in self.found):
+            self.rest += [each.source.name for each in self.found]
+            self.found = []
+        is_any_found = any(each.source.found for each in self.found)
+        for each in list(self.found) if is_any_found or self.folder_labels else ():
+            source = each.source
+            may_fetch = self.settings.download or (source.shop and not is_any_found)
+            is_remote = may_fetch and any(entry.url for entry in source.entries)
+            if not (source.found or is_remote or (is_any_found and split_named(source.stem))):
+                self.found.remove(each)
+                self.notes += [
+                    f"{source.name} is not used: it names absent files, as {entry.path}."
+                    for entry in source.entries[:1]
+                ]
 
     def open(self, name: str, *, head: bool) -> tuple[Table, bool]:
         rank = partial(self._header_rank, name.lower().endswith(LIST_SUFFIXES))
@@ -132,7 +165,7 @@ class Search:
         if paths:
             cells = paths[0].values[:HEAD_ROWS]
             each.row_is_product = len(paths) > 1 or any(self.finder.images_in(c)[1:] for c in cells)
-        if [column.name for column in chooser.free()] == ["key"]:  # {"train": [...], "val": [...]}
+        if [column.name for column in chooser.free()] == ["key"]:  # as in {"train": [], "val": []}
             choose_places(chooser)
         if paths:
             choose_label(chooser, self.kind, each.row_is_product)
@@ -187,7 +220,7 @@ class Search:
         try:
             head, is_list = self.open(name, head=True)
         except (PipelineError, OSError):
-            is_needed = not self.has_folder_labels or self.mentions_images(name)
+            is_needed = not self.folder_labels or self.mentions_images(name)
             if is_expected or (name.lower().endswith(ONLY_TABLES) and is_needed):
                 raise
             return False

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from pipeline_alex.config.schema import Format, Meaning, Named
 from pipeline_alex.dataset.detect.headers import Chooser, box_columns, option
-from pipeline_alex.dataset.detect.labels import attribute_columns, possible_labels
+from pipeline_alex.dataset.detect.label_columns import LABEL_KEY, attribute_columns, possible_labels
 from pipeline_alex.dataset.layouts.exports import (
     CATEGORY,
     OF_THE_EXPORT,
@@ -20,7 +20,7 @@ from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.dataset.tables import Column, Table
 from pipeline_alex.errors import PipelineError
 
-_CLASSES = (CATEGORY, "type", "productcategory", "attributesetcode")
+_CLASSES = (CATEGORY, "type", "customproducttype", "productcategory", "standardizedproducttype")
 _WELL_FILLED = 0.9  # as a share of the fullest such column
 _FEWEST_MATCHABLE = 6  # two items for each split
 
@@ -138,9 +138,9 @@ def _well_filled(table: Table, keys: Collection[str]) -> Column | None:
 
 def _choose_class(chooser: Chooser, export: Export) -> None:
     table = chooser.table
-    # Magento's attribute set is always filled, and is only a rough class.
-    column = _well_filled(table, _CLASSES[:-1])
-    column = column if column and any(column.values) else table.named(_CLASSES[-1])
+    column = _well_filled(table, _CLASSES)
+    if not (column and any(column.values)):
+        column = table.named("attributesetcode")  # Magento's is always filled, and only rough
     if column and any(column.values):
         chooser.take("label", [column])
         return
@@ -153,6 +153,7 @@ def _choose_class(chooser: Chooser, export: Export) -> None:
         [
             Option("task", "match", "tell the products apart instead"),
             *(option("label", c) for c in others),
+            Option(LABEL_KEY, None, "start with no labels, and name the classes with --classes"),
         ],
     )
 

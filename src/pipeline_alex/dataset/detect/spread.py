@@ -59,7 +59,7 @@ def gather_class_lists(search: Search) -> None:
         covered = {entry.file for each in chosen for entry in each.source.entries}
         is_sure = len({parts[each][0] for each in chosen}) > 1
         is_sure &= not any(each.source.has_labels for each in search.found)
-        is_sure &= not search.has_folder_labels or 2 * len(covered) > len(search.finder.images)
+        is_sure &= not search.folder_labels or 2 * len(covered) > len(search.finder.images)
     if is_sure:
         tables = {each.source.name: each.source.table for each in chosen}
         table = read_class_lists(tables, search.finder.root, search.kind)

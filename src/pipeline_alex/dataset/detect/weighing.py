@@ -2,15 +2,50 @@
 
 from collections import Counter
 
+from pipeline_alex.dataset.detect.search import Candidate, Search
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.columns import CATEGORIES, PRODUCTS, same_partition
-from pipeline_alex.dataset.layouts.places import is_container
+from pipeline_alex.dataset.layouts.joining import join
+from pipeline_alex.dataset.layouts.places import is_container, split_named
 from pipeline_alex.dataset.layouts.with_folders import Overlap, folder_key
 from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.text import counted
 
 
-def is_of_other_kind(overlap: Overlap, header: str) -> bool:
+def choose_layout(search: Search) -> str:
+    asked, labelled = search.settings.layout, search.labelled
+    if asked in ("table", "lists"):
+        return asked
+    own = "names" if asked == "names" else "folders"
+    if not search.found:
+        return own
+    layout = "lists" if all(each.source.is_list for each in search.found) else "table"
+    if not (search.folders and search.folder_labels):
+        return layout if asked == "auto" else own
+    if not labelled:
+        return own
+    is_chosen = search.settings.table or search.settings.columns.get("label")
+    if asked == "auto" and (is_chosen or search.kind == "tag" or any(map(_is_known, labelled))):
+        return layout
+    tables = join([each.source for each in search.found], search.finder.root, search.kind)
+    overlap = Overlap(search.folders, tables, search.kind, search.finder.root)
+    if asked == "auto" and not _is_of_other_kind(overlap, labelled[0].source.label_key):
+        return "folders" if _folders_give_labels(overlap, layout) else layout
+    if asked == "names" or not same_partition(overlap.ours, overlap.theirs):
+        for each in labelled:
+            each.chooser.named["label"] = None
+            search.read(each)
+    return own
+
+
+def _is_known(each: Candidate) -> bool:
+    """Caffe's lists, label files and a shop's export leave no doubt of what they are."""
+    source = each.source
+    is_caffe = source.is_list and split_named(source.name[:-4])
+    return bool(source.shop or source.format == "label_files" or is_caffe)
+
+
+def _is_of_other_kind(overlap: Overlap, header: str) -> bool:
     """Whether the table has the products in folders of classes, or the reverse."""
     pairs = len(set(zip(overlap.theirs, overlap.ours, strict=True)))
     names, labels = set(overlap.theirs), set(overlap.ours)
@@ -23,7 +58,7 @@ def is_of_other_kind(overlap: Overlap, header: str) -> bool:
     return header in PRODUCTS and pairs == len(labels) and not are_shards
 
 
-def folders_give_labels(overlap: Overlap, layout: str) -> bool:
+def _folders_give_labels(overlap: Overlap, layout: str) -> bool:
     """They do only where the table agrees with them, and is partial or has only numbers."""
     names, labels = set(overlap.theirs), set(overlap.ours)
     if not overlap.both:
@@ -47,12 +82,12 @@ def folders_give_labels(overlap: Overlap, layout: str) -> bool:
         return False
     is_finer = pairs == len(labels) and not are_same_words
     is_unrelated = not are_same_words and pairs > len(names)
-    if covered >= 0.5 and (is_finer or is_unrelated or not clash or explains_folders(overlap)):
+    if covered >= 0.5 and (is_finer or is_unrelated or not clash or _explains_folders(overlap)):
         return False
     raise _undecided(overlap, clash or overlap.both[0], layout)
 
 
-def explains_folders(overlap: Overlap) -> bool:
+def _explains_folders(overlap: Overlap) -> bool:
     """Whether another column of the tables says what the folders do."""
     both = [entry for entry in overlap.tables.entries if entry.file in overlap.by_file]
     folders = [overlap.by_file[entry.file].label for entry in both]

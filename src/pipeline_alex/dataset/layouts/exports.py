@@ -200,7 +200,7 @@ class Export:
         return pairs
 
     def _categories(self) -> list[str]:
-        """The last step of each row's deepest path. Classes that would share it keep their paths."""
+        """The last step of each row's deepest path. Classes that would share it stay whole."""
         if (column := self.columns.one("category")) is None:
             return self.table.cells()
         paths = {cell: _deepest_path(cell, self.shop) for cell in set(column.values)}

@@ -1,8 +1,8 @@
 """Pictures that come with a shop's photos and show no product of their own."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from statistics import median_low
 
 from pipeline_alex.dataset.entry import UNLABELLED, USED, Entry
@@ -54,26 +54,34 @@ def _stem(name: str) -> str:
     return re.sub(r"(\.[A-Za-z]{3,4}){1,2}$", "", name)
 
 
-def product_photos(reading: Reading, kind: LabelKind) -> list[tuple[str, Entry]]:
+def _product_photos(reading: Reading, kind: LabelKind) -> Iterator[tuple[str, Entry]]:
     """Each whole photo that is known to be of a product, with that product."""
-    whole = (e for e in reading.entries if e.row is None and e.box is None and e.status in _SHOWN)
-    found = ((entry.label if kind == "item" else entry.group, entry) for entry in whole)
-    return [(product, entry) for product, entry in found if product]
+    for entry in reading.entries:
+        product = entry.label if kind == "item" else entry.group
+        if product and entry.row is None and entry.box is None and entry.status in _SHOWN:
+            yield product, entry
 
 
-def set_shared_aside(
-    reading: Reading, photos: list[tuple[str, Entry]], digests: Mapping[str, str]
-) -> None:
+def has_products(reading: Reading, kind: LabelKind) -> bool:
+    return any(_product_photos(reading, kind))
+
+
+def set_shared_aside(reading: Reading, kind: LabelKind, digests: Mapping[str, str]) -> None:
     """A size chart or a "coming soon" that many products have, as one file or as copies of it."""
-    products = defaultdict(set)
-    for product, entry in photos:
-        products[digests.get(entry.file) or entry.file].add(product)
+    rows = Counter(digests.get(e.file, e.file) for _, e in _product_photos(reading, kind))
+    products, photos = defaultdict(set), []
+    for product, entry in _product_photos(reading, kind):
+        if rows[picture := digests.get(entry.file, entry.file)] > 1:
+            products[picture].add(product)
+            photos.append((picture, entry))
+    if not photos:
+        return
     # Where each size is listed as a product, sharing a photo is usual.
-    many = _MANY_PRODUCTS * median_low(map(len, products.values())) if products else 0
+    many = _MANY_PRODUCTS * median_low(len(products.get(picture, ())) or 1 for picture in rows)
     first_rows: dict[str, Entry] = {}
     repeats = set()
-    for _, entry in photos:
-        if (count := len(products[digests.get(entry.file) or entry.file])) >= many:
+    for picture, entry in photos:
+        if (count := len(products[picture])) >= many:
             entry.set_aside("ignored", f"{count:,} products share this picture")
             entry.label = entry.group = entry.variant = ""
             if first_rows.setdefault(entry.path, entry) is not entry:

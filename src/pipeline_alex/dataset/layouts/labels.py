@@ -79,7 +79,7 @@ class LabelReader:
             if stray := [row for row, cell in enumerate(column.values) if truth(cell) is None]:
                 raise PipelineError(
                     f"{table.place(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} is "
-                    f"neither 0 nor 1, and index.columns.label names {len(flags)} columns. {USE_TAG}"
+                    f"neither 0 nor 1, and index.columns.label names several. {USE_TAG}"
                 )
         truths = zip(*(map(is_true, column.values) for column in flags), strict=True)
         names = [[c.name for c, true in zip(flags, row, strict=True) if true] for row in truths]

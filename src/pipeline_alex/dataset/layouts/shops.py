@@ -34,7 +34,7 @@ class Shop:
 
 
 _USUAL = """name title vendor brand brands manufacturer type productcategory tags categories price
-    variantprice regularprice attributesetcode"""
+    variantprice regularprice attributesetcode customproducttype standardizedproducttype"""
 # WooCommerce translates its headers: German, French, Spanish, Italian, Dutch, Portuguese, Polish.
 _WOO_KEPT = """nom nombre nome naam nazwa marken marques marcas marchi merken schlagwörter
     étiquettes etiquetas tag tagi regulärerpreis tarifrégulier precionormal prezzodilistino

@@ -1,0 +1,236 @@
+"""Which columns give the labels: those with known headers, and those that might."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from pipeline_alex.dataset.detect.headers import Chooser, bare_key, examples
+from pipeline_alex.dataset.layouts.columns import (
+    CATEGORIES,
+    ITEMS,
+    MORE_ITEMS,
+    PRODUCTS,
+    Keys,
+    flag_sides,
+    is_flag,
+    is_true,
+    repeats,
+    truth,
+)
+from pipeline_alex.dataset.layouts.exports import COLOUR
+from pipeline_alex.dataset.layouts.finder import looks_like_image
+from pipeline_alex.dataset.layouts.labels import PLURAL
+from pipeline_alex.dataset.layouts.places import words
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.question import Option, Question
+from pipeline_alex.dataset.tables import Column
+from pipeline_alex.errors import PipelineError
+
+LABEL_KEY = "index.columns.label"
+_LABELS = ("label", "labels", "class", "classname", "target")
+_MORE_LABELS = ("classid", "labelid", "labelname", "classlabel", "classes")
+_TRANSLATED = ("kategorie", "catégorie", "categorie", "categoría", "categoria", "kategoria")
+_KINDS = (
+    ("type", "breed", "species", "diagnosis", "choice", "klasse", "typ", "tipo", "producttypename"),
+    ("family", "rectanglelabels", "taxonomy"),
+    ("categories", "kategorien"),
+)
+_CODES = ("sku", "artikelnummer", "ugs", "reference", "référence", "referencia", "asin")
+_ROW_NAMES = ("id", "listingid", "code", "ean", "gtin", "title", "name", "productname", "titel")
+_TAGS = (PLURAL, ("tag", "label", "class", "classname", "target", "attributelabels"))
+# The first of these that a table has is its label.
+_ORDER: dict[LabelKind, tuple[Keys, ...]] = {
+    "item": (ITEMS, _LABELS, MORE_ITEMS, _MORE_LABELS, _CODES),
+    "class": (_LABELS, CATEGORIES[:1], _MORE_LABELS, CATEGORIES[1:], _TRANSLATED, *_KINDS),
+}
+LABELS = frozenset(key for order in _ORDER.values() for keys in order for key in keys)
+_NO_LABEL = re.compile(
+    r"desc(ription)?|beschreibung|notes?|comments?|caption|annotat(or|ionid)|leadtime|width|height"
+    r"|filesize|bytes|source|attribution|copyright|credits?|licen[cs]e|lizenz"
+    r"|photographer?|fot[oó]graf[oi]?|author|autor|creator|uploader|owner"
+    r"|quantity|qty|stock|currency(code)?|(customer|user|order|transaction)id|confidence"
+    r"|.*(price|preis|date|edat|url)|price.*"
+)
+# Of a shop's book-keeping, which no photo shows.
+_ADMIN = re.compile(
+    r"(is|has|product)?(active|aktiv|actif|activo|attivo|actief|enabled|disabled|published|visible"
+    r"|visibility|hidden|featured|new|neu|(on)?sale|instock|available|availability|taxable|deleted"
+    r"|archived|online(only)?|status|condition|bestseller|discontinued|freeshipping|giftcard"
+    r"|requiresshipping|allowpurchases|query|gallery|crowd|warehouse|supplier)"
+)
+_ATTRIBUTE = re.compile(
+    r"type|typ|tipo|categor|kategor|catégor|group|gruppe|family|class|index|section|department"
+    r"|collection|material|matière|fabric|stoff|tissu|pattern|muster|motif|print|appearance"
+    r"|style|stil|shape|form|fit|cut|sleeve|neck|collar|length|closure|finish|texture|gender|sex"
+    r"|geschlecht|season|saison|usage|occasion|brand|marke|marque|marca|manufacturer|vendor"
+    r"|feature|attribute|tag|label|choice|size|year|waterproof|organic"
+)
+_FIGURE = re.compile(r"[\W\d]*(T[\W\d]*Z?)?")  # a number, a sum of money or a date
+_LONGEST_VALUE = 80
+
+
+def choose_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> None:
+    """Where a header, or the form of the table, leaves no doubt."""
+    if "label" in chooser.asked:
+        return
+    answers = _label_studio_answers(chooser)
+    if (kind == "tag" and len(answers) > 1) or len(answers) == 1:
+        chooser.take("label", answers)
+    elif kind == "tag":
+        chooser.one("label", *_TAGS, fits=lambda column: any(column.values))
+    else:
+        _choose_one_label(chooser, kind, row_is_product)
+    if {column.name for column in chooser.table.columns} == {"key", "value"}:  # a JSON object's
+        chooser.one("label", ("key", "value"))
+
+
+def _label_studio_answers(chooser: Chooser) -> list[Column]:
+    free = chooser.free()
+    if {"annotationid", "annotator"} <= {column.key for column in free}:
+        return [c for c in free if c.key != "id" and not _is_no_label(c) and _is_text(c)]
+    return [column for column in free if column.name.endswith(".choice")]
+
+
+def _choose_one_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> None:
+    rows = sum(map(bool, chooser.columns("path")[0].values))
+
+    def fits(column: Column) -> bool:
+        if bare_key(column) not in _CODES:
+            return any(column.values)
+        # A code of each photo's own labels nothing.
+        return sum(map(bool, column.values)) > 0.9 * rows if row_is_product else repeats(column)
+
+    endings = tuple(c.key for c in chooser.free() if words(c.name)[-1:] in (["label"], ["labels"]))
+    if chooser.one("label", *_ORDER[kind], endings if kind == "class" else (), fits=fits):
+        return
+    if kind == "item" and row_is_product:
+        names = (c for key in _ROW_NAMES for c in chooser.free() if bare_key(c) == key)
+        chooser.take("label", [c for c in names if len(c.distinct()) > 0.9 * rows][:1])
+    if "label" not in chooser.named and _is_one_hot(flags := flag_columns(chooser)):
+        chooser.take("label", flags)
+    # A label of the other kind will do, if nothing else could be the label.
+    others = (CATEGORIES[:1], CATEGORIES[1:]) if kind == "item" else (ITEMS, MORE_ITEMS)
+    rivals = [c for c in possible_labels(chooser, kind, False) if not describes_only(c)]
+    if kind == "item":
+        rivals = [column for column in rivals if not _is_attribute_header(column)]
+    else:
+        rivals = [column for column in rivals if _is_text(column) and column.key not in PRODUCTS]
+    if not rivals:
+        chooser.one("label", *others, fits=fits)
+    chooser.one("label", _LABELS)  # one that is yet to be filled in is still the label
+
+
+def flag_columns(chooser: Chooser) -> list[Column]:
+    """A lone `train` among them is a class, but with `test` it is a split."""
+    flags = [c for c in chooser.free() if is_flag(c) and any(c.values) and not _is_admin(c)]
+    marks = [column for column in flags if flag_sides(column)]
+    if [column.key for column in marks] != ["train"]:
+        flags = [column for column in flags if column not in marks]
+    for column in chooser.free() if len(flags) > 1 else ():  # one stray cell must not cost a class
+        stray = [row for row, cell in enumerate(column.values) if truth(cell) is None]
+        noughts = sum(cell[:1] == "0" and truth(cell) is False for cell in column.values)
+        if 0 < len(stray) <= max(1, noughts / 20) < noughts:
+            raise PipelineError(
+                f"{chooser.table.place(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} "
+                f"is neither 0 nor 1. Mend it, or list the right columns in {LABEL_KEY}."
+            )
+    return flags
+
+
+def _is_one_hot(flags: list[Column]) -> bool:
+    counts = Counter(map(sum, zip(*(map(is_true, c.values) for c in flags), strict=True)))
+    return len(flags) > 1 and counts[1] > 0 and counts[0] + counts[1] >= 0.9 * counts.total()
+
+
+def possible_labels(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> list[Column]:
+    """Under any header, the likeliest first."""
+    free = [
+        c for c in chooser.free() if not (_is_no_label(c) or _is_admin(c)) and len(c.distinct()) > 1
+    ]
+    free = [c for c in free if not any(map(looks_like_image, c.values[:10]))]
+    if kind == "item":
+        found = [column for column in free if row_is_product or repeats(column)]
+        return sorted(found, key=lambda c: (_is_attribute_header(c), -len(c.distinct())))
+
+    def order(column: Column) -> tuple[bool, ...]:
+        is_kind = re.search("typ|[ck]at[eé]g|class|label|gruppe|art$|kind|answer", column.key)
+        is_other = _is_attribute_header(column) or column.key in PRODUCTS
+        return not _is_text(column), not is_kind, is_other, is_flag(column)
+
+    return sorted(filter(repeats, free), key=order)
+
+
+def describes_only(column: Column) -> bool:
+    """Such as a colour or a brand: seldom the label itself."""
+    is_kind = re.search("typ|[ck]at[eé]g|class|label|gr[ou]+p", column.key)
+    return _is_attribute_header(column) and not is_kind
+
+
+def attribute_columns(chooser: Chooser, units: Sequence[str]) -> list[Column]:
+    """Those whose values recur in different products, which `units` name."""
+
+    def recurs(column: Column) -> bool:
+        pairs = {
+            (unit, value)
+            for unit, cell in set(zip(units, column.values, strict=True))
+            for value in re.split(r"\s*[|;,]\s*", cell)
+            if not _FIGURE.fullmatch(value)
+        }
+        counts = Counter(value for _, value in pairs)
+        if any(len(value) > _LONGEST_VALUE or looks_like_image(value) for value in counts):
+            return False
+        return len(counts) > 1 and sum(n for n in counts.values() if n > 1) > len(pairs) / 2
+
+    names = (*PRODUCTS, "name", "title", "productname", "parent")
+    return [c for c in chooser.free() if c.key not in names and not _is_no_label(c) and recurs(c)]
+
+
+def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
+    """From flags and known attributes. Returns the question, if that leaves a doubt."""
+    flags = flag_columns(chooser)
+    found = [
+        column
+        for column in attribute_columns(chooser, units)
+        if column not in flags and not _is_admin(column)
+    ]
+    known = [column for column in found if _is_attribute_header(column)]
+    # A shop writes the noes of its own flags. Ticks and blanks are a person's.
+    plain = [c for c in flags if _is_attribute_header(c) or all(map(is_true, c.distinct()))]
+
+    def listing(columns: list[Column]) -> list[str]:
+        return [column.name for column in chooser.table.columns if column in columns]
+
+    if len(flags) > 1 and (not found or (len(flags) > 2 and not known)):
+        chooser.take("label", flags)
+    elif known and known == found and plain == flags:
+        chooser.named["label"] = listing(known + flags)
+    elif found or flags:
+        likely = (known or found) + plain or flags
+        if len(flags) - len(plain) > max(2, len(found)):
+            likely = flags
+        choices = [likely, found + flags, flags, *([column] for column in found + flags)]
+        hints = {tuple(listing(c)): examples(c[0]) if len(c) == 1 else "" for c in choices if c}
+        return Question(
+            f"{chooser.table.path} names the images, but its headers leave open which columns are "
+            "their tags.",
+            [Option(LABEL_KEY, list(names), hint) for names, hint in hints.items()],
+            takes_several=True,
+        )
+    return None
+
+
+def _is_admin(column: Column) -> bool:
+    return bool(_ADMIN.fullmatch(bare_key(column)))
+
+
+def _is_no_label(column: Column) -> bool:
+    return bool(_NO_LABEL.fullmatch(bare_key(column)))
+
+
+def _is_attribute_header(column: Column) -> bool:
+    parts = words(column.name)
+    return any(COLOUR.search(word) or _ATTRIBUTE.match(word) for word in parts)
+
+
+def _is_text(column: Column) -> bool:
+    return not all(map(_FIGURE.fullmatch, column.values[:1000]))

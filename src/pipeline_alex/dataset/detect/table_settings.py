@@ -1,0 +1,96 @@
+"""The settings that name the tables that were found, and their columns."""
+
+import glob
+import os
+from typing import Any
+
+from pipeline_alex.config.schema import Named
+from pipeline_alex.dataset.detect.search import Candidate, Search
+from pipeline_alex.dataset.detect.spread import label_names_file, pattern_of
+from pipeline_alex.dataset.entry import SPLITS
+from pipeline_alex.dataset.layouts.columns import Columns
+from pipeline_alex.dataset.layouts.sources import DATE, files_named, newest
+from pipeline_alex.dataset.question import Option, Question
+
+_MOST_NAMED = 12
+
+
+def table_settings(search: Search, layout: str) -> dict[str, Any]:
+    _choose_groups(search, layout)
+    main = max(search.found, key=_importance)
+    usual = [each for each in search.found if _is_read_like(each, main, search)]
+    others = {e.source.name: _columns(e) for e in search.found if e not in usual}
+    names = _patterns(search, usual)
+    table: Any = names[0] if len(names) == 1 else names
+    if others:
+        table = {name: {} for name in names} | others
+    separators = {each.source.separator for each in search.found} - {""}
+    separator = separators.pop().replace(" ", "space") if len(separators) == 1 else None
+    return {
+        "table": table,
+        "format": main.source.format,
+        "columns": _columns(main),
+        "label_names": search.settings.label_names or label_names_file(search, main),
+        "separator": search.settings.separator or (None if others else separator),
+    }
+
+
+def dated(name: str) -> str:
+    """`export-[0-9]*.csv`, of `export-2025-03-01.csv`."""
+    folder, base = os.path.split(name)
+    if not (date := DATE.search(base)):
+        return name
+    parts = os.path.join(folder, base[: date.start()]), base[date.end() :]
+    return "[0-9]*".join(map(glob.escape, parts))
+
+
+def _importance(each: Candidate) -> tuple[bool, bool, int]:
+    return each.source.format != "plain", each.source.has_labels, each.source.found
+
+
+def _columns(each: Candidate) -> Named:
+    named = each.chooser.named | each.of_export
+    first: Named = {"path": named["path"], "label": None} if "path" in named else {}
+    return first | named
+
+
+def _is_read_like(each: Candidate, main: Candidate, search: Search) -> bool:
+    if each.source.format not in ("plain", main.source.format):
+        raise Question(
+            f"{search.finder.root} has exports in two formats, and only one is read.",
+            [Option("index.table", e.source.name, e.source.shop) for e in (main, each)],
+        )
+    if main.source.format != "plain":
+        return each.source.format != "plain"
+    headers = [[column.name for column in e.chooser.table.columns] for e in (each, main)]
+    return headers[0] == headers[1] or _columns(each) == _columns(main)
+
+
+def _choose_groups(search: Search, layout: str) -> None:
+    """Photos of one product on both sides of a split would flatter the score."""
+    if search.kind == "item":
+        return
+    splits = {e.split for each in search.found for e in each.source.entries if e.used}
+    if layout == "folders" and search.folders:
+        splits = splits - {""} | {entry.split for entry in search.folders.entries if entry.used}
+    is_needless = search.kind == "class" and splits == set(SPLITS)
+    for each in search.found:
+        named = each.chooser.named
+        if "group" not in named and (group := Columns(each.chooser.table, named).group()):
+            named["group"] = None if is_needless or "group" in each.chooser.asked else group.name
+
+
+def _patterns(search: Search, tables: list[Candidate]) -> list[str]:
+    """The user's own pattern stands. A date becomes one, and so do the names of many lists."""
+    source, asked = tables[0].source, list(search.settings.tables)
+    if source.format == "label_files":
+        return asked if len(asked) == 1 else [source.name]
+    names = source.files or [each.source.name for each in tables]
+    choices = [asked, list(dict.fromkeys(map(dated, names))), [pattern_of(names)]]
+    for patterns in choices:
+        found = [name for pattern in patterns for name in files_named(pattern, search.finder)]
+        if len(patterns) <= _MOST_NAMED and set(newest(found) if source.shop else found) == set(
+            names
+        ):
+            return patterns
+    return names
