@@ -217,7 +217,7 @@ def test_thousands_are_not_a_decimal_nought(folder):
     "labels",
     [
         ["test", "Val", *(f"p{n}" for n in range(38))],
-        ["bus", "car", "train", "test"],
+        ["train", "test", *(f"p{n}" for n in range(8))],
         ["bus/day", "car/day", "train/day"],
     ],
 )

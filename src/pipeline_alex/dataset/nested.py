@@ -63,6 +63,8 @@ def _of_object(whole: Record) -> list[Record]:
     images, values = whole.get("images"), list(whole.values())
     if _are_records(images) and {"id", "file_name"} <= whole["images"][0].keys():
         return _coco(whole)
+    if _are_records(images) and _are_records(whole.get("annotations")):
+        return _joined(whole["images"], whole["annotations"])
     if any(map(has_image_suffix, whole)):
         return [
             {"path": name} | (about if isinstance(about, dict) else {"label": about})
@@ -108,6 +110,13 @@ def _coco(whole: Record) -> list[Record]:
         | dict(zip(COCO_BOX, found.get("bbox") or (), strict=False))
         for found in whole.get("annotations", ())
     ] or whole["images"]
+
+
+def _joined(images: list[Record], annotations: list[Record]) -> list[Record]:
+    """By the id that both have, as in iMaterialist's files."""
+    theirs = next((key for key in annotations[0] if key.lower() in ("image_id", "imageid")), "id")
+    by_id = {image[theirs if theirs in image else "id"]: image for image in images}
+    return [found | by_id[found[theirs]] for found in annotations]
 
 
 def _rows_of(record: Record) -> list[Record]:

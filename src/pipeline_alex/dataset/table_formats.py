@@ -26,13 +26,8 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 _GUARDED = re.compile(r"'[=+\-@]")
 _MOST_FIELDS = 200  # in one cell's objects. With more, their keys are data and not headers.
 _MOST_KEYS = 10_000
-RECORD_SUFFIXES = (
-    ".parquet",
-    ".jsonl",
-    ".ndjson",
-    ".json",
-    ".xml",
-)  # their first row is the header
+# Their first row is the header.
+RECORD_SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".manifest", ".json", ".xml")
 
 
 def clean(cell: str) -> str:

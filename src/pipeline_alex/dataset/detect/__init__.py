@@ -49,6 +49,8 @@ def detect(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Detect
     if not search.found and settings.layout == "auto" and search.finder.images:
         _check_nothing_is_unread(search, unread)
     notes = [f"{name} mentions the images, but no table can be read from it." for name in unread]
+    if not (search.labelled or search.folder_labels or notes) and search.rest:
+        notes = [f"No table of the images can be read from {', '.join(search.rest[:5])}."]
     values: dict[str, Any] = {"layout": choose_layout(search)}
     if search.found:
         values |= table_settings(search, values["layout"])

@@ -102,7 +102,7 @@ def headers_of(columns: Sequence[Column]) -> str | list[str]:
 def bare_key(column: Column) -> str:
     """`tags` of `Tags (x,y,z...)`, and of the nested `data.tags` and `tags.name`."""
     name = column.name.removesuffix(".name")
-    return header_key(re.sub(r"[(\[].*|^(\w+\.)+(?=[^\W\d])", "", name))
+    return header_key(re.sub(r"[(\[].*|^([\w-]+\.)+(?=[^\W\d])", "", name))
 
 
 def examples(column: Column) -> str:

@@ -54,6 +54,9 @@ def as_indexed(
         return detect(listing, found if described[1] in ("table", "lists") else settings, kind)
     index = _Index(entries, listing, kind)
     detected = index.detect(found)
+    if all(re.fullmatch(r"[\d|?]*|\(none\)", entry.label) for entry in entries):
+        numbered = detected.settings.model_copy(update={"label_names": settings.label_names})
+        detected = Detected(numbered, detected.notes)
     if tables and is_plain and index.likeness(detected.settings).agreement < _AGREED:
         raise PipelineError(
             f"index.columns.label is not set, and {listing.root} has no column like "

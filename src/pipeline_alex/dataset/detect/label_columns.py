@@ -32,12 +32,12 @@ _MORE_LABELS = ("classid", "labelid", "labelname", "classlabel", "classes")
 _TRANSLATED = ("kategorie", "catégorie", "categorie", "categoría", "categoria", "kategoria")
 _KINDS = (
     ("type", "breed", "species", "diagnosis", "choice", "klasse", "typ", "tipo", "producttypename"),
-    ("family", "rectanglelabels", "taxonomy"),
-    ("categories", "kategorien"),
+    ("productcategory", "produkttyp", "family", "rectanglelabels", "taxonomy"),
+    ("categories", "kategorien", "catégories", "categorías"),
 )
 _CODES = ("sku", "artikelnummer", "ugs", "reference", "référence", "referencia", "asin")
 _ROW_NAMES = ("id", "listingid", "code", "ean", "gtin", "title", "name", "productname", "titel")
-_TAGS = (PLURAL, ("tag", "label", "class", "classname", "target", "attributelabels"))
+_TAGS = (PLURAL, ("tag", "label", "class", "classname", "target", "attributelabels", "labelid"))
 # The first of these that a table has is its label.
 _ORDER: dict[LabelKind, tuple[Keys, ...]] = {
     "item": (ITEMS, _LABELS, MORE_ITEMS, _MORE_LABELS, _CODES),
@@ -59,11 +59,15 @@ _ADMIN = re.compile(
     r"|requiresshipping|allowpurchases|query|gallery|crowd|warehouse|supplier)"
 )
 _ATTRIBUTE = re.compile(
-    r"type|typ|tipo|categor|kategor|catégor|group|gruppe|family|class|index|section|department"
+    r".*typ|tipo|.*[ck]at[eé]gor|group|.*gruppe$|family|class|index|section|department"
     r"|collection|material|matière|fabric|stoff|tissu|pattern|muster|motif|print|appearance"
     r"|style|stil|shape|form|fit|cut|sleeve|neck|collar|length|closure|finish|texture|gender|sex"
     r"|geschlecht|season|saison|usage|occasion|brand|marke|marque|marca|manufacturer|vendor"
-    r"|feature|attribute|tag|label|choice|size|year|waterproof|organic"
+    r"|feature|attr|tag|label|choice|size|year|waterproof|organic"
+)
+_KIND = re.compile("typ|[ck]at[eé]g|class|klass|label|group|gruppe$|art$|kind|answer|collection")
+_CODE = re.compile(
+    "(id|nr|no|number|nummer|code|sku|ref|reference|handle|template|modell?|parent)$"
 )
 _FIGURE = re.compile(r"[\W\d]*(T[\W\d]*Z?)?")  # a number, a sum of money or a date
 _LONGEST_VALUE = 80
@@ -95,6 +99,10 @@ def _choose_one_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -
     rows = sum(map(bool, chooser.columns("path")[0].values))
 
     def fits(column: Column) -> bool:
+        if kind == "class" and bare_key(column) not in _LABELS:
+            parent = column.name.rpartition(".")[0]  # `device.type` is not the photo's
+            is_foreign = bare_key(column) == "type" and parent and not _ATTRIBUTE.search(parent)
+            return len(column.distinct()) > 1 and not is_foreign
         if bare_key(column) not in _CODES:
             return any(column.values)
         # A code of each photo's own labels nothing.
@@ -148,22 +156,32 @@ def possible_labels(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> 
         c for c in chooser.free() if not (_is_no_label(c) or _is_admin(c)) and len(c.distinct()) > 1
     ]
     free = [c for c in free if not any(map(looks_like_image, c.values[:10]))]
+    found = [column for column in free if repeats(column) or (kind == "item" and row_is_product)]
+
+    def order(column: Column) -> tuple[int, ...]:
+        if kind == "item":
+            return (
+                not is_likely(column, kind),
+                _is_attribute_header(column),
+                -len(column.distinct()),
+            )
+        is_other = _is_attribute_header(column) or bool(_CODE.search(column.key))
+        return not _is_text(column), not is_likely(column, kind), is_other, is_flag(column)
+
+    return sorted(found, key=order)
+
+
+def is_likely(column: Column, kind: LabelKind) -> bool:
+    """By its header. It orders the answers to a question, and decides nothing."""
+    is_code = bool(_CODE.search(column.key))
     if kind == "item":
-        found = [column for column in free if row_is_product or repeats(column)]
-        return sorted(found, key=lambda c: (_is_attribute_header(c), -len(c.distinct())))
-
-    def order(column: Column) -> tuple[bool, ...]:
-        is_kind = re.search("typ|[ck]at[eé]g|class|label|gruppe|art$|kind|answer", column.key)
-        is_other = _is_attribute_header(column) or column.key in PRODUCTS
-        return not _is_text(column), not is_kind, is_other, is_flag(column)
-
-    return sorted(filter(repeats, free), key=order)
+        return is_code and not _is_attribute_header(column)
+    return bool(_KIND.search(column.key)) and not is_code
 
 
 def describes_only(column: Column) -> bool:
     """Such as a colour or a brand: seldom the label itself."""
-    is_kind = re.search("typ|[ck]at[eé]g|class|label|gr[ou]+p", column.key)
-    return _is_attribute_header(column) and not is_kind
+    return _is_attribute_header(column) and not _KIND.search(column.key)
 
 
 def attribute_columns(chooser: Chooser, units: Sequence[str]) -> list[Column]:
@@ -193,6 +211,7 @@ def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
         for column in attribute_columns(chooser, units)
         if column not in flags and not _is_admin(column)
     ]
+    flags = [column for column in flags if not found or len(set(column.values)) > 1]
     known = [column for column in found if _is_attribute_header(column)]
     # A shop writes the noes of its own flags. Ticks and blanks are a person's.
     plain = [c for c in flags if _is_attribute_header(c) or all(map(is_true, c.distinct()))]
@@ -202,11 +221,11 @@ def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
 
     if len(flags) > 1 and (not found or (len(flags) > 2 and not known)):
         chooser.take("label", flags)
-    elif known and known == found and plain == flags:
+    elif (known or plain) and known == found and plain == flags:
         chooser.named["label"] = listing(known + flags)
     elif found or flags:
         likely = (known or found) + plain or flags
-        if len(flags) - len(plain) > max(2, len(found)):
+        if len(flags) - len(plain) > max(3, 2 * len(found)):
             likely = flags
         choices = [likely, found + flags, flags, *([column] for column in found + flags)]
         hints = {tuple(listing(c)): examples(c[0]) if len(c) == 1 else "" for c in choices if c}
@@ -228,7 +247,7 @@ def _is_no_label(column: Column) -> bool:
 
 
 def _is_attribute_header(column: Column) -> bool:
-    parts = words(column.name)
+    parts = [column.key, *words(column.name)]
     return any(COLOUR.search(word) or _ATTRIBUTE.match(word) for word in parts)
 
 

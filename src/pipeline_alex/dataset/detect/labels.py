@@ -7,6 +7,7 @@ from pipeline_alex.dataset.detect.label_columns import (
     choose_tags,
     describes_only,
     flag_columns,
+    is_likely,
     possible_labels,
 )
 from pipeline_alex.dataset.detect.search import Candidate, Search
@@ -122,11 +123,14 @@ def _is_like_folders(search: Search, each: Candidate, columns: list[Column]) -> 
 
 def _question(search: Search, each: Candidate, found: list[Column]) -> Question:
     options = [option("label", column) for column in found]
-    has_folders = len(set(search.folder_labels.values())) < len(search.folder_labels)
-    is_unlikely = all(map(describes_only, found)) and (has_folders or search.kind == "item")
-    options.insert(
-        0 if is_unlikely else len(options), Option(LABEL_KEY, None, search.without_labels)
-    )
+    folders, best = set(search.folder_labels.values()), found[0]
+    if len(folders) < len(search.folder_labels):
+        is_finer = search.kind == "item" and len(best.distinct()) > len(folders)
+        is_unlikely = not (is_likely(best, search.kind) or is_finer)
+    else:
+        is_unlikely = search.kind == "item" and describes_only(best)
+    none = Option(LABEL_KEY, None, search.without_labels)
+    options = [none, *options] if is_unlikely else [*options, none]
     rest = [column for column in each.chooser.free() if column not in found and any(column.values)]
     shown = "".join(f"  {column.name}: {examples(column)}\n" for column in rest[:12])
     return Question(

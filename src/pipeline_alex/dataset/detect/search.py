@@ -37,6 +37,7 @@ from pipeline_alex.dataset.tables import (
     HEAD_ROWS,
     LIST_SUFFIXES,
     TABLE_SUFFIXES,
+    Column,
     Table,
     check_size,
     header_key,
@@ -74,7 +75,7 @@ class Search:
         self.folder_labels: dict[str, str] = {}
         if self.folders and settings.layout not in ("table", "lists"):
             labels = {entry.file: entry.label for entry in self.folders.entries if entry.used}
-            if settings.layout != "auto" or not are_storage(set(labels.values())):
+            if settings.layout != "auto" or not are_storage(labels):
                 self.folder_labels = labels
 
     @property
@@ -161,8 +162,9 @@ class Search:
         return each
 
     def _choose_the_rest(self, each: Candidate) -> None:
-        chooser, paths = each.chooser, each.chooser.columns("path")
-        if paths:
+        chooser = each.chooser
+        chooser.table = _rows_with_images(chooser.table, chooser.columns("path"))
+        if paths := chooser.columns("path"):
             cells = paths[0].values[:HEAD_ROWS]
             each.row_is_product = len(paths) > 1 or any(self.finder.images_in(c)[1:] for c in cells)
         if [column.name for column in chooser.free()] == ["key"]:  # as in {"train": [], "val": []}
@@ -179,7 +181,7 @@ class Search:
             names = list({n: 0 for name in settings.tables for n in files_named(name, finder)})
         else:
             suffixes = {"lists": LIST_SUFFIXES, "table": TABLE_SUFFIXES + LABEL_FILE_SUFFIXES}.get(
-                settings.layout, (*LIST_SUFFIXES, *TABLE_SUFFIXES, ".cls", ".yaml", ".yml")
+                settings.layout, (*LIST_SUFFIXES, *TABLE_SUFFIXES, *LABEL_FILE_SUFFIXES)
             )
             names = [name for name in finder.files if name.lower().endswith(suffixes)]
         self.label_files = [name for name in names if self._is_label_file(name)]
@@ -346,3 +348,11 @@ class Search:
             found = {word for word in re.findall(r"[\w.-]+", text) if has_image_suffix(word)}
             return sum(bool(self.finder.fitting(word)) for word in found) > 1
         return False
+
+
+def _rows_with_images(table: Table, paths: list[Column]) -> Table:
+    if not paths or all(paths[0].values):
+        return table
+    rows = [row for row in range(len(table.lines)) if any(c.values[row] for c in paths)]
+    columns = [Column(c.name, [c.values[row] for row in rows]) for c in table.columns]
+    return Table(table.path, columns, [table.lines[row] for row in rows])

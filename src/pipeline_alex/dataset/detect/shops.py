@@ -1,11 +1,13 @@
 """Which shop an export is from, and its columns."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
 
 from pipeline_alex.config.schema import Format, Meaning, Named
 from pipeline_alex.dataset.detect.headers import Chooser, box_columns, option
 from pipeline_alex.dataset.detect.label_columns import LABEL_KEY, attribute_columns, possible_labels
+from pipeline_alex.dataset.layouts.columns import is_flag
 from pipeline_alex.dataset.layouts.exports import (
     CATEGORY,
     OF_THE_EXPORT,
@@ -21,6 +23,7 @@ from pipeline_alex.dataset.tables import Column, Table
 from pipeline_alex.errors import PipelineError
 
 _CLASSES = (CATEGORY, "type", "customproducttype", "productcategory", "standardizedproducttype")
+_CATEGORY = re.compile("[ck]at[eé]g[oó]r|категор|κατηγορ|カテゴリ|分类|分類|카테고리|osastot")
 _WELL_FILLED = 0.9  # as a share of the fullest such column
 _FEWEST_MATCHABLE = 6  # two items for each split
 
@@ -119,7 +122,10 @@ def _translated(
         return column is not item and sum(is_link) > len(cells) / 2
 
     def holds_paths(column: Column) -> bool:
-        return any(" > " in cell for cell in column.values) and "<" not in "".join(column.values)
+        has_steps = any(" > " in cell for cell in column.values)
+        return bool(_CATEGORY.match(column.key)) or (
+            has_steps and "<" not in "".join(column.values)
+        )
 
     return {
         "item": [item],
@@ -144,13 +150,21 @@ def _choose_class(chooser: Chooser, export: Export) -> None:
     if column and any(column.values):
         chooser.take("label", [column])
         return
-    text = f"{table.path} gives no product a category or a type, so it has no classes."
+    text = f"{table.path} gives no product a category or a type under a known header."
     others = [c for c in possible_labels(chooser, "class", False) if c.name != export.item.name]
+    # In another language, the export's own column may have gone unrecognised.
+    free = Chooser(export.table, export.columns.named)
+    own = [c for c in possible_labels(free, "class", False) if not table.headed(c.name)]
+    own = [c for c in own if c is not kind_column(export.table, export.shop) and not is_flag(c)]
+    own = [
+        c for c in own if export.shop.category and not re.search(r"\d", c.name + min(c.distinct()))
+    ]
     if not table.lines:
         raise PipelineError(f"{table.path} has no row that names an image. Export it again.")
     raise Question(
         text,
         [
+            *(option("category", column) for column in own),
             Option("task", "match", "tell the products apart instead"),
             *(option("label", c) for c in others),
             Option(LABEL_KEY, None, "start with no labels, and name the classes with --classes"),

@@ -1,12 +1,13 @@
 """Labels that lie outside the table of the images: in a file for each image or class, and so on."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 
 from pipeline_alex.config.schema import Format
 from pipeline_alex.dataset.detect.search import Candidate, Search
-from pipeline_alex.dataset.layouts.columns import repeats, vector_columns
+from pipeline_alex.dataset.layouts.columns import repeats, same_partition, vector_columns
 from pipeline_alex.dataset.layouts.label_files import (
     class_and_split,
     flag_column,
@@ -19,12 +20,13 @@ from pipeline_alex.dataset.layouts.label_files import (
 from pipeline_alex.dataset.layouts.places import is_container, place_named, words
 from pipeline_alex.dataset.layouts.table import Source
 from pipeline_alex.dataset.question import Option, Question
-from pipeline_alex.dataset.tables import LIST_SUFFIXES, Table
+from pipeline_alex.dataset.tables import LIST_SUFFIXES, Column, Table
 from pipeline_alex.errors import PipelineError
 
 _NAMES_SUFFIXES = (".txt", ".names", ".yaml", ".yml", ".json", ".csv")
 _NAMING = frozenset(
-    "class classes label labels names attr attributes tags data dataset obj synset concepts".split()  # noqa: SIM905
+    """class classes label labels names attr tags data obj synset concepts yaml yml attribute
+    attributes""".split()  # noqa: SIM905
 )
 _MOST_NAMES_BYTES = 1 << 20
 
@@ -32,7 +34,10 @@ _MOST_NAMES_BYTES = 1 << 20
 def gather_class_lists(search: Search) -> None:
     """Lists that are named after classes become one source."""
     lists = [
-        each for each in search.found if each.source.is_list and each.source.table.named("path")
+        each
+        for each in search.found
+        if (each.source.is_list and each.source.table.named("path"))
+        or len(each.source.table.columns) == 1
     ]
     parts = {each: class_and_split(each.source.name) for each in lists}
     named = [each for each in lists if not is_container(parts[each][0])]
@@ -82,13 +87,22 @@ def gather_label_files(search: Search) -> None:
     for name in search.label_files:
         by_suffix.setdefault(os.path.splitext(name)[1], []).append(name)
     for names in sorted(by_suffix.values(), key=len, reverse=True):
-        if not any(each.source.has_labels for each in search.found):
-            table = read_label_files(names, search.finder, search.kind, search.settings.encoding)
-            if any(column.distinct() - {"[]"} for column in table.columns[1:]):
-                search.found = [
-                    each for each in search.found if each.source.format != "label_files"
-                ]
-                _add(search, table, "label_files", names, has_splits=False)
+        if search.labelled:
+            return
+        table = read_label_files(names, search.finder, search.kind, search.settings.encoding)
+        folders = [search.folder_labels.get(file, "") for file in table.cells("path")]
+        is_repeat = search.kind != "tag" and same_partition(folders, table.cells("label"))
+        if any(c.distinct() - {"[]"} for c in table.columns[1:]) and not (
+            is_repeat and all(folders)
+        ):
+            search.found = [each for each in search.found if each.source.format != "label_files"]
+            _add(search, table, "label_files", names, has_splits=False)
+
+
+def _holds_words(column: Column) -> bool:
+    """Rather than captions."""
+    parts = (part for cell in column.distinct() for part in re.split("[|,;]", cell))
+    return all(len(part.split()) <= 3 for part in parts)
 
 
 def _add(search: Search, table: Table, form: Format, names: list[str], has_splits: bool) -> None:
@@ -97,6 +111,9 @@ def _add(search: Search, table: Table, form: Format, names: list[str], has_split
     is_list = form == "class_lists"
     name = names[0] if is_list else pattern_of(names)
     if each := search.candidate(Source(name, table, {}, form, is_list, names)):
+        text = table.named("text") if form == "label_files" and not search.folder_labels else None
+        if text and "label" not in each.chooser.named and _holds_words(text):
+            each.chooser.take("label", [text])
         search.found.insert(0, search.read(each))
 
 
@@ -130,32 +147,29 @@ def label_line_by_line(search: Search, each: Candidate) -> None:
 
 
 def label_names_file(search: Search, each: Candidate) -> str | None:
-    """For a vector, the file with as many names. For YOLO's numbers, one that names them all."""
+    """For a vector, the file with as many names. For numbered tags or objects, one with theirs."""
     source, label = each.source, each.chooser.named.get("label")
     if not isinstance(label, str) or source.shop:
         return None
     (column,) = each.chooser.columns("label")
-    width, numbers = (
-        len(vector_columns(column) if search.kind != "item" else []),
-        column.distinct() - {"[]"},
-    )
-    if not width and not (source.format == "label_files" and all(map(str.isdigit, numbers))):
+    width = len(vector_columns(column)) if search.kind != "item" else 0
+    numbers = {n for cell in column.distinct() for n in re.findall(r"[^\s,;|\[\]]+", cell)}
+    is_yolo = source.format == "label_files"
+    if not width and not ((is_yolo or search.kind == "tag") and all(map(str.isdigit, numbers))):
         return None
     taken = {*search.label_files, *(other.source.name for other in search.found)}
     merits = {}
     for name, (size, *_) in search.finder.files.items():
-        if (
-            name.lower().endswith(_NAMES_SUFFIXES)
-            and name not in taken
-            and size < _MOST_NAMES_BYTES
-        ):
-            with suppress(PipelineError, OSError):
-                names = read_label_names(search.finder.root / name, search.settings.encoding)
-                said = set(words(os.path.basename(name)))
-                fits = len(names) == width if width else numbers <= names.keys()
-                shared = said & set(words(f"{source.stem} {label}")) - {"list", "txt"}
-                if fits and (shared or said & _NAMING):
-                    merits[name] = len(shared), list(names.values())
+        if not name.lower().endswith(_NAMES_SUFFIXES) or name in taken or size > _MOST_NAMES_BYTES:
+            continue
+        with suppress(PipelineError, OSError):
+            names = read_label_names(search.finder.root / name, search.settings.encoding)
+            said = set(words(os.path.basename(name)))
+            shared = said & set(words(f"{source.stem} {label}")) - {"list", "txt"}
+            # Unless the first name is used, it is open whether the numbers start at 0 or 1.
+            is_lined_up = numbers <= names.keys() and (is_yolo or next(iter(names), "") in numbers)
+            if (len(names) == width if width else is_lined_up) and (shared or said & _NAMING):
+                merits[name] = len(shared), list(names.values())
     best = [name for name in merits if merits[name][0] == max(m for m, _ in merits.values())]
     if any(merits[name][1] != merits[best[0]][1] for name in best):
         raise Question(

@@ -20,7 +20,8 @@ def choose_layout(search: Search) -> str:
     if not search.found:
         return own
     layout = "lists" if all(each.source.is_list for each in search.found) else "table"
-    if not (search.folders and search.folder_labels):
+    has_export = any(each.source.shop for each in search.found)
+    if not (search.folders and search.folder_labels) or (has_export and asked == "auto"):
         return layout if asked == "auto" else own
     if not labelled:
         return own
@@ -39,10 +40,10 @@ def choose_layout(search: Search) -> str:
 
 
 def _is_known(each: Candidate) -> bool:
-    """Caffe's lists, label files and a shop's export leave no doubt of what they are."""
+    """Caffe's lists and label files leave no doubt of what they are."""
     source = each.source
     is_caffe = source.is_list and split_named(source.name[:-4])
-    return bool(source.shop or source.format == "label_files" or is_caffe)
+    return bool(source.format == "label_files" or is_caffe)
 
 
 def _is_of_other_kind(overlap: Overlap, header: str) -> bool:

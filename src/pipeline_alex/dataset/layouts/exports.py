@@ -103,7 +103,7 @@ class Export:
         return Table(self.table.path, columns, [line for line, _ in rows])
 
     def _is_colour(self, column: Column) -> bool:
-        name = re.sub(r"^(g:|main_)", "", column.name)
+        name = re.sub(r"^(g:|main_)|_name$", "", column.name)
         return bool(COLOUR.fullmatch(name))
 
     def _offers(self) -> Iterator[Offer]:

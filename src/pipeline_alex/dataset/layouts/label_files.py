@@ -16,7 +16,7 @@ from pipeline_alex.dataset.table_formats import as_cell, nested_columns, parsing
 from pipeline_alex.dataset.tables import Column, Table, table_text
 from pipeline_alex.errors import PipelineError
 
-LABEL_FILE_SUFFIXES = (".txt", ".xml", ".json", ".cls")
+LABEL_FILE_SUFFIXES = (".txt", ".xml", ".json", ".cls", ".yaml", ".yml")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _YOLO_LINE = re.compile(r"\d+([ \t]+-?[01](\.\d*)?([eE]-\d+)?){4}([ \t]+[-\d.eE]+)*")
 _NUMBERED_NAME = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(.*\D.*)")
@@ -50,6 +50,9 @@ def read_label_files(
         if (path := finder.root / name).suffix.lower() in (".xml", ".json"):
             with parsing(path, "a label file"):
                 found = list(_of_record(read_document(path)))
+        elif path.suffix.lower() in (".yaml", ".yml"):
+            with parsing(path, "a label file"):
+                found = list(_of_record(parse_yaml(table_text(path, encoding, head=False), path)))
         else:
             found = list(_of_text(table_text(path, encoding, head=False), name))
         if kind == "tag":  # the whole image has the tags of its objects
@@ -115,7 +118,8 @@ def read_class_lists(lists: dict[str, Table], root: Path, kind: LabelKind) -> Ta
             continue
         marks = flags[name].values if flags else ["1"] * len(table.lines)
         is_voc = "-1" in marks  # where 0 is an object that is hard to see
-        for path, mark, line in zip(table.cells("path"), marks, table.lines, strict=True):
+        paths = table.named("path") or table.columns[0]
+        for path, mark, line in zip(paths.values, marks, table.lines, strict=True):
             cells = {"path": path, "split": place_named(own_set).split}
             if is_true(mark) or (is_voc and mark == "0"):
                 rows.append((name, line, cells | {"label": label}))

@@ -116,6 +116,8 @@ class LabelReader:
         is_listed = column.key in PLURAL or all(cell.startswith("[") for cell in cells)
         if found == [","] and not is_listed and not _recur(cells, ","):
             raise self._unclear(column, ",", ["none", ","])
+        if not found and column.key in PLURAL and "".join(cells).replace(" ", "").isdigit():
+            found = [" "]
         if not found and (mark := next((m for m in "/+ " if _are_tags(cells, m)), "")):
             if column.key in PLURAL and is_alone:
                 found = [mark]

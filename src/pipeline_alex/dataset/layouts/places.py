@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -31,7 +31,8 @@ _UNSORTED = re.compile(
     r"([ _-](images|photos|data))?(/|$)",
     re.IGNORECASE,
 )
-_STORAGE = re.compile(r"(19|20)\d\d([/_-]\d\d){1,2}|[0-9a-f]{2}(/[0-9a-f]{2})*|\w(/\w)+")
+_DATED = re.compile(r"(^|/)(19|20)\d\d([/_-][0-3]\d){1,2}$")
+_HASHED = re.compile(r"[0-9a-f]{2}(/[0-9a-f]{2})*|\w(/\w)+")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 
 
@@ -75,14 +76,14 @@ def is_container(label: str) -> bool:
     )
 
 
-def are_storage(labels: Collection[str]) -> bool:
-    """Whether these folders go by date, hash or batch, as a shop or a camera files its photos."""
-    if all(label.isdigit() for label in labels):
-        return False
-    return all(
-        _STORAGE.fullmatch(label)
-        or (is_container(label) and _CONTAINERS & set(words(label)) - {"v"})
-        for label in labels
+def are_storage(labels: Mapping[str, str]) -> bool:
+    """Whether these files lie in folders by date, hash or batch, given the folders' labels."""
+    if all(_DATED.search(folder) for folder in {file.rpartition("/")[0] for file in labels}):
+        return True
+    names = set(labels.values())
+    return not all(map(str.isdigit, names)) and all(
+        _HASHED.fullmatch(name) or (is_container(name) and _CONTAINERS & set(words(name)) - {"v"})
+        for name in names
     )
 
 
@@ -163,7 +164,9 @@ def _are_labels_too(
     labels = [name for name in others if not _CONTAINERS.intersection(words(name))]
     if all(len(parts) == 1 and not marks[parts[0]].split for parts in marked):
         return bool(others) and not any(map(is_container, others))
-    return len(labels) >= max(2, len(marks)) and len(marked) <= folders / 2
+    # Beside a train and a test folder, a few others hold samples or documents.
+    is_usual = len(marks) > 1 and any(mark.split == "train" for mark in marks.values())
+    return len(labels) >= (6 if is_usual else 2) and len(marked) <= folders / 2
 
 
 def _with_labels_alike(places: dict[str, Place]) -> dict[str, Place]:
