@@ -143,7 +143,17 @@ FUZZ = settings(
 @FUZZ
 @given(
     st.sampled_from(
-        ["t.csv", "d/t.tsv", "train.txt", "all.lst", "t.json", "t.jsonl", "t.xlsx", "t.parquet"]
+        [
+            "t.csv",
+            "d/t.tsv",
+            "train.txt",
+            "all.lst",
+            "t.json",
+            "t.jsonl",
+            "t.xlsx",
+            "t.parquet",
+            "t.xml",
+        ]
     ),
     ANY_BYTES,
     st.sampled_from(["item", "class", "tag"]),

@@ -133,6 +133,12 @@ def test_handles_of_one_title_and_vendor_are_colourways(folder):
     assert list(found.values()) == ["tee-blue Red", "tee-blue Red", "tee-blue Blue", "tee"]
 
 
+def test_a_colour_metafield_may_name_several(folder):
+    shopify(folder, "Color (product.metafields.shopify.color-pattern)", "a,black; white", "b,red")
+    found = folder.facts("label", kind="tag", columns={"label": ["Color"]})
+    assert list(found.values()) == ["Color=black|Color=white", "Color=red"]
+
+
 def test_the_class_is_the_category_that_is_filled_in(folder):
     rows = ["a,Caps,Hats", "b,,Hats", "c,,Tops", "d,,Uncategorized"]
     found = shopify(folder, "Type,Product category", *rows).facts("label")

@@ -88,6 +88,19 @@ def test_auto_keeps_its_first_reading_and_a_dry_run_writes_none(images, tmp_path
         labels(root)
 
 
+def test_a_reading_in_format_1_opens(images, tmp_path):
+    root = new_project(tmp_path / "shop", images=images)
+    common = {"label_names": None, "separator": None}
+    asked = {"images": str(images), "labels": "item", "layout": "auto", "table": None}
+    asked |= {"format": "auto", "columns": {}, "pattern": None, **common}
+    found = {"layout": "table", "table": TABLE, "format": "plain", **common}
+    found["columns"] = {"path": "image", "label": "shelf"}
+    (root / "config/layout.json").write_text(
+        json.dumps({"format": 1, "asked": asked, "found": found})
+    )
+    assert set(labels(root).values()) == {"s0", "s1", "s2"}
+
+
 def as_an_earlier_release_left_it(root):
     (root / "config/layout.json").unlink()
     about = json.loads((path := root / "results/index/layout.json").read_text())
@@ -122,6 +135,14 @@ def test_the_newest_of_a_shop_s_dated_exports_is_read(folder):
         folder.write(f"export-{date}.csv", f"Handle,Image Src\n{handle},a.jpg\nb,b.jpg")
     assert folder.facts("label", kind="item")["a.jpg"] == "new"
     assert folder.survey("item").detected.settings.table == "export-[0-9]*.csv"
+
+
+def test_a_later_table_replaces_one_of_the_same_images_and_adds_to_one_of_others(folder):
+    folder.photos("a.jpg", "b.jpg", "c.jpg").write("t_20250101.csv", "path,label\na.jpg,x\nb.jpg,x")
+    folder.write("t_20250201.csv", "path,label\nc.jpg,y")
+    assert folder.facts("label") == {"a.jpg": "x", "b.jpg": "x", "c.jpg": "y"}
+    folder.write("t_20250201.csv", "path,label\na.jpg,z\nc.jpg,y")
+    assert folder.facts("label") == {"a.jpg": "z", "c.jpg": "y"}
 
 
 def test_the_output_of_assign_labels_nothing(folder):
@@ -163,7 +184,7 @@ def test_a_terminal_is_asked(images, monkeypatch, capsys):
 def test_a_stop_names_the_cause(images, tmp_path, column, cause):
     rows = (images / TABLE).read_text().splitlines()
     (images / TABLE).write_text(
-        "\n".join([f"{rows[0]},code", *(f"{r},{hash(r)}" for r in rows[1:])])
+        "\n".join([f"{rows[0]},code", *(f"{r},c{n}" for n, r in enumerate(rows[1:]))])
     )
     sets = ["index.layout=table", f"index.columns.label={column}"]
     with pytest.raises(PipelineError, match=cause):

@@ -1,5 +1,6 @@
 """Exports in the columns that each shop's own documentation gives."""
 
+import csv
 import re
 
 import pytest
@@ -78,6 +79,13 @@ def test_a_colour_can_be_the_class(shop):
 def test_an_export_without_its_photos_says_how_to_fetch_them(folder, export):
     with pytest.raises(PipelineError, match=r"index\.download: true"):
         folder.write("export.csv", export).reading("item")
+
+
+def test_the_order_of_an_export_s_columns_does_not_matter(shop):
+    before = shop.facts("label", "variant", kind="item")
+    with (shop.root / "export.csv").open(newline="") as file:
+        shop.table("export.csv", *(row[::-1] for row in list(csv.reader(file))))
+    assert shop.facts("label", "variant", kind="item") == before
 
 
 def test_a_blank_product_cell_continues_the_row_above(folder):

@@ -150,7 +150,7 @@ def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
                 if any(cells[width:]):
                     surplus[len(table.lines)] = [cell for cell in cells[width - 1 :] if cell]
                 cells = (cells + [""] * width)[:width]
-            if any(cells) and cells != header:
+            if (any(cells) and cells != header) or len(table.lines) in surplus:
                 table.lines.append(line)
                 for column, cell in zip(table.columns, cells, strict=True):
                     column.values.append(known.setdefault(cell, cell))
@@ -176,13 +176,13 @@ def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
 
 def _join_surplus(table: Table, surplus: dict[int, list[str]]) -> None:
     """Free text in the last column may hold bare commas, if the cell before it is in its place."""
-    last, unclear = table.columns[-1], list(surplus)
-    if len(table.columns) > 1 and _FREE_TEXT.fullmatch(last.key):
-        before = table.columns[-2].values
+    headed, unclear = [column for column in table.columns if column.key], list(surplus)
+    if len(headed) > 1 and _FREE_TEXT.fullmatch(headed[-1].key):
+        before = headed[-2].values
         usual = {_shape(cell) for row, cell in enumerate(before) if row not in surplus}
         elsewhere = {
             _shape(cell)
-            for column in table.columns[:-2]
+            for column in headed[:-2]
             for row, cell in enumerate(column.values)
             if row not in surplus
         }
@@ -203,7 +203,7 @@ def _join_surplus(table: Table, surplus: dict[int, list[str]]) -> None:
             + ". Put quotes around a value that holds the separator."
         )
     for row, cells in surplus.items():
-        last.values[row] = ", ".join(cells)
+        table.columns[-1].values[row] = ", ".join(cells)
 
 
 def _shape(cell: str) -> str:

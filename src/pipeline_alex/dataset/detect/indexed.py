@@ -17,7 +17,7 @@ from pipeline_alex.dataset.entry import Entry, load_entries
 from pipeline_alex.dataset.layouts import ARRAYS, is_complete, read_layout
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.question import Question
-from pipeline_alex.dataset.tags import column_of, tags_of
+from pipeline_alex.dataset.tags import column_of, tags_of, unknown_tags_of
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import read_json
@@ -54,6 +54,11 @@ def as_indexed(
         return detect(listing, found if described[1] in ("table", "lists") else settings, kind)
     index = _Index(entries, listing, kind)
     detected = index.detect(found)
+    paths = detected.settings.columns.get("path")
+    if is_plain and isinstance(paths, list) and "path" not in settings.columns:
+        # It may have read only the first of a row's photos.
+        choices = [_with_column(detected.settings, "path", names) for names in (paths, paths[0])]
+        detected = Detected(max(choices, key=index.likeness), detected.notes)
     if all(re.fullmatch(r"[\d|?]*|\(none\)", entry.label) for entry in entries):
         numbered = detected.settings.model_copy(update={"label_names": settings.label_names})
         detected = Detected(numbered, detected.notes)
@@ -66,7 +71,7 @@ def as_indexed(
 
 
 class _Likeness(NamedTuple):
-    same_labels: int
+    same_labels: int  # less those that differ
     same_boxes: int
     agreement: float  # the share of the images whose old label follows from the new one
 
@@ -81,9 +86,12 @@ class _Index:
         """Each question gets the answer that comes nearest to the entries."""
         if self.kind == "tag" and "label" not in settings.columns:
             given = {entry.label for entry in self.entries if not entry.source}
-            columns = {column_of(tag) for label in given for tag in tags_of(label)}
-            with suppress(PipelineError):  # a correction may name a column that the table lacks
-                if columns and all(columns):
+            tags = {tag for label in given for tag in tags_of(label) + unknown_tags_of(label)}
+            columns = {
+                column_of(tag) or tag for tag in tags
+            }  # a one-hot column's tag is its header
+            with suppress(PipelineError):  # or else they came from one cell
+                if columns:
                     return self.detect(_with_column(settings, "label", sorted(columns)))
         try:
             return detect(self.listing, settings, self.kind)
@@ -109,7 +117,7 @@ class _Index:
         )
         commonest = {new: count for (new, _), count in reversed(pairs.most_common())}
         return _Likeness(
-            sum(count for (new, old), count in pairs.items() if new == old),
+            sum(count if new == old else -count for (new, old), count in pairs.items()),
             sum((entry.file, entry.box) in boxes for entry in again),
             sum(commonest.values()) / pairs.total() if pairs else 1,
         )

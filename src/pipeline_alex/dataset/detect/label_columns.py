@@ -45,7 +45,7 @@ _ORDER: dict[LabelKind, tuple[Keys, ...]] = {
 }
 LABELS = frozenset(key for order in _ORDER.values() for keys in order for key in keys)
 _NO_LABEL = re.compile(
-    r"desc(ription)?|beschreibung|notes?|comments?|caption|annotat(or|ionid)|leadtime|width|height"
+    r"desc(ription)?|beschreibung|notes?|comments?|remarks?|caption|annotat(or|ionid)|leadtime|width|height"
     r"|filesize|bytes|source|attribution|copyright|credits?|licen[cs]e|lizenz"
     r"|photographer?|fot[oó]graf[oi]?|author|autor|creator|uploader|owner"
     r"|quantity|qty|stock|currency(code)?|(customer|user|order|transaction)id|confidence"

@@ -30,7 +30,7 @@ from pipeline_alex.dataset.layouts.label_files import LABEL_FILE_SUFFIXES, image
 from pipeline_alex.dataset.layouts.places import are_storage, place_named, split_named, words
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import SHOPS
-from pipeline_alex.dataset.layouts.sources import files_named, newest, open_table
+from pipeline_alex.dataset.layouts.sources import current, files_named, no_rows, open_table
 from pipeline_alex.dataset.layouts.table import Source, TableReader
 from pipeline_alex.dataset.question import Question
 from pipeline_alex.dataset.tables import (
@@ -47,7 +47,7 @@ from pipeline_alex.errors import PipelineError
 
 ONLY_TABLES = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
 _NEEDS = "a path column with a label or item column, or the columns A and B"
-_MOST_AT_ONE_DEPTH = 100  # more are notes on single images or products
+_MOST_FOLDERS, _MOST_LISTS = 100, 5000  # at one depth. More are notes on images or products.
 _OUR_HEADERS = (("path", "label", "confidence"), ("path", "group"), ("action", "target", "value"))
 _NAMED: tuple[Meaning, ...] = ("path", "label", "a", "b")
 _SALES = ("customerid", "orderid", "transactionid", "userid", "reviewid")
@@ -96,8 +96,8 @@ class Search:
             self.found.clear()
             self.rest = [name for name in names if not self._try(name)]
         self._join_by_ids()
-        current = newest([each.source.name for each in self.found if each.source.shop])
-        self.found = [e for e in self.found if not e.source.shop or e.source.name in current]
+        kept = {source.name for source in current([each.source for each in self.found])}
+        self.found = [each for each in self.found if each.source.name in kept]
         if not self.settings.table:
             self._drop_irrelevant()
         elif not (self.found or self.label_files or self.settings.columns.get("path")):
@@ -114,6 +114,9 @@ class Search:
     def _drop_irrelevant(self) -> None:
         """A table that names no file here counts only where nothing else does."""
         if not any(each.source.entries for each in self.found):
+            for each in [] if self.folder_labels else self.found:
+                if each.source.name.lower().endswith(ONLY_TABLES):
+                    raise no_rows(self.finder.root / each.source.name)
             self.rest += [each.source.name for each in self.found]
             self.found = []
         is_any_found = any(each.source.found for each in self.found)
@@ -193,11 +196,10 @@ class Search:
                 by_depth[name.count("/")].append(name)
         names = []
         for _, found in sorted(by_depth.items()):
-            if len(found) > _MOST_AT_ONE_DEPTH and not settings.table:
-                folders = {os.path.dirname(name) for name in found}
-                if len(folders) > _MOST_AT_ONE_DEPTH / 10:
-                    self.rest += found[-1:]
-                    found = [name for name in found if split_named(stem_of(name))]
+            folders = {os.path.dirname(name) for name in found}
+            if not settings.table and (len(folders) > _MOST_FOLDERS or len(found) > _MOST_LISTS):
+                self.rest += found[-1:]
+                found = [name for name in found if split_named(stem_of(name))]
             names += found
         return names
 

@@ -18,9 +18,9 @@ from pipeline_alex.dataset.layouts.exports import (
 from pipeline_alex.dataset.layouts.finder import looks_like_image
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import SHOPS, Shop
+from pipeline_alex.dataset.layouts.sources import no_rows
 from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.dataset.tables import Column, Table
-from pipeline_alex.errors import PipelineError
 
 _CLASSES = (CATEGORY, "type", "customproducttype", "productcategory", "standardizedproducttype")
 _CATEGORY = re.compile("[ck]at[eé]g[oó]r|категор|κατηγορ|カテゴリ|分类|分類|카테고리|osastot")
@@ -93,7 +93,7 @@ def export_chooser(
 def _photo_columns(table: Table, shop: Shop) -> list[Column]:
     """The main photo's first."""
     found = matching(table, shop.photos) or matching(table, shop.numbered_photos)[:1]
-    if found or not shop.options_describe:
+    if found or not shop.is_translated:
         return sorted(
             found,
             key=lambda c: (c.key != "baseimage", c.key != "image", c.key != "additionalimages"),
@@ -154,13 +154,15 @@ def _choose_class(chooser: Chooser, export: Export) -> None:
     others = [c for c in possible_labels(chooser, "class", False) if c.name != export.item.name]
     # In another language, the export's own column may have gone unrecognised.
     free = Chooser(export.table, export.columns.named)
-    own = [c for c in possible_labels(free, "class", False) if not table.headed(c.name)]
-    own = [c for c in own if c is not kind_column(export.table, export.shop) and not is_flag(c)]
+    kinds = kind_column(export.table, export.shop)
     own = [
-        c for c in own if export.shop.category and not re.search(r"\d", c.name + min(c.distinct()))
+        column
+        for column in possible_labels(free, "class", False)
+        if export.shop.category and column is not kinds and not table.headed(column.name)
+        if not is_flag(column) and not re.search(r"\d", column.name + min(column.distinct()))
     ]
     if not table.lines:
-        raise PipelineError(f"{table.path} has no row that names an image. Export it again.")
+        raise no_rows(table.path)
     raise Question(
         text,
         [

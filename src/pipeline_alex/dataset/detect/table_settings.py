@@ -9,7 +9,7 @@ from pipeline_alex.dataset.detect.search import Candidate, Search
 from pipeline_alex.dataset.detect.spread import label_names_file, pattern_of
 from pipeline_alex.dataset.entry import SPLITS
 from pipeline_alex.dataset.layouts.columns import Columns
-from pipeline_alex.dataset.layouts.sources import DATE, files_named, newest
+from pipeline_alex.dataset.layouts.sources import DATE, files_named, undated
 from pipeline_alex.dataset.question import Option, Question
 
 _MOST_NAMED = 12
@@ -89,8 +89,7 @@ def _patterns(search: Search, tables: list[Candidate]) -> list[str]:
     choices = [asked, list(dict.fromkeys(map(dated, names))), [pattern_of(names)]]
     for patterns in choices:
         found = [name for pattern in patterns for name in files_named(pattern, search.finder)]
-        if len(patterns) <= _MOST_NAMED and set(newest(found) if source.shop else found) == set(
-            names
-        ):
+        is_exact = set(map(undated, found)) == set(map(undated, names)) and set(names) <= set(found)
+        if is_exact and len(patterns) <= _MOST_NAMED:
             return patterns
     return names

@@ -65,10 +65,11 @@ def read_layout(listing: Listing, settings: IndexSettings, kind: LabelKind) -> R
 
 def read_without_tables(finder: Finder, settings: IndexSettings) -> Reading | None:
     """The labels that the files' names or their folders give."""
-    if settings.layout != "names":
-        reading = read_folders(finder, settings)
+    reading: Reading | None
+    if settings.pattern and settings.layout in ("names", "folders"):
+        reading = read_names(finder, settings.pattern)
     else:
-        reading = read_names(finder, settings.pattern) if settings.pattern else None
+        reading = read_folders(finder, settings) if settings.layout != "names" else None
     if reading:
         reading.entries += [Entry(name).set_aside("missing", LOST) for name in finder.lost_folders]
     return reading

@@ -30,6 +30,7 @@ _METAFIELD = " (product.metafields."
 _TAGS = ("tags", "tagsxyz", "tag", "tagi", "schlagwörter", "étiquettes", "etiquetas")
 _SIZE = re.compile(r"size|größe|taille|talla|taglia|maat|tamanho|rozmiar", re.IGNORECASE)
 _PRICE = re.compile(r"(price|preis|prijs)$|^(tarif|precio|prezzo|preço|cena)", re.IGNORECASE)
+_NAME, _VALUE = re.compile("name|nom|naam"), re.compile("valu|valeur|valor|wert|waarde")
 _ENTITY = re.compile(r"&(#\d{1,7};|#[xX][0-9a-fA-F]{1,6};|\w+;)")
 _NO_CATEGORY = re.compile(
     r"uncategori[sz]ed|unkategorisiert|non classé|sin categor(ía|izar)|senza categoria"
@@ -54,7 +55,7 @@ class Offer:
 
 def kind_column(table: Table, shop: Shop) -> Column | None:
     """The type of each row."""
-    if shop.kind or not shop.options_describe:
+    if not shop.is_translated:
         return table.named(*shop.kind.split())
     for column in table.columns:
         kinds = [re.split("[ ,-]", cell)[0] for cell in column.values if cell]
@@ -103,7 +104,7 @@ class Export:
         return Table(self.table.path, columns, [line for line, _ in rows])
 
     def _is_colour(self, column: Column) -> bool:
-        name = re.sub(r"^(g:|main_)|_name$", "", column.name)
+        name = re.sub(r"(?i)^(g:|main[ _]?)|[ _]?name$", "", column.name)
         return bool(COLOUR.fullmatch(name))
 
     def _offers(self) -> Iterator[Offer]:
@@ -112,10 +113,8 @@ class Export:
         parents, choices = self._parents(codes)
         categories, options = self._categories(), self._option_columns()
         packed = [column for column in table.columns if column.key in shop.attributes.split()]
-        own_photos, translations = (
-            matching(table, shop.variant_photos),
-            table.cells(shop.translation or "?"),
-        )
+        own_photos = matching(table, shop.variant_photos)
+        translations = table.cells(*shop.translation.split())
         first_rows: dict[str, int] = {}
         with_children = set(parents.values()) if shop.lists_children else set()
         for row, line in enumerate(table.lines):
@@ -123,21 +122,18 @@ class Export:
                 continue
             first = first_rows.setdefault(codes[row], row)  # in Shopify, it alone names the options
             said = {
-                names[row] or names[first]: _barred(values[row])
-                if shop.options_describe
-                else values[row]
-                for names, values in options
-                if values[row]
+                names[row] or names[first]: cells[row] for names, cells in options if cells[row]
             }
+            if shop.options_describe:
+                said = {name: _barred(cell) for name, cell in said.items()}
             attributes = _attributes(shop, (column.values[row] for column in packed))
             cells = {c.name: c.values[row] for c in self.kept if c.values[row]}
             cells |= {CATEGORY: categories[row]} if categories[row] else {}
             cells |= attributes | (said if shop.options_describe else {})
-            colour = _colour(choices.get(codes[row], {}) | said)
-            colour = (
-                colour or next((c.values[row] for c in self.colours), "") or _colour(attributes)
-            )
-            if "|" in colour or codes[row] in with_children:
+            own = next((column.values[row] for column in self.colours), "")
+            colour = _colour(choices.get(codes[row], {}) | said) or own or _colour(attributes)
+            lists_variants = "|" in colour and not shop.variant_photos
+            if lists_variants or codes[row] in with_children:
                 colour = ""
             product = parents.get(codes[row], codes[row])
             is_child = product != codes[row] or self.kinds[row] in shop.child_kinds.split()
@@ -151,12 +147,13 @@ class Export:
 
     def _codes(self) -> list[str]:
         """Each row's own name. A row with none continues the one above."""
-        ids, names = self._ids(), self.table.cells("name") if self.shop.options_describe else None
+        ids = self._ids()
+        names = self.table.cells("name") if self.shop.is_translated else self.table.cells()
         spellings: Cells = {}
         codes, code = [], ""
         for row, cell in enumerate(self.item.values):
             if self.kinds[row] not in self.shop.child_kinds.split():
-                code = cell or (ids[row] and f"id:{ids[row]}") or (names and names[row]) or code
+                code = cell or (ids[row] and f"id:{ids[row]}") or names[row] or code
             codes.append(
                 spellings.setdefault(label_key(code), code) if self.shop.joins_by_title else code
             )
@@ -164,7 +161,7 @@ class Export:
 
     def _ids(self) -> list[str]:
         ids = self.table.named("id")
-        if ids is None and self.shop.options_describe:  # its header may be translated
+        if ids is None and self.shop.is_translated:
             first = self.table.columns[0]
             ids = first if first is not self.item and "".join(first.values).isdigit() else None
         has_parents = bool(self.shop.parent) and not self.shop.lists_children
@@ -189,14 +186,19 @@ class Export:
         return {code: parents.get(parent, parent) for code, parent in parents.items()}, choices
 
     def _option_columns(self) -> list[tuple[list[str], list[str]]]:
-        """The names and values of each option, which are the first two columns with its number."""
+        """The names and values of each option: by their headers, or else by their order."""
+        by_number: dict[str, list[Column]] = defaultdict(list)
         numbered = matching(self.table, self.shop.options)
-        pairs = []
-        for _, run in groupby(numbered, lambda column: re.sub(r"\D", "", column.key)):
+        for _, run in groupby(numbered, _number):
             found = list(run)
-            is_download = any("://" in cell for column in found for cell in column.distinct())
-            if len(found) > 1 and not is_download:
-                pairs.append((found[0].values, found[1].values))
+            if not any("://" in cell for column in found for cell in column.distinct()):
+                by_number[_number(found[0])] += [c for c in found if "download" not in c.key]
+        pairs = []
+        for found in by_number.values():
+            names = [column for column in found if _NAME.search(column.key)] or found[:1]
+            values = [column for column in found if _VALUE.search(column.key)] or found[1:2]
+            if names and values:
+                pairs.append((names[0].values, values[0].values))
         return pairs
 
     def _categories(self) -> list[str]:
@@ -239,6 +241,10 @@ class Export:
             own[self.colour] = colour
             rows.append((found[0].line, own | cells | own))
         return rows
+
+
+def _number(column: Column) -> str:
+    return re.sub(r"\D", "", column.key)
 
 
 def _colourways(products: dict[str, Cells]) -> Cells:

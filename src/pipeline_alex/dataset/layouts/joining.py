@@ -38,7 +38,8 @@ def join(sources: list[Source], root: Path, kind: LabelKind) -> Reading:
     else:
         shop = next((source.shop for source in sources if source.shop), "")
         what = "the table of pairs" if pairs else f"the {shop} export" if shop else "the table"
-    listed = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+    shown = [source.name for source in sources] if what == "the label files" else names
+    listed = ", ".join(shown[:6]) + (f" and {len(shown) - 6} more" if len(shown) > 6 else "")
     reading = Reading(pairs or entries, f"{what} {listed}", names)
     reading.notes = mend_labels(entries, kind, listed)
     reading.details = [source.detail for source in sources[:6]]

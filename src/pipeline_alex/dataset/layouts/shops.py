@@ -19,6 +19,7 @@ class Shop:
     parent: str = ""  # names the row's parent, by its code or its `id`
     lists_children: bool = False  # or else that column is the parent's, and names its children
     joins_by_title: bool = False  # a product may be listed again for each colour
+    is_translated: bool = False  # in any language, so its rows' types are known by their values
     kind: str = ""  # the type of a row
     child_kinds: str = ""  # these belong to the product above them
     translation: str = ""  # filled in a row that repeats a product in another language
@@ -118,6 +119,7 @@ SHOPS: dict[Format, Shop] = {
         category="categories kategorien catégories categorías categorie categorieën categorias",
         options=r"(?!meta)\D*\d+\D*",
         options_describe=True,
+        is_translated=True,
         kept=f"{_USUAL} {_WOO_KEPT}",
     ),
     # Any table with a row for each product or variant, and a link to the parent, as Akeneo's.

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from pipeline_alex.config.schema import IndexSettings, Named, listed
 from pipeline_alex.dataset.layouts.finder import Finder, looks_like_image
@@ -10,7 +12,6 @@ from pipeline_alex.dataset.layouts.label_files import read_class_lists, read_lab
 from pipeline_alex.dataset.layouts.lists import read_list
 from pipeline_alex.dataset.layouts.places import place_named
 from pipeline_alex.dataset.layouts.reading import LabelKind
-from pipeline_alex.dataset.layouts.shops import SHOPS
 from pipeline_alex.dataset.layouts.table import Source, TableReader
 from pipeline_alex.dataset.tables import (
     LIST_SUFFIXES,
@@ -39,11 +40,14 @@ def read_sources(finder: Finder, settings: IndexSettings, kind: LabelKind) -> li
         if not finder.can_widen or any(source.found for source in sources):
             break
         finder.widen()
+    sources = current(sources)
     if not any(source.entries for source in sources):
-        raise PipelineError(
-            f"{finder.root / sources[0].name} has no row that names an image. Restore it."
-        )
+        raise no_rows(finder.root / sources[0].name)
     return sources
+
+
+def no_rows(path: Path) -> PipelineError:
+    return PipelineError(f"{path} has no row that names an image. Restore it, or export it again.")
 
 
 def files_named(pattern: str, finder: Finder) -> list[str]:
@@ -59,22 +63,35 @@ def files_named(pattern: str, finder: Finder) -> list[str]:
     )
 
 
-def newest(names: list[str]) -> list[str]:
-    """Of a shop's exports that differ only in their dates, the last one."""
-    dates = {name: found[0] for name in names if (found := DATE.search(os.path.basename(name)))}
-    if len(names) < 2 or len(dates) < len(names):
-        return names
-    orders = {name: _order(date) for name, date in dates.items()}
-    if not all(orders.values()):
-        raise PipelineError(
-            f"index.table: it is not plain which of {' and '.join(names[:2])} is the newer export. "
-            "Move the older one away."
-        )
-    return [name for name in names if orders[name] == max(orders.values())]
+def undated(name: str) -> str:
+    folder, base = os.path.split(name)
+    return os.path.join(folder, DATE.sub("", base, count=1))
 
 
-def _order(date: str) -> str:
-    """Empty where the day and the month could be either way round."""
+def current(sources: list[Source]) -> list[Source]:
+    """Without the exports that a later one replaces. Dated batches of other images all stay."""
+    series = defaultdict(list)
+    for source in sources:
+        if not source.files and DATE.search(os.path.basename(source.name)):
+            series[undated(source.name)].append(source)
+    replaced = []
+    for found in (found for found in series.values() if len(found) > 1):
+        files = Counter(file for source in found for file in {e.file for e in source.entries})
+        if not found[0].shop and files.total() < 1.25 * len(files):
+            continue
+        orders = [_order(source.name) for source in found]
+        if not all(orders):
+            raise PipelineError(
+                f"index.table: it is not plain which of {found[0].name} and {found[1].name} is "
+                "the newer export. Move the older one away."
+            )
+        replaced += [s.name for s, order in zip(found, orders, strict=True) if order < max(orders)]
+    return [source for source in sources if source.name not in replaced]
+
+
+def _order(name: str) -> str:
+    """Empty where the day and the month could be either way round. Numbered parts are equal."""
+    date = re.sub(r"_\d$", "", next(DATE.finditer(os.path.basename(name)))[0])
     if seconds := re.search(r"(?<!\d)1\d{9}", date):
         return seconds[0]
     return re.sub(r"\D", "", date) if re.match(r"\d{4}", date) else ""
@@ -142,7 +159,6 @@ def _open_all(finder: Finder, settings: IndexSettings, kind: LabelKind) -> list[
         table = read_class_lists(lists, finder.root, kind)
         sources = [Source(names[0], table, settings.columns, form, True, names)]
     else:
-        names = newest(names) if form in SHOPS else names
         sources = [opened(name, settings.columns, form) for name in names]
     for pattern, own in settings.tables.items():
         sources += [opened(name, own) for name in files_named(pattern, finder)] if own else []
