@@ -12,12 +12,14 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.layouts import recognise
+from pipeline_alex.dataset.layouts import read_layout
 from pipeline_alex.dataset.walk import Listing
 
 
 def ours(table, files):
-    return len(recognise(Listing(table.parent, files), IndexSettings(), "item").entries)
+    columns = {"path": "path", "label": "item"}
+    settings = IndexSettings(layout="table", table=table.name, format="plain", columns=columns)
+    return len(read_layout(Listing(table.parent, files), settings, "item").entries)
 
 
 def plain(table, files):

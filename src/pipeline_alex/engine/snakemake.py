@@ -29,7 +29,7 @@ class Engine:
                 self.launch, self.project = inherited, inherited.project()
             else:
                 self.project = Project.open(overrides=config)
-                self.plan = make_plan(self.project)
+                self.plan = make_plan(self.project, dry=workflow.output_settings.dryrun)
                 self.launch = Launch.of(self.plan)
                 self.launch.pass_on()
                 for notice in self.plan.notices:

@@ -3,7 +3,6 @@ from pipeline_alex.dataset.index import ENTRIES, build_index
 from pipeline_alex.dataset.other_columns import COLUMNS
 from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.files import digest, digest_file
-from pipeline_alex.versioning import track_images
 from pipeline_alex.workspace import Job
 
 
@@ -19,6 +18,6 @@ def index(job: Job) -> str:
     check_splits(found.entries, project.task, found.classes)
     found.save(folder := job.start_writing())
     if not config.demo:
-        track_images(project.root, project.images)
+        project.keep_data()
     columns = [digest_file(file) for file in folder.glob(COLUMNS)]
     return digest([config.task, digest_file(folder / ENTRIES), found.about_layout(), *columns])

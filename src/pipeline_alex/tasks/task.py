@@ -27,7 +27,6 @@ class Task(Splitting, Batching, Auditing, Protocol):
     encoder_rate: float  # and for an encoder under a fitted head
     ignores_colour: bool  # so grey views are worth trying
     names_colours: bool  # so an early layer is worth adding
-    ignores_direction: bool  # so averaging with the mirror image is safe
 
     def objection(self, config: Config) -> str | None:
         """Why these settings do not suit the task."""

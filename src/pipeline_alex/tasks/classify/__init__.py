@@ -21,7 +21,7 @@ class Classify(ClassifyData):
     commands: tuple[str, ...] = ("predict NEW_PHOTOS --out classes.csv",)
     losses: tuple[str, ...] = ("nll", "squared_error")
     head_rate, encoder_rate = 1e-3, 1e-5
-    ignores_colour = ignores_direction = False  # some classes differ in nothing else
+    ignores_colour = False  # some classes differ in nothing else
     names_colours = False
 
     def objection(self, config: Config) -> str | None:

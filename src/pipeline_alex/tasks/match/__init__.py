@@ -26,7 +26,7 @@ class Match(MatchData):
     losses: tuple[str, ...] = ("contrastive", "rolled")
     head_rate, encoder_rate = 1e-4, 4e-5
     names_colours = False
-    ignores_colour = ignores_direction = True
+    ignores_colour = True
 
     def objection(self, config: Config) -> str | None:
         train = config.train

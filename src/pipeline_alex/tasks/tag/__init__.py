@@ -21,7 +21,7 @@ class Tag(TagData):
     commands: tuple[str, ...] = ("predict NEW_PHOTOS --out tags.csv",)
     losses: tuple[str, ...] = ("nll",)
     head_rate, encoder_rate = 1e-3, 1e-5
-    ignores_colour = ignores_direction = False  # either may be what a tag names
+    ignores_colour = False  # it may be what a tag names
     names_colours = True
 
     def objection(self, config: Config) -> str | None:
