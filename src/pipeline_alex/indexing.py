@@ -3,6 +3,7 @@
 from functools import partial
 
 from pipeline_alex.dataset.corrections import MERGE, read_corrections
+from pipeline_alex.dataset.detect.memory import LAYOUT_FILE
 from pipeline_alex.dataset.entry import load_entries
 from pipeline_alex.dataset.history import SPLITS_LOCK, History
 from pipeline_alex.dataset.index import ENTRIES, Earlier, Index, build_index, draw_of
@@ -12,8 +13,10 @@ from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.files import read_json
 from pipeline_alex.packing.resaved import find_originals
 from pipeline_alex.tasks import task_named
-from pipeline_alex.versioning import git
 from pipeline_alex.workspace import Project
+
+# What `index` writes into config/, and a clone needs.
+REMEMBERED = (SPLITS_LOCK, CORRECTIONS_LOCK, LAYOUT_FILE)
 
 
 def recall(project: Project, survey: Survey) -> Earlier:
@@ -39,14 +42,10 @@ def inventory_of(project: Project) -> Inventory:
 
 def remember(project: Project, earlier: Earlier, index: Index) -> None:
     assert index.draw
-    new_files = [n for n in (SPLITS_LOCK, CORRECTIONS_LOCK) if not (project.root / n).exists()]
     # The pins first: their labels have followed renames that the new history no longer shows.
     write_pins(project.root / CORRECTIONS_LOCK, index.pins)
     history = earlier.history.updated(index.entries, index.given_labels, index.draw)
     history.save(project.root / SPLITS_LOCK)
-    for name in new_files:
-        if (project.root / name).exists() and (project.root / ".git").exists():
-            git(project.root, "add", "--", str(name))  # as DVC stages its own lock file
 
 
 def _stored_history(project: Project) -> History:

@@ -30,6 +30,13 @@ def git(root: Path, *arguments: str) -> str | None:
     return done.stdout.decode(errors="replace").strip()
 
 
+def stage_in_git(root: Path, files: list[Path]) -> None:
+    """As DVC stages its own files, so that `git commit -a` and queued experiments take them."""
+    for name in files:
+        if (root / name).exists() and (root / ".git").exists():
+            git(root, "add", "--", str(name))
+
+
 def track_images(root: Path, images: Path) -> None:
     """Have DVC version the raw images as they are now, if they are inside the project."""
     folder = (images.parent if images.is_file() else images).resolve()

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from pipeline_alex.dataset.layouts.reading import LabelKind
-from pipeline_alex.dataset.layouts.spellings import _ROUNDED, _case_matters, label_key
+from pipeline_alex.dataset.layouts.spellings import ROUNDED, case_matters, label_key
 from pipeline_alex.errors import PipelineError
 
 
@@ -57,7 +57,7 @@ class Spellings:
     def find(self, written: str, place: str) -> str | None:
         if written in self._names:
             return written
-        if _ROUNDED.fullmatch(written):
+        if ROUNDED.fullmatch(written):
             raise PipelineError(
                 f"{place}: {written} is a code that a spreadsheet has rounded. Type it again, in "
                 "a column that is formatted as text."
@@ -66,7 +66,7 @@ class Spellings:
         alike = [
             name
             for name in self._alike.get(key, ())
-            if not _case_matters(key[1], [name, written], self._kind)
+            if not case_matters(key[1], [name, written], self._kind)
         ]
         if len(alike) > 1:
             raise PipelineError(

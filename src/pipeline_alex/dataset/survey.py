@@ -5,13 +5,18 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import xxhash
 
+from pipeline_alex.config.loading import CONFIG_FILE
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.config.stored import stored_settings
+from pipeline_alex.dataset.detect import Detected, detect
+from pipeline_alex.dataset.detect.memory import Memory
 from pipeline_alex.dataset.hashing import Content, Kind, forget_hash, hash_files, is_settled
-from pipeline_alex.dataset.layouts import recognise
+from pipeline_alex.dataset.layouts import is_complete, read_layout
+from pipeline_alex.dataset.layouts.extras import has_products, set_shared_aside
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.dataset.tables import LIST_SUFFIXES, TABLE_SUFFIXES
 from pipeline_alex.dataset.walk import Listing, Stamp, stamp, walk
@@ -19,7 +24,11 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest, read_json, write_json
 from pipeline_alex.text import composed
 
-_MEMO = 2  # the form of survey.json
+if TYPE_CHECKING:
+    from pipeline_alex.dataset.download import Downloads
+
+DOWNLOADS = "downloaded"  # a project's folder for the photos that came from URLs
+_MEMO = 3  # the form of survey.json
 
 
 class NoImages(PipelineError):
@@ -38,9 +47,9 @@ class Survey:
     label_kind: LabelKind
     project: Path | None = None  # never listed, even if it lies among the images
     cache: Path | None = None
+    offline: bool = False  # as for a dry run: nothing is downloaded
     # What `digest` finds on its way.
     files_seen: int = field(default=0, init=False)
-    notice: str = field(default="", init=False)
 
     @cached_property
     def listing(self) -> Listing:
@@ -65,9 +74,42 @@ class Survey:
         return listing
 
     @cached_property
-    def reading(self) -> Reading:
+    def detected(self) -> Detected:
+        """The settings, with all that they leave open filled in."""
         listing = self.listing  # it may name the table in the settings
-        return recognise(listing, self.settings, self.label_kind)
+        if is_complete(self.settings):
+            return Detected(self.settings, [])
+        if memory := self._memory:
+            return memory.recall(listing)
+        return detect(listing, self.settings, self.label_kind)
+
+    @cached_property
+    def named(self) -> Reading:
+        """What the names and the tables say. `reading` adds what takes every image's bytes."""
+        reading = read_layout(self.listing, self.detected.settings, self.label_kind)
+        reading.details += self.detected.notes
+        if self.settings.download:
+            self._download(reading)
+        return reading
+
+    @cached_property
+    def reading(self) -> Reading:
+        contents = self.contents if has_products(self.named, self.label_kind) else {}
+        digests = {name: content.digest for name, content in contents.items() if content.is_image}
+        set_shared_aside(self.named, self.label_kind, digests)
+        return self.named
+
+    def remember(self) -> None:
+        """Have the project read the images this way from now on."""
+        found = self.detected.settings
+        if not is_complete(self.settings) and (memory := self._memory):
+            memory.keep(found)
+
+    def check_downloads(self) -> None:
+        """Fetch the photos that are lacking, and again those that have changed on their server."""
+        if self.settings.download and not self.offline:
+            entries = self.named.entries
+            self._downloads.revalidate({entry.url: None for entry in entries if entry.url})
 
     @cached_property
     def contents(self) -> dict[str, Content]:
@@ -81,17 +123,15 @@ class Survey:
         memo_path = self.cache and self.cache / "survey.json"
         memo = read_json(memo_path) if memo_path else None
         if memo and memo["state"] == self._state(self._with(memo["outside"]), revision):
-            self.notice = memo["notice"]
             self.files_seen = memo["files_seen"]
             return str(memo["digest"])
         self.files_seen = max(len(self._stamps), len(self.reading.entries))
-        self.notice = self.reading.leak_notice()
         settled = all(map(is_settled, self._stamps.values())) and not self.reading.provisional
         lines = sorted(f"{composed(name)}\0{c.stored()}" for name, c in self.contents.items())
         result = xxhash.xxh3_64_hexdigest("\0".join(lines).encode(errors="surrogateescape"))
         if memo_path and settled and Content(Kind.DENIED) not in self.contents.values():
             state = self._state(self._stamps, revision)
-            found = {"digest": result, "files_seen": self.files_seen, "notice": self.notice}
+            found = {"digest": result, "files_seen": self.files_seen}
             write_json(memo_path, {"state": state, "outside": self._outside, **found})
         return result
 
@@ -101,10 +141,38 @@ class Survey:
             forget_hash(self.cache / "hashes.json", name)
             (self.cache / "survey.json").unlink(missing_ok=True)
 
+    @property
+    def _memory(self) -> Memory | None:
+        home = self._home
+        return Memory(home, self.images, self.settings, self.label_kind) if home else None
+
+    @property
+    def _home(self) -> Path | None:
+        """The project, unless `init` has yet to make it."""
+        return self.project if self.project and (self.project / CONFIG_FILE).is_file() else None
+
+    @cached_property
+    def _downloads(self) -> "Downloads":
+        from pipeline_alex.dataset.download import Downloads
+
+        return Downloads(self._home and self._home / DOWNLOADS, self.cache)
+
+    def _download(self, reading: Reading) -> None:
+        remote = [entry for entry in reading.entries if entry.url]
+        downloads, urls = self._downloads, dict.fromkeys(entry.url for entry in remote)
+        failures = {} if self.offline else downloads.fetch(urls)
+        reading.provisional |= self.offline or any(f.may_pass for f in failures.values())
+        root = os.path.realpath(self.listing.root)
+        for entry in remote:
+            # A relative path stays true in a clone.
+            entry.file = os.path.relpath(downloads.file(entry.url), root)
+            if failure := failures.get(entry.url):
+                entry.set_aside(failure.status, failure.reason)
+
     @cached_property
     def _outside(self) -> list[str]:
         """Files that a table or list names, and the walk did not meet."""
-        named = {entry.file for entry in self.reading.entries} | set(self.reading.read)
+        named = {entry.file for entry in self.named.entries} | set(self.named.read)
         return sorted(named - self.listing.files.keys())
 
     @cached_property

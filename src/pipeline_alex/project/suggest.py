@@ -28,11 +28,12 @@ from pipeline_alex.training.fit.ladder import (
 )
 
 _SAMPLED = 200
+_MOST_HASHED = 2000  # of more images, a few shared pictures change no count that matters
 USUAL_MINUTES = 15
 _START_SECONDS, _CORE_SECONDS_PER_IMAGE, _LEAST_SECONDS = 20, 0.005, 35
 _GPU_OPERATIONS = 10e12  # in a second, on a modest one
 _LEAST_PACKED = 64 * 64
-# In passes of the large encoders: enough for the larger DINOv2 and mirror images, and to fine-tune.
+# In passes of the large encoders: enough for the larger DINOv2, and to fine-tune.
 _AMPLE, _TUNING = 4, 50
 _TRAINED_PIXELS = 12_000_000  # by a small net, in three quarters of a core's minute
 _SMALL_SIDE, _MANY_SMALL_IMAGES = 64, 10_000
@@ -50,7 +51,6 @@ class Facts:
     gpu_gb: float  # of the smallest one, or 0 if there is none
     minutes: float = USUAL_MINUTES
     core_operations: float = USUAL_OPERATIONS  # in a second
-    product_column: str = ""  # of a table whose labels are not products
     unlabelled: int = 0  # of the images
 
     @property
@@ -63,7 +63,8 @@ class Facts:
 
 
 def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
-    entries = [entry for entry in survey.reading.entries if entry.status in (USED, UNLABELLED)]
+    reading = survey.reading if len(survey.named.entries) <= _MOST_HASHED else survey.named
+    entries = [entry for entry in reading.entries if entry.status in (USED, UNLABELLED)]
     root = survey.listing.root
     if entries and entries[0].row is not None:
         from pipeline_alex.images.arrays import read_images
@@ -73,17 +74,16 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
         sample = entries[:: max(1, len(entries) // _SAMPLED)]
         sizes = [size for entry in sample if (size := upright_size(root / entry.file, entry.box))]
     if not sizes:
-        first = survey.reading.entries[:1]
+        first = reading.entries[:1]
         example = f", such as {first[0].path} ({first[0].reason or 'unreadable'})" if first else ""
         raise PipelineError(
-            f"images: {survey.images} was read as {survey.reading.description}, but no "
+            f"images: {survey.images} was read as {reading.description}, but no "
             f"image can be opened{example}. Check the paths and the index settings."
         )
     aspect = statistics.median(height / width for height, width in sizes)
     width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
     labels = len({entry.label for entry in entries if entry.used})
     size = round(width * aspect), round(width)
-    products = survey.reading.ungrouped_products()
     return Facts(
         len(entries),
         labels,
@@ -92,7 +92,6 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
         _gpu_gb(device),
         minutes,
         core_operations(),
-        products,
         sum(not entry.used for entry in entries),
     )
 
@@ -124,8 +123,10 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
     small = max(facts.height, facts.width) <= _SMALL_SIDE and facts.images > _MANY_SMALL_IMAGES
     small = small and 2 * facts.unlabelled < facts.images  # a new net needs labels
     downloads = check_before_sizing(asked, origin).train.pretrained
-    first = {"train": {"model": "auto" if downloads and not small else "speedrun"}}
-    given = check_before_sizing(asked, origin, first["train"]["model"])
+    model = "auto" if downloads and not small else "speedrun"
+    # A mirror turns b into d and a left shoe into a right one, and nothing here can rule that out.
+    first = {"train": {"model": model, "augment": {"mirror": False}}}
+    given = check_before_sizing(asked, origin, model)
     size = given.pack.size if "size" in (asked.get("pack") or {}) else None
     suggested = _pretrained if given.train.has_pretrained_encoder else _from_scratch
     chosen = merged(first, suggested(facts, given, size))
@@ -147,8 +148,6 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
     chosen["pack"]["batch_size"] = min(most, 1 << round(math.log2(max(32, fitting))))
     if facts.images < 5000:
         chosen["index"] = {"val": 0.15, "test": 0.15}
-    if facts.product_column:
-        chosen = merged(chosen, {"index": {"columns": {"group": facts.product_column}}})
     chosen = merged(chosen, asked)
     return checked_config(chosen, origin), chosen
 
@@ -164,7 +163,6 @@ def racing(facts: Facts, given: Config) -> Settings:
     per_image, native = budget * TRILLION / facts.images, (facts.height, facts.width)
     spare = per_image / (SIGLIP.cost((224, 224)) + DINO_BASE.cost((224, 224)))
     task = task_named(given.task)
-    mirrors = spare >= _AMPLE and task.ignores_direction
     dino = DINO_BASE if _is_generous(facts) and spare >= _AMPLE else DINO
     rungs = [*([GREY_RESNET] if task.ignores_colour else []), RESNET, dino, SIGLIP]
     if given.train.model != "auto":
@@ -172,7 +170,7 @@ def racing(facts: Facts, given: Config) -> Settings:
     needed = rungs[-1] if given.index.classes else rungs[0]  # only SigLIP reads their names
     sizes = [rung.size(native, per_image) or needed.least_size(native) for rung in rungs]
     area = max(_LEAST_PACKED, min(max(map(math.prod, sizes)), math.prod(native)))
-    train: Settings = {"budget": budget, "mirror_average": mirrors}
+    train: Settings = {"budget": budget}
     if given.train.model == "auto":
         train["candidates"] = list(dict.fromkeys(rung.name for rung in rungs))
     return {"pack": {"size": _shaped(facts, area, 2)}, "train": train}
@@ -198,7 +196,9 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Se
     shape, train = list(size or chosen["pack"]["size"]), chosen["train"]
     passes = train["budget"] * TRILLION / facts.images / SIGLIP.cost((224, 224))
     if size and not given.train.budget:  # a race would scale the images down again
-        train = {"mirror_average": train["mirror_average"]}
+        del train["budget"]
+        if not given.index.classes:  # their names are read by SigLIP, which is no default
+            train.pop("candidates", None)
     freeze = given.train.fit and not (facts.has_gpu or (_is_generous(facts) and passes >= _TUNING))
     if "freeze" in given.train.model_fields_set:
         freeze = given.train.freeze
@@ -232,7 +232,7 @@ def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> 
             [max(16, facts.height), max(16, facts.width)] if native else _shaped(facts, side**2, 8)
         )
         shape = list(size or shape)
-        augment = {"mirror": False} if model == "linear" else {"pad": max(1, min(shape) // 16)}
+        augment = {} if model == "linear" else {"pad": max(1, min(shape) // 16)}
     budget = _TRAINED_PIXELS * facts.minutes * (100 if facts.has_gpu else facts.cores)
     epochs = round(max(3, min(2 * facts.minutes, budget / (facts.images * shape[0] * shape[1]))))
     batch = 128 if facts.images > 5000 else 32

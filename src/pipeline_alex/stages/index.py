@@ -4,13 +4,14 @@ from pipeline_alex.dataset.other_columns import COLUMNS
 from pipeline_alex.dataset.pins import holding_corrections
 from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.files import digest, digest_file
-from pipeline_alex.indexing import index_of, inventory_of, recall, remember
-from pipeline_alex.versioning import track_images
+from pipeline_alex.indexing import REMEMBERED, index_of, inventory_of, recall, remember
+from pipeline_alex.versioning import stage_in_git
 from pipeline_alex.workspace import Job
 
 
 def index(job: Job) -> str:
     project, config = job.project, job.project.config
+    new_files = [name for name in REMEMBERED if not (project.root / name).exists()]
     inventory = inventory_of(project)
     with holding_corrections(project.scratch):
         earlier = recall(project, project.survey)
@@ -26,6 +27,7 @@ def index(job: Job) -> str:
     found.save(folder := job.start_writing())
     inventory.start_from(found.entries)
     if not config.demo:
-        track_images(project.root, project.images)
+        project.keep_data()
+    stage_in_git(project.root, new_files)
     columns = [digest_file(file) for file in folder.glob(COLUMNS)]
     return digest([config.task, digest_file(folder / ENTRIES), found.about_layout(), *columns])

@@ -15,8 +15,8 @@ _NO_VALUE = re.compile(
 )
 # These can name a class, but hardly a product.
 _NO_ITEM = frozenset({"na", "none", "unknown", "undefined", "tbd", "-1"})
-_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
-_ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,](0{1,2}|0{4,})")  # 5,000 may be five thousand
+ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d")
 
 
 def is_no_value(cell: str, kind: LabelKind) -> bool:
@@ -34,7 +34,7 @@ def mend_labels(entries: list[Entry], kind: LabelKind, origin: str) -> list[str]
     """Give each label its commonest spelling, and set placeholders aside. Returns notes."""
     whole = Counter(entry.label for entry in entries if entry.label)
     counts = Counter(t for label in whole for t in tags_of(label)) if kind == "tag" else whole
-    if rounded := next(filter(_ROUNDED.fullmatch, counts), None):
+    if rounded := next(filter(ROUNDED.fullmatch, counts), None):
         raise PipelineError(
             f"{origin}: the label {rounded} is a code that a spreadsheet has rounded, so different "
             "codes would be taken for one. Export the column again, as text."
@@ -47,7 +47,7 @@ def mend_labels(entries: list[Entry], kind: LabelKind, origin: str) -> list[str]
     mended = new = {
         label: best
         for (_, key), labels in spellings.items()
-        if len(labels) > 1 and not _case_matters(key, labels, kind)
+        if len(labels) > 1 and not case_matters(key, labels, kind)
         for best in [min(labels, key=lambda label: (len(label), -counts[label], label.swapcase()))]
         for label in labels
         if label != best
@@ -74,7 +74,7 @@ def mend_labels(entries: list[Entry], kind: LabelKind, origin: str) -> list[str]
     return notes
 
 
-def _case_matters(key: str, labels: list[str], kind: LabelKind) -> bool:
+def case_matters(key: str, labels: list[str], kind: LabelKind) -> bool:
     """As it does for single letters, and for generated codes such as `xQ3b`."""
     is_code = any(s not in (s.lower(), s.upper(), s.title(), s.capitalize()) for s in labels)
     return (len(key) == 1 and key.isalpha()) or (kind == "item" and is_code)

@@ -1,0 +1,98 @@
+"""Working out the settings that read a user's images. All guessing about layouts is here.
+
+It is sure, or it raises a `Question`. The readers in `layouts` never call it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline_alex.config.schema import IndexSettings, listed
+from pipeline_alex.dataset.detect.labels import find_labels
+from pipeline_alex.dataset.detect.search import ONLY_TABLES, Search
+from pipeline_alex.dataset.detect.table_settings import table_settings
+from pipeline_alex.dataset.detect.weighing import choose_layout
+from pipeline_alex.dataset.layouts import nothing_found
+from pipeline_alex.dataset.layouts.columns import no_column
+from pipeline_alex.dataset.layouts.finder import Finder
+from pipeline_alex.dataset.layouts.idx import IDX_IMAGES
+from pipeline_alex.dataset.layouts.label_files import stem_of
+from pipeline_alex.dataset.layouts.places import split_named
+from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.question import Option, Question
+from pipeline_alex.dataset.walk import Listing
+from pipeline_alex.errors import PipelineError
+
+DETECTED = ("layout", "table", "format", "columns", "label_names", "separator")
+_UNREAD_TABLES = (".xls", ".ods", ".mat", ".csv.gz", ".json.gz", ".jsonl.gz")
+
+
+@dataclass(frozen=True)
+class Detected:
+    settings: IndexSettings
+    notes: list[str]  # on the files that were passed over
+
+
+def detect(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Detected:
+    if settings.layout == "auto" and not settings.table:
+        if layout := "names" if settings.pattern else _arrays(listing):
+            settings = settings.model_copy(update={"layout": layout})
+        if layout in ("batches", "idx"):
+            return Detected(settings, [])
+    search = Search(Finder(listing, settings.download), settings, kind)
+    search.run()
+    if settings.layout not in ("folders", "names"):
+        find_labels(search)
+    _check_named_columns(search)
+    if not search.found and settings.layout in ("table", "lists"):
+        raise nothing_found(listing, settings)
+    unread = [name for name in search.rest if search.mentions_images(name)]
+    if not search.found and settings.layout == "auto" and search.finder.images:
+        _check_nothing_is_unread(search, unread)
+    notes = [f"{name} mentions the images, but no table can be read from it." for name in unread]
+    if not (search.labelled or search.folder_labels or notes) and search.rest:
+        notes = [f"No table of the images can be read from {', '.join(search.rest[:5])}."]
+    values: dict[str, Any] = {"layout": choose_layout(search)}
+    if search.found:
+        values |= table_settings(search, values["layout"])
+    return Detected(settings.model_copy(update=values), search.notes + notes[:5])
+
+
+def _arrays(listing: Listing) -> str:
+    if any(name.endswith(".hkl") for name in listing.files):
+        return "batches"
+    return "idx" if any("ubyte" in n and IDX_IMAGES.fullmatch(n) for n in listing.files) else ""
+
+
+def _check_named_columns(search: Search) -> None:
+    for meaning, names in search.settings.columns.items():
+        if not names or any(meaning in each.source.named for each in search.found):
+            continue
+        if not search.found:
+            raise PipelineError(
+                f"index.columns.{meaning} is {names!r}, but no table in {search.finder.root} "
+                "names the images under these headers. Mend it."
+            )
+        tables = [each.chooser.table for each in search.found]
+        lacking = [name for name in listed(names) if not any(t.headed(name) for t in tables)]
+        place = ", ".join(each.source.name for each in search.found[:6])
+        raise no_column(meaning, (lacking or listed(names))[0], place, tables)
+
+
+def _check_nothing_is_unread(search: Search, unread: list[str]) -> None:
+    """Folders give the labels, or none, only where no file may have been meant to."""
+    files = search.finder.files
+    if not search.folder_labels:
+        tables = [n for n in search.rest if n.lower().endswith(ONLY_TABLES) or not files[n][0]]
+        tables += [name for name in search.rest if split_named(stem_of(name))]
+        unread = unread + tables + [n for n in files if n.lower().endswith(_UNREAD_TABLES)]
+    if not unread:
+        return
+    text = (
+        f"images: {search.finder.root / unread[0]} may describe the images, but no table of their "
+        "paths can be read from it. To use it, save it as CSV with a path and a label column, or "
+        "name its columns in index.columns."
+    )
+    if search.folders and not search.folder_labels:
+        raise PipelineError(text)
+    option = Option("index.layout", "folders", search.without_labels)
+    raise Question(f"{text} It can also be left out.", [option])

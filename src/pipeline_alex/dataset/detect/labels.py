@@ -1,0 +1,140 @@
+"""Labels for the tables whose headers alone do not give any."""
+
+from pipeline_alex.config.schema import listed
+from pipeline_alex.dataset.detect.headers import examples, option
+from pipeline_alex.dataset.detect.label_columns import (
+    LABEL_KEY,
+    choose_tags,
+    describes_only,
+    flag_columns,
+    is_likely,
+    possible_labels,
+)
+from pipeline_alex.dataset.detect.search import Candidate, Search
+from pipeline_alex.dataset.detect.spread import (
+    gather_class_lists,
+    gather_label_files,
+    label_line_by_line,
+)
+from pipeline_alex.dataset.layouts.columns import Columns, same_partition, vector_columns
+from pipeline_alex.dataset.layouts.labels import USE_TAG
+from pipeline_alex.dataset.question import Option, Question
+from pipeline_alex.dataset.tables import Column
+
+
+def find_labels(search: Search) -> None:
+    gather_class_lists(search)
+    for each in search.found:
+        if each.source.is_list and not each.source.has_labels and "label" not in each.chooser.asked:
+            label_line_by_line(search, each)
+    gather_label_files(search)
+    if "label" not in search.settings.columns:
+        unsure = [each for each in search.found if {"path"} == _path_and_label(each)]
+        unsure.sort(key=lambda each: -each.source.found)
+        (_find_tags if search.kind == "tag" else _find_one_label)(search, unsure)
+    for each in [each for each in search.found if search.labelled and _is_log(each)]:
+        search.found.remove(each)
+        search.notes.append(f"{each.source.name} has no labels, so it was not read.")
+
+
+def _path_and_label(each: Candidate) -> set[str]:
+    return {"path", "label"} & each.chooser.named.keys()
+
+
+def _is_log(each: Candidate) -> bool:
+    """A table that names each image many times, and says nothing of it, lists sales or the like."""
+    source = each.source
+    says_nothing = not source.has_labels and source.named.keys() <= {"path", "label"}
+    return says_nothing and len(source.table.lines) > 1.5 * len({e.file for e in source.entries})
+
+
+def _label_like_others(search: Search, each: Candidate) -> bool:
+    """`val.csv` has its labels where `train.csv` does."""
+    for other in [] if each.source.is_list else search.labelled:
+        names = other.chooser.named.get("label")
+        if names and all(map(each.chooser.table.headed, listed(names))):
+            each.chooser.named["label"] = names
+            search.read(each)
+            return True
+    return False
+
+
+def _find_tags(search: Search, unsure: list[Candidate]) -> None:
+    questions, has_tags = [], bool(search.labelled)
+    for each in unsure:
+        if _label_like_others(search, each) or (has_tags and not flag_columns(each.chooser)[1:]):
+            continue
+        columns = Columns(each.chooser.table, each.chooser.named)
+        units = columns.group() or columns.all("path")[0]
+        if question := choose_tags(each.chooser, units.values):
+            questions.append(question)
+        search.read(each)
+    if questions and not search.labelled:
+        raise questions[0]
+    # Beside vectors of tags, a list of one number for each image is another task's.
+    if any(vector_columns(c) for each in search.labelled for c in each.chooser.columns("label")):
+        numbered = [e for e in search.labelled if all(map(str.isdigit, _label_cells(e)))]
+        search.found = [each for each in search.found if each not in numbered]
+
+
+def _label_cells(each: Candidate) -> list[str]:
+    columns = each.chooser.columns("label")
+    return columns[0].values if len(columns) == 1 else [""]
+
+
+def _find_one_label(search: Search, unsure: list[Candidate]) -> None:
+    doubts = []
+    for each in unsure:
+        if _label_like_others(search, each):
+            continue
+        found = possible_labels(each.chooser, search.kind, each.row_is_product)
+        rivals = [column for column in found if not describes_only(column)]
+        column = _column_of_folders(search, each)
+        if column and (search.labelled or rivals[:1] in ([], [column])):
+            each.chooser.take("label", [column])
+            search.read(each)
+        elif not _is_like_folders(search, each, rivals[:1]):
+            doubts.append((each, found))
+    for each, found in [] if search.labelled else doubts:
+        flags = flag_columns(each.chooser)
+        if len(flags) > 1 and not search.folder_labels and all(c in flags for c in found):
+            each.chooser.take("label", flags)
+            search.read(each)  # which says that they are tags
+        elif found and not (search.folder_labels and each.source.entries[0].split == "test"):
+            raise _question(search, each, found)
+
+
+def _column_of_folders(search: Search, each: Candidate) -> Column | None:
+    """Under any header: a column of the labels that the folders have."""
+    labels = set(search.folder_labels.values())
+    for column in each.chooser.free():
+        found = column.distinct()
+        if len(found) > 1 and all(cell in labels and not cell.isdigit() for cell in found):
+            return column
+    return None
+
+
+def _is_like_folders(search: Search, each: Candidate, columns: list[Column]) -> bool:
+    entries = each.source.entries
+    folders = [search.folder_labels.get(entry.file, "") for entry in entries]
+    cells = ([entry.columns.get(column.name, "") for entry in entries] for column in columns)
+    return len(set(folders)) < len(folders) and any(same_partition(c, folders) for c in cells)
+
+
+def _question(search: Search, each: Candidate, found: list[Column]) -> Question:
+    options = [option("label", column) for column in found]
+    folders, best = set(search.folder_labels.values()), found[0]
+    if len(folders) < len(search.folder_labels):
+        is_finer = search.kind == "item" and len(best.distinct()) > len(folders)
+        is_unlikely = not (is_likely(best, search.kind) or is_finer)
+    else:
+        is_unlikely = search.kind == "item" and describes_only(best)
+    none = Option(LABEL_KEY, None, search.without_labels)
+    options = [none, *options] if is_unlikely else [*options, none]
+    rest = [column for column in each.chooser.free() if column not in found and any(column.values)]
+    shown = "".join(f"  {column.name}: {examples(column)}\n" for column in rest[:12])
+    return Question(
+        f"{each.chooser.table.path} names the images, but no header says which column is their "
+        f"{search.kind}. {shown and 'These seem not to be:'}\n{shown}{USE_TAG}",
+        options,
+    )
