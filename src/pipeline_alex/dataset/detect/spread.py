@@ -152,7 +152,8 @@ def label_names_file(search: Search, each: Candidate) -> str | None:
     if not isinstance(label, str) or source.shop:
         return None
     (column,) = each.chooser.columns("label")
-    width = len(vector_columns(column)) if search.kind != "item" else 0
+    of_tags = search.kind == "tag" and search.settings.separator != "none"
+    width = len(vector_columns(column, of_tags=of_tags)) if search.kind != "item" else 0
     numbers = {n for cell in column.distinct() for n in re.findall(r"[^\s,;|\[\]]+", cell)}
     is_yolo = source.format == "label_files"
     if not width and not ((is_yolo or search.kind == "tag") and all(map(str.isdigit, numbers))):

@@ -145,12 +145,20 @@ def same_partition(a: Sequence[str], b: Sequence[str]) -> bool:
     return len(set(a)) == len(set(b)) == len(set(zip(a, b, strict=True)))
 
 
-def vector_columns(column: Column) -> list[Column]:
+def is_run_together(column: Column) -> bool:
+    """Whether the cells are vectors such as `101`. The tags 1, 10 and 11 are not."""
+    cells = column.distinct()
+    is_wide = any(cell[2:] or cell.startswith(("00", "01")) for cell in cells)
+    return is_wide and not any(cell.strip("01") for cell in cells)
+
+
+def vector_columns(column: Column, *, of_tags: bool = False) -> list[Column]:
     """A column for each place, if every cell is a vector of noughts and ones, such as `1 0 1`."""
+    split = list if of_tags and is_run_together(column) else _VECTOR_PART.findall
     vectors: dict[str, list[str]] = {}
     width = 0
     for cell in column.distinct():
-        vectors[cell] = parts = _VECTOR_PART.findall(cell)
+        vectors[cell] = parts = split(cell)
         width = width or len(parts)
         if len(parts) != width or width < 2 or any(p.isalpha() or truth(p) is None for p in parts):
             return []

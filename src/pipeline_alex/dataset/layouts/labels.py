@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.columns import Columns, is_flag, is_true, truth, vector_columns
+from pipeline_alex.dataset.layouts.columns import (
+    Columns,
+    is_flag,
+    is_run_together,
+    is_true,
+    truth,
+    vector_columns,
+)
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.spellings import is_no_value
 from pipeline_alex.dataset.question import Option, Question
@@ -49,7 +56,15 @@ class LabelReader:
         return self._from_cells({"": found[0]})
 
     def _vector(self, column: Column) -> list[Column]:
-        flags = vector_columns(column) if self.kind != "item" else []
+        of_tags = self.kind == "tag" and self.separator != "none"
+        flags = vector_columns(column, of_tags=of_tags) if self.kind != "item" else []
+        if of_tags and not flags and is_run_together(column):
+            short = min(sorted(column.distinct()), key=len)
+            raise PipelineError(
+                f"{self.columns.table.place(column.values.index(short))}: {short!r} in "
+                f"{column.name!r} is shorter than the other vectors, as when a spreadsheet drops "
+                "leading zeros. Restore them. If each cell is one tag, set index.separator to none."
+            )
         if not (flags and self.names):
             return flags
         if len(flags) != len(self.names):
