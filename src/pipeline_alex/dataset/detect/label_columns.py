@@ -16,6 +16,7 @@ from pipeline_alex.dataset.layouts.columns import (
     is_true,
     repeats,
     truth,
+    vector_columns,
 )
 from pipeline_alex.dataset.layouts.exports import COLOUR
 from pipeline_alex.dataset.layouts.finder import looks_like_image
@@ -29,10 +30,12 @@ from pipeline_alex.errors import PipelineError
 LABEL_KEY = "index.columns.label"
 _LABELS = ("label", "labels", "class", "classname", "target")
 _MORE_LABELS = ("classid", "labelid", "labelname", "classlabel", "classes")
+# Beside a product's category, its type may be only "storable" or "service", so they rank alike.
+_MORE_CATEGORIES = (*CATEGORIES[1:], "productcategory")
 _TRANSLATED = ("kategorie", "catégorie", "categorie", "categoría", "categoria", "kategoria")
 _KINDS = (
     ("type", "breed", "species", "diagnosis", "choice", "klasse", "typ", "tipo", "producttypename"),
-    ("productcategory", "produkttyp", "family", "rectanglelabels", "taxonomy"),
+    ("produkttyp", "family", "rectanglelabels", "taxonomy"),
     ("categories", "kategorien", "catégories", "categorías"),
 )
 _CODES = ("sku", "artikelnummer", "ugs", "reference", "référence", "referencia", "asin")
@@ -41,7 +44,7 @@ _TAGS = (PLURAL, ("tag", "label", "class", "classname", "target", "attributelabe
 # The first of these that a table has is its label.
 _ORDER: dict[LabelKind, tuple[Keys, ...]] = {
     "item": (ITEMS, _LABELS, MORE_ITEMS, _MORE_LABELS, _CODES),
-    "class": (_LABELS, CATEGORIES[:1], _MORE_LABELS, CATEGORIES[1:], _TRANSLATED, *_KINDS),
+    "class": (_LABELS, CATEGORIES[:1], _MORE_LABELS, _MORE_CATEGORIES, _TRANSLATED, *_KINDS),
 }
 LABELS = frozenset(key for order in _ORDER.values() for keys in order for key in keys)
 _NO_LABEL = re.compile(
@@ -205,13 +208,17 @@ def attribute_columns(chooser: Chooser, units: Sequence[str]) -> list[Column]:
 
 def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
     """From flags and known attributes. Returns the question, if that leaves a doubt."""
-    flags = flag_columns(chooser)
+    flags = [column for column in flag_columns(chooser) if column.key != "confidence"]
     found = [
         column
         for column in attribute_columns(chooser, units)
         if column not in flags and not _is_admin(column)
     ]
-    flags = [column for column in flags if not found or len(set(column.values)) > 1]
+    varied = [column for column in flags if len(set(column.values)) > 1]
+    if found:
+        flags = varied
+    elif len(varied) > 1:  # one that is true throughout, such as `version: 1`, is no tag
+        flags = [column for column in flags if column in varied or not is_true(column.values[0])]
     known = [column for column in found if _is_attribute_header(column)]
     # A shop writes the noes of its own flags. Ticks and blanks are a person's.
     plain = [c for c in flags if _is_attribute_header(c) or all(map(is_true, c.distinct()))]
@@ -235,6 +242,9 @@ def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
             [Option(LABEL_KEY, list(names), hint) for names, hint in hints.items()],
             takes_several=True,
         )
+    else:
+        vectors = [c for c in chooser.free() if len(vector_columns(c, of_tags=True)) > 2]
+        chooser.one("label", tuple(c.key for c in vectors if len(c.distinct()) > 1))
     return None
 
 

@@ -16,7 +16,7 @@ from pipeline_alex.dataset.detect.spread import (
     gather_label_files,
     label_line_by_line,
 )
-from pipeline_alex.dataset.layouts.columns import Columns, same_partition, vector_columns
+from pipeline_alex.dataset.layouts.columns import Columns, is_flag, same_partition, vector_columns
 from pipeline_alex.dataset.layouts.labels import USE_TAG
 from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.dataset.tables import Column
@@ -71,15 +71,20 @@ def _find_tags(search: Search, unsure: list[Candidate]) -> None:
         search.read(each)
     if questions and not search.labelled:
         raise questions[0]
-    # Beside vectors of tags, a list of one number for each image is another task's.
-    if any(vector_columns(c) for each in search.labelled for c in each.chooser.columns("label")):
-        numbered = [e for e in search.labelled if all(map(str.isdigit, _label_cells(e)))]
+    # Beside a flag for each tag, a list of one number for each image is another task's.
+    if flagged := list(filter(_has_flags, search.labelled)):
+        numbered = [
+            each
+            for each in search.labelled
+            if each not in flagged
+            and [all(map(str.isdigit, c.values)) for c in each.chooser.columns("label")] == [True]
+        ]
         search.found = [each for each in search.found if each not in numbered]
 
 
-def _label_cells(each: Candidate) -> list[str]:
+def _has_flags(each: Candidate) -> bool:
     columns = each.chooser.columns("label")
-    return columns[0].values if len(columns) == 1 else [""]
+    return sum(map(is_flag, columns)) > 1 or any(vector_columns(c, of_tags=True) for c in columns)
 
 
 def _find_one_label(search: Search, unsure: list[Candidate]) -> None:
