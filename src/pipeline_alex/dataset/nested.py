@@ -14,6 +14,7 @@ Record = dict[str, Any]
 COCO_BOX = ("bbox_x", "bbox_y", "bbox_w", "bbox_h")
 # An object with one of these stands for that field, as Hugging Face's {bytes, path} does.
 _WRAPPED = ("path", "src", "choices", "value")
+_NAMING = ("name", "key", "trait_type")  # beside "value", they say what it is the value of
 _DEEPEST_LIST = 3
 
 
@@ -35,8 +36,8 @@ def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif (key := next((key for key in _WRAPPED if key in value), None)) is None:
         for key, item in value.items():
             yield from leaves(f"{name}.{key}", item)
-    elif key == "value" and isinstance(value.get("name"), str):
-        yield from leaves(f"{name}.{value['name']}", value[key])
+    elif key == "value" and (own := [value[k] for k in _NAMING if isinstance(value.get(k), str)]):
+        yield from leaves(f"{name}.{own[0]}", value[key])
     else:
         yield from leaves(name, value[key])
 

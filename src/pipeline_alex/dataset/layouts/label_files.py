@@ -59,6 +59,10 @@ def read_label_files(
             found = [{n: cell for n, cell in cells.items() if n not in CORNERS} for cells in found]
         for line, cells in enumerate(found or [{"label": "[]" if kind == "tag" else ""}], 1):
             rows.append((name, line, {"path": image} | cells | {"path": image}))
+    said = [cells for _, _, cells in rows if cells.get("label") not in ("", "[]")]
+    if said and all(cells.keys() == {"path", "text"} for cells in said):
+        for _, _, cells in rows:  # an empty file belongs to the same column as the others
+            cells.setdefault("text", cells.pop("label", ""))
     return _table(finder.root, rows, ["path"])
 
 
