@@ -148,3 +148,37 @@ def test_a_colour_is_one_however_its_rows_spell_it(folder):
     rows += ["tee,,red,,a.jpg", "tee,,red,,b.jpg", "tee,,Blue,,c.jpg"]
     folder.photos("a.jpg", "b.jpg", "c.jpg").write("export.csv", "\n".join(rows))
     assert folder.facts("variant", kind="item") == {"a.jpg": "Red", "b.jpg": "Red", "c.jpg": "Blue"}
+
+
+def test_a_product_type_does_not_outrank_a_product_category_in_silence(folder):
+    folder.photos("a.jpg", "b.jpg", "c.jpg").table(
+        "odoo.csv",
+        ("Image", "Product Type", "Product Category"),
+        ("a.jpg", "Consumable", "Hats"),
+        ("b.jpg", "Storable", "Hats"),
+        ("c.jpg", "Storable", "Bags"),
+    )
+    with pytest.raises(PipelineError, match="both 'Product Type' and 'Product Category'"):
+        folder.reading()
+
+
+def test_an_amazon_listing_with_no_parent_is_its_own_product(folder):
+    folder.photos("a.jpg", "b.jpg", "c.jpg").table(
+        "listings.csv",
+        ("Seller SKU", "Main Image URL", "Parent SKU"),
+        ("A-1", "a.jpg", "A"),
+        ("A-2", "b.jpg", "A"),
+        ("C", "c.jpg", ""),
+    )
+    assert folder.facts("label", kind="item") == {"a.jpg": "A", "b.jpg": "A", "c.jpg": "C"}
+
+
+def test_a_photo_that_sizes_with_no_parent_share_is_counted_once(folder):
+    folder.photos("a.jpg", "b.jpg").table(
+        "products.csv",
+        ("sku", "product_type", "base_image"),
+        ("A-S", "simple", "a.jpg"),
+        ("A-M", "simple", "a.jpg"),
+        ("B", "simple", "b.jpg"),
+    )
+    assert any("names 2 images" in line for line in folder.reading("item").details)

@@ -127,7 +127,7 @@ SHOPS: dict[Format, Shop] = {
         "product",
         marks=(),
         item="""sku identifier code productid itemid productcode variantsku variantid
-            artikelnummer reference asin itemsku id""",
+            artikelnummer reference asin itemsku sellersku id""",
         photos="",
         parent="""parent parentid parentsku parentcode parentproduct parentproductid parentitem
             parentitemid parentasin parentreference variantof mastersku masterid itemgroupid""",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pipeline_alex.config.schema import IndexSettings, Named, listed
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.boxes import read_boxes
-from pipeline_alex.dataset.layouts.columns import PRODUCTS, Columns
+from pipeline_alex.dataset.layouts.columns import PRODUCTS, Columns, is_flag, is_true, repeats
 from pipeline_alex.dataset.layouts.exports import OF_THE_EXPORT, Export
 from pipeline_alex.dataset.layouts.finder import Finder, is_url
 from pipeline_alex.dataset.layouts.label_files import lines_column, read_label_names, stem_of
@@ -17,10 +17,12 @@ from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import SHOPS
 from pipeline_alex.dataset.layouts.spellings import is_no_value
 from pipeline_alex.dataset.tables import HEAD_ROWS, LIST_SUFFIXES, Column, Table, header_key
+from pipeline_alex.dataset.tags import NO_TAGS
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, counted
 
 _LONGEST_CELL = 1000  # of those that travel with the image
+_VERDICTS = ("confidence", "present", "value")
 
 
 @dataclass
@@ -108,7 +110,7 @@ class TableReader:
         if kept := {name: 0 for entry in source.entries[:HEAD_ROWS] for name in entry.columns}:
             meanings.append(f"also kept: {', '.join(kept)}")
         shop = f" ({source.shop})" if source.shop else ""
-        images = counted(len(source.entries), "image")
+        images = counted(len({(entry.file, entry.box) for entry in source.entries}), "image")
         source.detail = f"{source.name}{shop} names {images}: {'; '.join(meanings)}"
         return source
 
@@ -156,14 +158,26 @@ class TableReader:
         self.source.separator = reader.separators.pop() if len(reader.separators) == 1 else ""
         return labels
 
+    def _denied_rows(self, paths: Column) -> set[int]:
+        """With a row for each image and label, as in Open Images, a 0 says "not this one"."""
+        verdicts, labels = self.table.named(*_VERDICTS), self.columns.all("label")
+        if not (verdicts and len(labels) == 1 and verdicts not in labels):
+            return set()
+        if not (is_flag(verdicts) and repeats(paths)):
+            return set()
+        return {row for row, cell in enumerate(verdicts.values) if cell and not is_true(cell)}
+
     def _read_rows(self, paths: list[Column]) -> None:
         source, columns, finder = self.source, self.columns, self.finder
-        labels, places = self._labels(), self._places()
+        labels, places, denied = self._labels(), self._places(), self._denied_rows(paths[0])
+        if labels and denied:
+            labels = [NO_TAGS if row in denied else label for row, label in enumerate(labels)]
         variant, fold, ids = columns.one("variant"), columns.one("fold"), columns.one("id")
         group = columns.one("group") if self.kind == "item" else columns.group()
         wanted = [
             (row, (written, place.split))
             for row, place in enumerate(places)
+            if self.kind == "tag" or row not in denied
             for column in paths
             for written in finder.images_in(column.values[row])
         ]
