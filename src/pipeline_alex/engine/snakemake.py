@@ -1,6 +1,7 @@
 """The plan, in the terms that the rules under workflow/rules need. Making it only reads."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -18,6 +19,7 @@ from pipeline_alex.engine.table import HELPERS, STAGES, needed_for
 from pipeline_alex.workspace import Project
 
 Handler = Callable[[object], object]  # Snakemake passes it the log's path
+_NO_JOBS = re.compile(r"--((d3)?dag|(rule|file)graph|lint|list|(detailed-)?summary|unlock)|-[lSD]$")
 
 
 class Engine:
@@ -29,7 +31,7 @@ class Engine:
                 self.launch, self.project = inherited, inherited.project()
             else:
                 self.project = Project.open(overrides=config)
-                self.plan = make_plan(self.project, dry=workflow.output_settings.dryrun)
+                self.plan = make_plan(self.project, dry=_only_looks(workflow))
                 self.launch = Launch.of(self.plan)
                 self.launch.pass_on()
                 for notice in self.plan.notices:
@@ -136,6 +138,11 @@ class Engine:
         asked = self._workflow.dag_settings
         names = set(map(str, [*asked.forcerun, *(asked.targets if asked.forcetargets else ())]))
         return [s for s in STAGES if asked.forceall or names & {s, self.done(s)}]
+
+
+def _only_looks(workflow: Any) -> bool:
+    """Of the modes that run no job, Snakemake tells a Snakefile only of the dry run."""
+    return workflow.output_settings.dryrun or any(map(_NO_JOBS.match, sys.argv[1:]))
 
 
 def _join_handlers(workflow: Any, name: str, ours: Callable[[], None]) -> None:
