@@ -1,5 +1,6 @@
 """Starting workers, here or under torchrun, and ending them all when one fails."""
 
+import atexit
 import os
 import shutil
 import signal
@@ -15,8 +16,10 @@ from pathlib import Path
 import torch.distributed as dist
 from torch.cuda import device_count
 
+from pipeline_alex.console import log
 from pipeline_alex.errors import Interrupted, PipelineError
 from pipeline_alex.files import write_json
+from pipeline_alex.training.distributed.heartbeat import SILENCE_SECONDS, Heartbeat, left_key
 from pipeline_alex.training.distributed.team import PATIENCE, Team, under_torchrun
 from pipeline_alex.training.loop import tune
 from pipeline_alex.training.order import Brief, Order
@@ -25,6 +28,7 @@ from pipeline_alex.training.start import prepare
 
 _ORDER_KEY = "order"
 BRIEF, ORDER = "brief.json", "order.pt"
+_CARRY_ON = "The same command, on every machine, carries on from the newest snapshot."
 
 
 def prepared(brief: Brief, scratch: Path) -> Order:
@@ -48,8 +52,9 @@ def launch(order: Order, workers: int, scratch: Path) -> None:
     with _meeting_place(scratch) as folder:
         order.save(folder / ORDER)
         if under_torchrun():
-            _torchrun_team().store.set(_ORDER_KEY, str(folder))
-            work(folder, _torchrun_team())
+            with _explained_network_errors():
+                _torchrun_team().store.set(_ORDER_KEY, str(folder))
+                work(folder, _torchrun_team())
         else:
             _supervise(folder, "tune", workers)
 
@@ -74,22 +79,50 @@ def _torchrun_team() -> Team:
     rendezvous, rank, size = next(dist.rendezvous("env://", timeout=PATIENCE))
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     local = (int(os.environ[name]) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
-    return Team(rank, size, dist.PrefixStore(f"pipeline-alex/{attempt}", rendezvous), *local)
+    team = Team(rank, size, dist.PrefixStore(f"pipeline-alex/{attempt}", rendezvous), *local)
+    atexit.register(Heartbeat(team, _end_without).stop)
+    return team
 
 
+def _end_without(rank: int) -> None:
+    log.error(
+        f"error: worker {rank} has not been heard from for {SILENCE_SECONDS} seconds or more. "
+        f"Check its machine and the network. {_CARRY_ON}"
+    )
+    os._exit(1)  # the main thread is waiting for that worker, and cannot be woken
+
+
+@contextmanager
+def _explained_network_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # gloo's errors have no kind of their own.
+        if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise PipelineError(
+            f"the connection to another worker failed ({cause})\n"
+            "If that worker has stopped, its own output says why. Otherwise check the network, "
+            f"and that GLOO_SOCKET_IFNAME names the interface to use. {_CARRY_ON}"
+        ) from error
+
+
+@_explained_network_errors()
 def assist_torchrun() -> None:
     """The first process owns the project. The others wait to hear whether there is training."""
     team = _torchrun_team()
     if folder := team.store.get(_ORDER_KEY).decode():
         work(Path(folder), team)
-    team.store.set(f"left/{team.rank}", "")
+    team.store.set(left_key(team.rank), "")
 
 
+@_explained_network_errors()
 def dismiss_torchrun() -> None:
     team = _torchrun_team()
     if not team.store.check([_ORDER_KEY]):
         team.store.set(_ORDER_KEY, "")
-    team.store.wait([f"left/{rank}" for rank in range(1, team.size)])
+    team.store.wait([left_key(rank) for rank in range(1, team.size)])
 
 
 def _supervise(folder: Path, duty: str, count: int) -> None:

@@ -9,7 +9,8 @@ import torch
 import torch.distributed as dist
 
 Value = TypeVar("Value")
-# A dead worker is noticed by its launcher. A live one may wait this long for a slow one.
+# A dead worker is noticed by its launcher, or by its heartbeat.
+# A live one may wait this long for a slow one.
 PATIENCE = timedelta(days=7)
 
 
