@@ -1,8 +1,6 @@
 rule index:
     output:
         engine.done("index"),
-    params:
-        job=engine.job("index"),
     log:
         "logs/index.log",
     resources:
@@ -10,8 +8,8 @@ rule index:
         runtime=120,
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/index.py"
 
 
 rule pack_part:
@@ -19,8 +17,6 @@ rule pack_part:
         engine.inputs("pack"),
     output:
         temp(engine.part()),
-    params:
-        job=engine.job("pack_part"),
     log:
         "logs/pack.{part}.log",
     threads: engine.pack_threads
@@ -29,8 +25,8 @@ rule pack_part:
         runtime=240,
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/pack_part.py"
 
 
 rule pack:
@@ -39,8 +35,6 @@ rule pack:
         engine.parts(),
     output:
         engine.done("pack"),
-    params:
-        job=engine.job("pack"),
     log:
         "logs/pack.log",
     threads: engine.pack_threads
@@ -49,8 +43,8 @@ rule pack:
         runtime=240,
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/pack.py"
 
 
 rule mean:
@@ -58,8 +52,6 @@ rule mean:
         engine.inputs("mean"),
     output:
         engine.done("mean"),
-    params:
-        job=engine.job("mean"),
     log:
         "logs/mean.log",
     resources:
@@ -67,8 +59,8 @@ rule mean:
         runtime=10,
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/mean.py"
 
 
 rule labels:
@@ -76,8 +68,6 @@ rule labels:
         engine.inputs("labels"),
     output:
         engine.done("labels"),
-    params:
-        job=engine.job("labels"),
     log:
         "logs/labels.log",
     resources:
@@ -85,5 +75,5 @@ rule labels:
         runtime=10,
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/labels.py"

@@ -3,8 +3,6 @@ rule choose:
         engine.inputs("train"),
     output:
         temp(engine.part("choose", stage="train")),
-    params:
-        job=engine.job("choose"),
     log:
         "logs/train.choose.log",
     threads: engine.train_threads
@@ -14,8 +12,8 @@ rule choose:
         gpu=engine.gpus("choose"),
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/choose.py"
 
 
 rule encode_part:
@@ -23,8 +21,6 @@ rule encode_part:
         engine.part("choose", stage="train"),
     output:
         temp(engine.part(stage="train")),
-    params:
-        job=engine.job("encode_part"),
     log:
         "logs/train.{part}.log",
     wildcard_constraints:
@@ -36,8 +32,8 @@ rule encode_part:
         gpu=engine.gpus("encode_part"),
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/encode_part.py"
 
 
 rule train:
@@ -46,8 +42,6 @@ rule train:
         engine.parts("train"),
     output:
         engine.done("train"),
-    params:
-        job=engine.job("train"),
     log:
         "logs/train.log",
     threads: engine.train_threads
@@ -58,8 +52,8 @@ rule train:
         nodes=1,
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/train.py"
 
 
 rule evaluate:
@@ -67,8 +61,6 @@ rule evaluate:
         engine.inputs("evaluate"),
     output:
         engine.done("evaluate"),
-    params:
-        job=engine.job("evaluate"),
     log:
         "logs/evaluate.log",
     threads: engine.train_threads
@@ -78,8 +70,8 @@ rule evaluate:
         gpu=engine.gpus("evaluate"),
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/evaluate.py"
 
 
 rule propose:
@@ -87,8 +79,6 @@ rule propose:
         engine.inputs("propose"),
     output:
         engine.done("propose"),
-    params:
-        job=engine.job("propose"),
     log:
         "logs/propose.log",
     threads: engine.train_threads
@@ -98,5 +88,5 @@ rule propose:
         gpu=engine.gpus("propose"),
     conda:
         engine.conda
-    shell:
-        "{params.job}"
+    script:
+        "../scripts/propose.py"

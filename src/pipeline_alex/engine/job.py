@@ -1,6 +1,5 @@
-"""The command of every rule: RULE OUTPUT CORES."""
+"""What each script under workflow/scripts calls."""
 
-import sys
 from pathlib import Path
 
 from pipeline_alex.console import front_door
@@ -15,7 +14,3 @@ def run_job(rule: str, output: str, cores: int) -> None:
         if (launch := Launch.inherited()) is None:
             raise PipelineError(f"this is for Snakemake to call. Run `pipeline-alex {rule}`.")
         launch.run(rule, Path(output), cores)
-
-
-if __name__ == "__main__":
-    run_job(sys.argv[1], sys.argv[2], int(sys.argv[3]))

@@ -1,9 +1,7 @@
 """The plan, in the terms that the rules under workflow/rules need. Making it only reads."""
 
 import os
-import shlex
 import shutil
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -69,16 +67,6 @@ class Engine:
     def conda(self, wildcards: object) -> str | None:
         """With `--sdm conda`: an existing environment that has the package installed."""
         return "pipeline-alex" if self._uses_conda else None
-
-    def job(self, rule: str) -> Callable[..., str]:
-        """The rule's command. It takes the output, so Snakemake reruns nothing when it changes."""
-        python = "python" if self._uses_conda else sys.executable
-
-        def command(wildcards: object, output: list[str], threads: int) -> str:
-            words = [python, "-m", "pipeline_alex.engine.job", rule, output[0], threads]
-            return shlex.join(map(str, words))
-
-        return command
 
     def done(self, stage: str) -> str:
         return self.launch.outputs[stage]

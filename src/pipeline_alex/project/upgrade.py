@@ -115,7 +115,7 @@ def _retire_scripts(root: Path) -> Iterator[str]:
             )
         (root / script).unlink()
     if set(retired) - set(edited):
-        yield "workflow/scripts: the stages' scripts are removed, since the package has the rules."
+        yield "workflow/scripts: the stages' scripts are removed, since the package has its own."
     for folder in ("workflow/scripts", "workflow") if retired else ():
         with suppress(OSError):
             (root / folder).rmdir()
