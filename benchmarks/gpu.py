@@ -1,32 +1,42 @@
-"""Training speed on one GPU, against a bare loop and against timm with a DataLoader.
+"""Speed on one GPU: gpu.py [--parts training encoding] [--cifar FOLDER]
 
-gpu.py [--cifar FOLDER] also trains the speedrun recipe. `--device cpu` with small numbers
-measures the same on a CPU. It needs neither engine, nor a network.
+Training is set against a bare loop, and against timm with a DataLoader. Encoding frozen features is
+set against a bare forward pass, and needs the two encoders, from the Hub or its cache. `--cifar`
+also trains the speedrun recipe. `--device cpu` with small numbers measures the same on a CPU.
 """
 
 import argparse
 import csv
 import json
+import shutil
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
 import torchvision
-from measuring import write_config
+from measuring import fastest_of_each, write_config
 from PIL import Image
 from torchvision import transforms
 
+from pipeline_alex.config.schema import View
 from pipeline_alex.engine.runner import bring_up_to_date
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.models.device import find_hardware
 from pipeline_alex.models.encoders.built_in import BUILT_IN
+from pipeline_alex.models.features import chunk_size
+from pipeline_alex.packing.packed import Packed
 from pipeline_alex.project.init import read_recipe
+from pipeline_alex.training.builder import Builder
+from pipeline_alex.training.fit.ladder import DINO_BASE, SIGLIP
+from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Project
 
 EPOCHS, CLASSES = 3, 10
+ENCODING_TARGET = 0.8  # of a bare forward pass
 
 
 def write_photos(folder, count, side):
@@ -107,8 +117,56 @@ def compare(scratch, model, side, crop, options):
     )
 
 
+def compare_encoding(root, rung):
+    """From the batch files to the cache on disk, with every view that the encoder offers."""
+    project, size = Project.open(root), (224, 224)
+    data, cache = Packed(project.results("pack")), feature_cache(project)
+    hardware, split = cache.hardware, data["train"]
+    views = [View(model=rung.name, layer=layer, size=size) for layer in (None, *rung.grids)]
+    network = hardware.place(Builder(project, data).network(views))
+    model, batch = network.each_tower[0].encoder.model, chunk_size(size, hardware.device)
+    ready = torch.randn(batch, 3, *size, device=hardware.device)
+    ready, passes = ready.contiguous(memory_format=torch.channels_last), -(-len(split) // batch)
+
+    def product():
+        deque(feature_cache(project).views(network, split), maxlen=0)
+
+    @torch.no_grad()
+    def bare():
+        with hardware.autocast():
+            for _ in range(passes):
+                last = model(pixel_values=ready).last_hidden_state
+        last.sum().item()  # waits for the GPU
+
+    def empty_the_cache():
+        shutil.rmtree(cache.store.folder, ignore_errors=True)
+
+    seconds = fastest_of_each(product, bare, repeats=2, before=empty_the_cache)
+    rate, bare_rate = len(split) / seconds[0], passes * batch / seconds[1]
+    print(
+        f"encoding with {rung.name}, on {hardware}: {rate:,.1f} images/s, "
+        f"{rate / bare_rate:.2f} of a bare forward pass (target {ENCODING_TARGET})"
+    )
+
+
+def encoding(scratch, options):
+    write_photos(images := scratch / "encoding-images", options.images, 224)
+    root = write_config(scratch / "encoding", images, train={"device": options.device})
+    bring_up_to_date(Project.open(root), "mean")
+    for rung in (DINO_BASE, SIGLIP):
+        compare_encoding(root, rung)
+
+
+def training(scratch, options):
+    compare(scratch, "convnet", 36, 32, options)
+    compare(scratch, "resnet18", *(256, 224) if options.device == "cuda" else (72, 64), options)
+
+
+PARTS = {"training": training, "encoding": encoding}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--images", type=int, default=5120)
     parser.add_argument("--epoch-size", type=int, default=51200, help="a multiple of --batch")
@@ -116,10 +174,8 @@ if __name__ == "__main__":
     parser.add_argument("--cifar", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        compare(Path(name), "convnet", 36, 32, options)
-        compare(
-            Path(name), "resnet18", *(256, 224) if options.device == "cuda" else (72, 64), options
-        )
+        for part in options.parts:
+            PARTS[part](Path(name), options)
         if options.cifar:
             root = write_config(Path(name) / "cifar", options.cifar, **read_recipe("speedrun"))
             bring_up_to_date(Project.open(root), "evaluate")

@@ -25,8 +25,9 @@ from pipeline_alex.machine import keep_freed_memory
 from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.models.spec import EncoderSpec, TowerSpec
 from pipeline_alex.models.tower import Tower
+from pipeline_alex.models.transfer import Transfer
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.training.loader import PixelFeed, Transfer
+from pipeline_alex.training.loader import PixelFeed
 from pipeline_alex.training.sampler import Sample
 from pipeline_alex.workspace import Project
 

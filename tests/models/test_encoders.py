@@ -10,7 +10,8 @@ from pipeline_alex import PipelineError
 from pipeline_alex.models.device import explained_memory_errors, find_hardware, memory_format
 from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.models.encoders.classic import Maxout
-from pipeline_alex.models.encoders.encoder import GridPool
+from pipeline_alex.models.encoders.encoder import Encoder, GridPool
+from pipeline_alex.models.tower import layer_shapes
 from pipeline_alex.models.windows import cut, inside
 
 OPTIONS = {"maxout": 1, "dropout": 0.5, "width": 1.0}
@@ -122,7 +123,7 @@ def test_a_bad_model_name_says_what_to_do(project, model, message):
 def test_without_a_network_the_way_out_is_named(project, tmp_path, model):
     shell(project, f"sed -i.old 's,model: convnet,model: {model},' config/config.yaml")
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}
-    assert "convnet or speedrun, which need no" in shell(
+    assert "convnet and speedrun need no" in shell(
         project, "pipeline-alex train", fails=True, **offline
     )
 
@@ -141,3 +142,28 @@ def test_too_many_gpus_and_too_little_memory_name_the_setting():
         find_hardware("cuda", workers=99)
     with pytest.raises(PipelineError, match=r"Lower train.batch_size"), explained_memory_errors():
         raise torch.OutOfMemoryError("CUDA out of memory")
+
+
+@pytest.mark.parametrize(
+    ("error", "reported"),
+    [
+        (RuntimeError("Kernel size can't be greater than actual input size"), PipelineError),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), RuntimeError),
+        (torch.AcceleratorError("CUDA error: unspecified launch failure"), torch.AcceleratorError),
+    ],
+)
+def test_only_the_encoders_own_error_is_blamed_on_the_image_size(error, reported):
+    class Failing(Encoder):
+        def forward(self, images):
+            raise error
+
+    with pytest.raises(reported):
+        layer_shapes(Failing(), (8, 8), [None], "failing")
+
+
+def test_converting_a_twin_leaves_the_original_as_it_was():
+    encoder = BUILT_IN["speedrun"]((16, 16), width=0.1)
+    twin = encoder.twin()
+    assert twin.whiten.weight.data_ptr() == encoder.whiten.weight.data_ptr()
+    twin.half()
+    assert torch.half not in {weight.dtype for weight in encoder.state_dict().values()}

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline_alex.config.schema import Augment, TrainSettings
+from pipeline_alex.models.transfer import Transfer, ahead
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.augment import draw_colours, draw_windows, recolour
-from pipeline_alex.training.loader import PixelFeed, Transfer, ahead
+from pipeline_alex.training.loader import PixelFeed
 from pipeline_alex.training.sampler import Sample, Sampler
 
 CPU = torch.device("cpu")

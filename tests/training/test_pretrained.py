@@ -58,10 +58,18 @@ def test_a_fit_is_fine_tuned_and_the_model_opens_without_its_source(tmp_path, en
     changed = [key for key, weight in last_weights(root).items() if not weight.equal(fitted[key])]
     assert any(key.startswith("towers") for key in changed)
     assert not any("running_" in key or key.startswith("projection") for key in changed)
+    assert not any("position_embeddings" in key for key in changed)  # they are resized
     shutil.rmtree(source)
     assert np.isfinite(
         pipeline_alex.load(snapshots(root)[-1]).embed(root / "photos/label0/0.png")
     ).all()
+
+
+def test_position_embeddings_are_tuned_at_their_own_size(tmp_path, encoders):
+    train = {"model": encoders["dino"], "fit": False}
+    build(root := new_project(tmp_path, pack={"size": [28, 28]}, train=train), "train")
+    name = "towers.0.encoder.model.embeddings.position_embeddings"
+    assert not last_weights(root)[name].equal(stored(snapshots(root)[0])["weights"][name])
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,21 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import build, configure, metrics, new_project, same_weights, shell, stored
+from support import (
+    build,
+    configure,
+    manifest,
+    metrics,
+    model_of,
+    new_project,
+    same_weights,
+    shell,
+    stored,
+)
 
 import pipeline_alex
 from pipeline_alex import PipelineError
+from pipeline_alex.evaluation.running import all_outputs
 from pipeline_alex.inference.onnx import export_onnx
 from pipeline_alex.models.encoders import hub
 from pipeline_alex.models.features import FeatureCache
@@ -22,6 +33,7 @@ from pipeline_alex.training.fit import mixing
 from pipeline_alex.training.fit.basis import Basis
 from pipeline_alex.training.fit.ladder import LADDER, Rung
 from pipeline_alex.training.fit.race import Race
+from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Project
 
 
@@ -67,13 +79,34 @@ def test_the_recorded_views_and_another_thread_count_give_the_same_features(raci
     assert again.items() <= features.items()
 
 
-def test_a_changed_label_encodes_no_image_again(racing, monkeypatch):
+def test_a_changed_label_encodes_only_images_that_enter_or_leave_train(racing, monkeypatch):
+    def trained_on():
+        rows = manifest(racing).values()
+        paths = (racing / "photos" / row["path"] for row in rows if row["split"] == "train")
+        return {path.read_bytes() for path in paths}
+
     views = [{"model": Project.open(racing).config.train.candidates[1], "layer": 2}]
     build(racing, train={"views": views})
+    before, encoded, compute = trained_on(), [], FeatureCache._compute
     for number in range(6):  # some of them change their split too
         shutil.move(racing / f"photos/label{number}/0.png", racing / f"photos/label9/{number}m.png")
-    monkeypatch.setattr(FeatureCache, "_compute", None)
+    monkeypatch.setattr(
+        FeatureCache, "_compute", lambda c, found: encoded.extend(found.images) or compute(c, found)
+    )
     assert "train" in build(racing)
+    assert len(encoded) == len(before ^ trained_on()) <= 6
+
+
+def test_a_model_fitted_in_bfloat16_is_scored_as_it_will_be_used(racing, encoders):
+    views = [{"model": encoders["dino"], "layer": 1}]
+    build(racing, "train", train={"views": views, "precision": "bfloat16", "epochs": 0})
+    model, data = pipeline_alex.load(model_of(racing)), Packed(racing / "results/pack")
+    cache, gaps = feature_cache(Project.open(racing)), {}
+    for split in data.splits:
+        scored = torch.nn.functional.normalize(all_outputs(model.network, split, cache))
+        used = model.embed(list(split.take(range(len(split)))))
+        gaps[split.name] = abs(scored.numpy() - used).max()
+    assert max(gaps["val"], gaps["test"]) < 1e-5 < 1e-4 < gaps["train"]
 
 
 def test_a_model_of_mixed_grids_answers_as_it_was_scored_and_exports(racing, encoders, tmp_path):
@@ -116,17 +149,18 @@ def test_an_encoder_ends_at_the_last_layer_that_is_read(racing, encoders):
 
 
 @pytest.mark.parametrize("budget", [1, None])
-def test_a_candidate_that_cannot_be_downloaded_is_skipped(racing, monkeypatch, said, budget):
+def test_a_candidate_that_cannot_be_downloaded_is_an_error_that_names_the_way_on(
+    racing, encoders, monkeypatch, budget
+):
     def offline(request):
         raise OSError("no route")
 
     monkeypatch.setattr(hub, "open_new", offline)
-    build(racing, "train", train={"budget": budget})
-    assert any("dino is skipped, since it cannot be downloaded (no route)" in s for s in said)
-    with pytest.raises(PipelineError, match="cannot get the weights"):
-        build(
-            racing, "train", train={"candidates": Project.open(racing).config.train.candidates[1:]}
-        )
+    way_on = re.escape(f"set train.candidates to [{encoders['resnet']}]")
+    with pytest.raises(PipelineError, match=rf"(?s)dino \(no route\).*{way_on}"):
+        build(racing, "train", train={"budget": budget})
+    assert not model_of(racing).exists()
+    assert build(racing, "train", train={"candidates": [encoders["resnet"]]}) == ["train"]
 
 
 @pytest.mark.parametrize(("grids", "enters"), [(0.9, False), (0.5, True)])

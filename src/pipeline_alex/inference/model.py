@@ -87,7 +87,9 @@ class Model:
     @cached_property
     def network(self) -> Network:
         stored, trust = self._unbuilt
-        network = self.hardware.place(stored.network(trust, self.path))
+        network = stored.network(trust, self.path)
+        with self.hardware.exclusive():
+            self.hardware.place(network)
         del self._unbuilt  # or the weights would be held twice
         return network
 
@@ -194,5 +196,6 @@ class Model:
 
     @torch.no_grad()
     def run(self, answerer: Forward, images: list[Pixels]) -> Floats:
-        outputs: Tensor = answerer(torch.from_numpy(np.stack(images)).to(self.hardware.device))
-        return outputs.cpu().numpy()
+        pixels = torch.from_numpy(np.stack(images))
+        with self.hardware.exclusive():
+            return answerer(pixels.to(self.hardware.device)).cpu().numpy()

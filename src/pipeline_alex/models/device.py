@@ -1,5 +1,6 @@
 """Where a model runs, and at what precision."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
 
 Module = TypeVar("Module", bound=torch.nn.Module)
+_APPLE_GPU = threading.RLock()
+_OUT_OF_MEMORY = ("out of memory", "can't allocate")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Hardware:
 
     def autocast(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        """Two threads on an Apple GPU at once abort the process (pytorch/pytorch#197805)."""
+        return _APPLE_GPU if self.device.type == "mps" else nullcontext()
 
     def __str__(self) -> str:
         return f"{self.device.type} in {'bfloat16' if self.bfloat16 else 'float32'}"
@@ -64,13 +71,22 @@ def find_hardware(
     return Hardware(torch.device(f"cuda:{index}" if device == "cuda" else device), bfloat16)
 
 
+def is_device_error(error: Exception) -> bool:
+    """Whether the hardware has failed or is full, for which no model or file is to blame."""
+    return isinstance(error, torch.AcceleratorError) or _is_out_of_memory(error)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    has_own_kind = isinstance(error, torch.OutOfMemoryError | MemoryError)
+    return has_own_kind or any(words in str(error) for words in _OUT_OF_MEMORY)
+
+
 @contextmanager
 def explained_memory_errors() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        exhausted = isinstance(error, torch.OutOfMemoryError | MemoryError)
-        if not exhausted and not any(s in str(error) for s in ("out of memory", "can't allocate")):
+        if not _is_out_of_memory(error):
             raise
         raise PipelineError(
             "the device ran out of memory. Lower train.batch_size (train.accumulate makes up "

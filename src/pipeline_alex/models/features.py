@@ -1,8 +1,9 @@
 """Running a network over packed images, and remembering what frozen encoders gave."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,19 +20,29 @@ from pipeline_alex.models.device import Hardware
 from pipeline_alex.models.feature_store import FeatureStore, image_key
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.tower import Tower, centre
+from pipeline_alex.models.transfer import Download, Transfer, ahead, copy_stream, one_behind
 from pipeline_alex.models.weights import probe_images, weights_digest
 from pipeline_alex.packing.packed import Split
 
 Precision = Literal["half", "full"]
 Spans = list[tuple[str, range]]
-_LARGEST_CHUNK = 64
-_IMAGES_PER_THREAD = 100  # in hand at once, so that few threads wait for the last chunk
+_HELD_OUT = ("val", "test")
+# Pixels in one forward pass. A CPU is fastest on what stays in its cache.
+_PIXELS = {"cpu": 1 << 19, "mps": 1 << 21}
+_GPU_BYTES_PER_PIXEL = 4096  # of all its memory: about ten times what a base ViT needs in float32
+_LARGEST_CHUNK, _LARGEST_PADDED = 1024, 64
+_IMAGES_PER_THREAD = 128  # in hand at once, so that few threads wait for the last chunk
 
 
 def chunk_size(size: tuple[int, int], device: torch.device) -> int:
-    """Images per forward pass. A CPU is fastest on what stays in its cache."""
-    pixels = 1 << (19 if device.type == "cpu" else 23)
-    return max(1, min(1024, pixels // (size[0] * size[1])))
+    """Images per forward pass. On CUDA it is a power of two, and follows the GPU's memory."""
+    area = size[0] * size[1]
+    if device.type != "cuda":
+        return max(1, min(_LARGEST_CHUNK, _PIXELS[device.type] // area))
+    # Not the free memory, which changes from run to run, and the rounding with it.
+    memory = torch.cuda.get_device_properties(device).total_memory
+    fitting = max(1, memory // (_GPU_BYTES_PER_PIXEL * area))
+    return min(_LARGEST_CHUNK, 1 << (fitting.bit_length() - 1))
 
 
 def chunks(span: range, size: int) -> list[range]:
@@ -65,13 +76,24 @@ def code_version() -> str:
     return digest([list(map(digest_file, files)), library_versions()])
 
 
+@dataclass(frozen=True)
+class _Lookup:
+    """One tower's views of a group of images: what the store had, and the pixels of the rest."""
+
+    encode: "TowerPass"
+    keys: list[str]
+    views: list[Tensor]
+    missing: list[int]  # rows of `views`
+    images: list[int]  # the keys of those
+    chunks: list[Transfer]
+
+
 @dataclass
 class FeatureCache:
-    """Each image's views, found by its pixels: a new label, name or split encodes nothing again."""
+    """Each image's views, found by its pixels: a new label or name encodes nothing again."""
 
     store: FeatureStore
     hardware: Hardware
-    held_out: Precision = "full"  # of val and test. Half is always enough to fit on.
 
     def views(
         self, network: Network, split: Split, sample_size: int | None = None
@@ -82,31 +104,15 @@ class FeatureCache:
     def views_of_spans(
         self, network: Network, split: Split, spans: Spans
     ) -> Iterator[list[Tensor]]:
-        precision = "half" if split.name == "train" else self.held_out
+        # Half is enough to fit on. What is scored and calibrated is computed as inference will.
+        precision: Precision = "full" if split.name in _HELD_OUT else "half"
         passes = [
             TowerPass(tower, network.spec.mirror_average, precision, self.hardware)
             for tower in network.eval().each_tower
         ]
-        keys = [each.keys() for each in passes]
-        with Progress(f"features of {split.name}", sum(len(s) for _, s in spans)) as progress:
-            for batches in _grouped(spans, _IMAGES_PER_THREAD * torch.get_num_threads()):
-                rows, views, count = np.concatenate(batches), [], progress.skip
-                images = [image_key(split.image(row)) for row in rows]
-                for each, names in zip(passes, keys, strict=True):
-                    found = each.blank(len(rows))
-                    pairs = list(zip(names, found, strict=True))
-                    known = [self.store.fill(name, images, view.numpy()) for name, view in pairs]
-                    if len(new := np.flatnonzero(~np.all(known, axis=0))):
-                        computed = self._compute(each, split, rows[new].tolist())
-                        for (name, view), values in zip(pairs, computed, strict=True):
-                            view[new] = values
-                            self.store.add(name, [images[n] for n in new], values.numpy())
-                        count = progress.advance
-                    views += found
-                count(len(rows))
-                sizes = list(map(len, batches))
-                for parts in zip(*(view.split(sizes) for view in views), strict=True):
-                    yield [part.float() for part in parts]
+        rows = [row for _, span in spans for row in span]
+        groups = self._encoded(passes, split, rows)
+        return _in_batches(groups, [len(span) for _, span in spans])
 
     @torch.no_grad()
     def projected(self, network: Network, split: Split, sample_size: int | None = None) -> Tensor:
@@ -116,18 +122,76 @@ class FeatureCache:
         parts = (network.projection(torch.cat(views, dim=1).to(device)).cpu() for views in batches)
         return collected(parts, split.count(sample_size))
 
-    def _compute(self, encode: "TowerPass", split: Split, rows: list[int]) -> list[Tensor]:
+    def _encoded(
+        self, passes: list["TowerPass"], split: Split, rows: list[int]
+    ) -> Iterator[list[Tensor]]:
+        """The views of one group of images after another.
+
+        While a GPU encodes a group, one thread gathers the next and another stores the last.
+        """
+        lookups = self._lookups([(each, each.keys()) for each in passes], split, rows)
+        is_cpu = self.hardware.device.type == "cpu"
+        with (
+            Progress(f"features of {split.name}", len(rows)) as progress,
+            closing(lookups if is_cpu else ahead(lookups)) as groups,
+            ThreadPoolExecutor(1) as writer,
+        ):
+            started = (
+                [(found, self._compute(found) if found.missing else []) for found in group]
+                for group in groups
+            )
+            writes: list[Future[None]] = []
+            for group in started if is_cpu else one_behind(started):
+                computed = [(found, _completed(found, parts)) for found, parts in group if parts]
+                for write in writes:  # or a slow disk would let them pile up in memory
+                    write.result()
+                writes = [
+                    writer.submit(self.store.add, key, found.images, values.numpy())
+                    for found, new in computed
+                    for key, values in zip(found.keys, new, strict=True)
+                ]
+                views = [view for found, _ in group for view in found.views]
+                (progress.advance if computed else progress.skip)(len(views[0]))
+                yield views
+            for write in writes:
+                write.result()
+
+    def _lookups(
+        self, passes: list[tuple["TowerPass", list[str]]], split: Split, rows: list[int]
+    ) -> Generator[list[_Lookup], None, None]:
         device = self.hardware.device
-        size = min(chunk_size(encode.tower.input_size, device), _LARGEST_CHUNK)
+        stream, group_size = copy_stream(device), max(each.chunk_size for each, _ in passes)
+        if device.type == "cpu":
+            group_size = _IMAGES_PER_THREAD * torch.get_num_threads()
 
-        def encoded(start: int) -> Tensor:
+        def look_up(
+            encode: TowerPass, keys: list[str], group: list[int], images: list[int]
+        ) -> _Lookup:
+            views, size = encode.blank(len(group)), encode.chunk_size
+            pairs = zip(keys, views, strict=True)
+            known = [self.store.fill(key, images, view.numpy()) for key, view in pairs]
+            missing = np.flatnonzero(~np.all(known, axis=0)).tolist()
             # Chunks of one size round alike, so no image's features depend on its company.
-            part = rows[start : start + size]
-            return forward(encode, split, (part * size)[:size], device)[: len(part)]
+            padded = np.resize([group[n] for n in missing], (-(-len(missing) // size), size))
+            pixels = [Transfer({"pixels": split.take(part)}, device, stream) for part in padded]
+            return _Lookup(encode, keys, views, missing, [images[n] for n in missing], pixels)
 
-        with _workers(device) as pool:
-            features = collected(pool.map(encoded, range(0, len(rows), size)), len(rows))
-        return list(features.split(encode.tower.widths, dim=1))
+        for start in range(0, len(rows), group_size):
+            group = rows[start : start + group_size]
+            images = [image_key(split.image(row)) for row in group]
+            yield [look_up(encode, keys, group, images) for encode, keys in passes]
+
+    def _compute(self, found: _Lookup) -> list[Download]:
+        """A GPU is only given the work, by this one thread. A CPU has done it on return."""
+
+        @torch.no_grad()
+        def encoded(chunk: Transfer) -> Download:
+            return Download(found.encode(chunk.arrived()["pixels"]))
+
+        if self.hardware.device.type != "cpu":
+            return list(map(encoded, found.chunks))
+        with _workers() as pool:
+            return list(pool.map(encoded, found.chunks))
 
 
 @dataclass(frozen=True)
@@ -144,6 +208,11 @@ class TowerPass:
         images = tower.normalised(centre(pixels, tower.crop))
         with self.hardware.autocast() if self.precision == "half" else nullcontext():
             return torch.cat(tower(images, self.mirror_average), 1).to(self._stored_as)
+
+    @property
+    def chunk_size(self) -> int:
+        size = chunk_size(self.tower.input_size, self.hardware.device)
+        return size if self.hardware.device.type == "cuda" else min(size, _LARGEST_PADDED)
 
     def blank(self, count: int) -> list[Tensor]:
         return [torch.empty(count, width, dtype=self._stored_as) for width in self.tower.widths]
@@ -169,25 +238,37 @@ class TowerPass:
         return torch.half if self.precision == "half" and self.tower.spec.unit else torch.float
 
 
-def _grouped(spans: Spans, fewest: int) -> Iterator[list[range]]:
-    group: list[range] = []
-    for _, span in spans:
-        group.append(span)
-        if sum(map(len, group)) >= fewest:
-            yield group
-            group = []
-    if group:
-        yield group
+def _completed(found: _Lookup, parts: list[Download]) -> Sequence[Tensor]:
+    """Wait for the missing rows of each view, and fill them in."""
+    features = torch.cat([part.arrived() for part in parts])[: len(found.missing)]
+    computed = features.split(found.encode.tower.widths, dim=1)
+    for view, values in zip(found.views, computed, strict=True):
+        view.index_copy_(0, torch.tensor(found.missing), values)
+    return computed
+
+
+def _in_batches(groups: Iterable[list[Tensor]], sizes: list[int]) -> Iterator[list[Tensor]]:
+    """The same rows in float32, cut where the batches end, whatever suited the device."""
+    left = deque(sizes)
+    pieces: list[list[Tensor]] = []
+    for views in groups:
+        while len(views[0]):
+            count = min(left[0], len(views[0]))
+            pieces.append([view[:count] for view in views])
+            views = [view[count:] for view in views]
+            left[0] -= count
+            if not left[0]:
+                yield [torch.cat(parts).float() for parts in zip(*pieces, strict=True)]
+                left.popleft()
+                pieces = []
 
 
 @contextmanager
-def _workers(device: torch.device) -> Iterator[ThreadPoolExecutor]:
+def _workers() -> Iterator[ThreadPoolExecutor]:
     """A chunk for each core. Cores that share one wait for each other, and round differently."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    pool = ThreadPoolExecutor(
-        threads if device.type == "cpu" else 1, initializer=torch.set_num_threads, initargs=(1,)
-    )
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
     try:
         yield pool
     finally:

@@ -57,8 +57,6 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor, windows: Tensor | None = None) -> Tensor:
         views = self.views(pixels, windows)
         features = views[0] if len(views) == 1 else torch.cat(views, dim=1)
-        if features.is_meta:
-            return self.head(self.projection(features))
         # Whitening magnifies rounding, so the last layers stay in float32.
         with torch.autocast(features.device.type, enabled=False):
             return self.head(self.projection(features))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models.device import memory_format
+from pipeline_alex.models.device import is_device_error, memory_format
 from pipeline_alex.models.encoders.encoder import Encoder, GridPool, Resize
 from pipeline_alex.models.spec import Size, TowerSpec
 from pipeline_alex.models.weights import probe_images
@@ -16,6 +16,8 @@ LUMA = (0.299, 0.587, 0.114)
 
 
 class Tower(nn.Module):
+    """It is built on the CPU, around an encoder that no other tower has."""
+
     offset: Tensor
     scale: Tensor
     luma: Tensor
@@ -99,11 +101,12 @@ def layer_shapes(
         raise PipelineError(
             f"train.views: {name} has no layer {beyond[0]}. It has {encoder.depth}, counted from 0."
         )
-    device = next((p.device for p in encoder.parameters()), None)
-    blank = torch.zeros(1, 3, *(encoder.input_size or crop), device=device)
+    blank = torch.zeros(1, 3, *(encoder.input_size or crop))
     try:
         return [tuple(layer.shape[1:]) for layer in encoder.eval().layers(blank, layers)]
     except (RuntimeError, AssertionError, ValueError) as error:
+        if is_device_error(error):
+            raise
         raise PipelineError(
             f"train.model: {name} cannot take images of {crop[0]}×{crop[1]} ({error}). "
             "Change pack.size."
@@ -123,12 +126,13 @@ def survives_cut(encoder: Encoder, crop: Size, layers: list[int]) -> bool:
     """Some families treat whichever layer comes last differently, and some fail without theirs."""
     if max(layers) >= encoder.depth:
         return False
-    device = next((p.device for p in encoder.parameters()), None)
-    probe = probe_images(encoder.input_size or crop).permute(0, 3, 1, 2).to(device) / 128 - 1
+    probe = probe_images(encoder.input_size or crop).permute(0, 3, 1, 2) / 128 - 1
     try:
         whole = encoder.eval().layers(probe, layers)
         cut = encoder.cut_after(max(layers)).layers(probe, layers)
-    except Exception:  # each library has kinds of its own
+    except Exception as error:  # each library has kinds of its own
+        if is_device_error(error):
+            raise
         return False
     return all(a.equal(b) for a, b in zip(whole, cut, strict=True))
 

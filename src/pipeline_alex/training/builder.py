@@ -38,7 +38,7 @@ from pipeline_alex.training.fit.race import Race
 from pipeline_alex.training.fit.reducing import reduce
 from pipeline_alex.training.fit.solve import fit, with_head
 from pipeline_alex.training.fit.validation import lacks_val
-from pipeline_alex.training.fit.views import available, choice_of, describe, usual_grids
+from pipeline_alex.training.fit.views import choice_of, describe, usual_grids
 from pipeline_alex.workspace import Project
 
 _ADAPT_IMAGES = 512
@@ -49,7 +49,6 @@ class Builder:
         self.project, self.config, self.data = project, project.config, data
         self.crop = self.config.train.augment.crop or data.framing.size
         self.objective = project.task.objective(data, self.config.train)
-        self._opened: dict[tuple[str, Size], tuple[Encoder, EncoderSpec]] = {}
 
     def plain(self) -> Checkpoint:
         """First weights, under a new head."""
@@ -64,20 +63,13 @@ class Builder:
             return choice_of(list(train.views), ())
         operations = (train.budget or math.inf) * TRILLION / (2 if train.mirror_average else 1)
         if lacks_val(self.data, train):
-            views = first_views(
-                self.project,
-                self.data,
-                self._names(),
-                self.crop,
-                operations,
-                self._rungs,
-                self._open,
-            )
+            names = self._names()
+            views = first_views(self.project, self.data, names, self.crop, operations, self._rungs)
             return choice_of(views, ())
         if train.budget:
             race = Race(self.data, self.objective, cache, self.crop, operations, self.network)
             return race.run(self._names(), self._rungs)
-        views = [view for some in available(self._names(), self._offered) for view in some]
+        views = [view for name in self._names() for view in self._offered(name)]
         if len(views) == 1:
             return choice_of(views, ())
         return choose(cache.hardware.place(self.network(views)), self.data, self.objective, cache)
@@ -128,8 +120,11 @@ class Builder:
         for view in dict.fromkeys(views):
             layers[view.model_copy(update={"layer": None})].append(view.layer)
         torch.manual_seed(self.config.train_seed)
-        towers = [self._tower(view, wanted, unit) for view, wanted in layers.items()]
-        encoders = [self._open(view.model, view.size)[0] for view in layers]
+        towers, encoders = [], []
+        for view, wanted in layers.items():
+            encoder, spec = self._open(view.model, view.size)
+            towers.append(self._tower(encoder, spec, view, wanted, unit))
+            encoders.append(encoder)
         network = Network(self._spec(towers, 0, head), encoders)
         train = self.data["train"] or self.data.unlabelled
         for tower in network.each_tower:
@@ -139,8 +134,9 @@ class Builder:
                 tower.encoder.adapt(tower.normalised(centre(sample, self.crop)))
         return network
 
-    def _tower(self, view: View, layers: list[int | None], unit: bool) -> TowerSpec:
-        encoder, spec = self._open(view.model, view.size)
+    def _tower(
+        self, encoder: Encoder, spec: EncoderSpec, view: View, layers: list[int | None], unit: bool
+    ) -> TowerSpec:
         grids = [layer for layer in layers if layer is not None]
         size = view.size or self.crop
         pyramid = bool(grids) and is_pyramid(encoder, size, view.model)
@@ -175,9 +171,8 @@ class Builder:
         return train.candidates if train.model == "auto" else (train.model,)
 
     def _open(self, name: str, size: Size | None = None) -> tuple[Encoder, EncoderSpec]:
-        if (key := (name, size or self.crop)) not in self._opened:
-            self._opened[key] = open_encoder(Request(*key, self.config.train, self.project.root))
-        return self._opened[key]
+        """Anew each time: the network that gets an encoder takes it to its device."""
+        return open_encoder(Request(name, size or self.crop, self.config.train, self.project.root))
 
     def _rungs(self, name: str) -> list[Rung]:
         """The passes that an encoder enters a race with. An unknown one's cost is not counted."""

@@ -12,15 +12,15 @@ import xxhash
 from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.models.checkpoint import Resumption
 from pipeline_alex.models.device import Hardware
 from pipeline_alex.models.features import chunk_size, chunks, collected, forward
 from pipeline_alex.models.network import Network
+from pipeline_alex.models.transfer import Transfer, ahead, copy_stream
 from pipeline_alex.models.weights import as_stored_now, load_weights
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks import task_named
 from pipeline_alex.training.distributed.single import Single
-from pipeline_alex.training.loader import FeatureFeed, PixelFeed, Transfer, ahead
+from pipeline_alex.training.loader import FeatureFeed, PixelFeed
 from pipeline_alex.training.optimise import make_optimizer, update_average
 from pipeline_alex.training.order import Order
 from pipeline_alex.training.replay import Replay, Tensors
@@ -60,11 +60,17 @@ class Learner:
             self.feed = PixelFeed(data["train"], self.settings.augment, hardware.device)
             module = _without_unused(network)
         self.live: nn.Module = hardware.place(module)
-        apart = self.settings.is_averaged or strategy.has_centre
-        self.shown = copy.deepcopy(self.live) if apart else self.live
         stored_order = list(as_stored_now(network, order.start.weights))
         self.optimizer = make_optimizer(self.live, self.settings, stored_order)
-        self._stream = torch.cuda.Stream() if hardware.device.type == "cuda" else None
+        if resumed := order.start.training:
+            state = self.optimizer.state_dict() | {"state": resumed.optimizer}
+            self.optimizer.load_state_dict(state)
+        _freeze_resized(network, self.optimizer)
+        apart = self.settings.is_averaged or strategy.has_centre
+        self.shown = copy.deepcopy(self.live) if apart else self.live
+        if resumed and resumed.live:
+            load_weights(self.live, resumed.live)
+        self._stream = copy_stream(hardware.device)
         self._replay: Replay | None = None
         self._replays = (
             hardware.device.type == "cuda"
@@ -72,11 +78,6 @@ class Learner:
             # A user's own encoder may branch in Python, which a replay would not follow.
             and not any(tower.encoder.is_own for tower in network.spec.towers)
         )
-
-    def resume(self, resumed: Resumption) -> None:
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": resumed.optimizer})
-        if resumed.live:
-            load_weights(self.live, resumed.live)
 
     def start(self) -> None:
         self._call: Any = self.strategy.start(self.live, self.clock)
@@ -168,6 +169,18 @@ class _Unpacking(nn.Module):
 
     def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
         return self.network(*inputs)
+
+
+def _freeze_resized(network: Network, optimizer: torch.optim.Optimizer) -> None:
+    """CUDA sums the gradient of resized position embeddings in no fixed order.
+
+    They stay in the optimiser, which skips them, since snapshots number its state by parameter.
+    A snapshot that has state for them carries on as its run began.
+    """
+    for tower in network.each_tower:
+        for parameter in tower.encoder.resized_parameters():
+            if parameter not in optimizer.state:
+                parameter.requires_grad_(False)
 
 
 def _without_unused(network: Network) -> Network:

@@ -1,11 +1,7 @@
-"""Batches for the model, made by a thread that works ahead of it."""
+"""Training's batches: what the host gathers, and what the device makes of it."""
 
 import math
-import queue
-import threading
-from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,14 +11,12 @@ from torch import Tensor
 from pipeline_alex.config.schema import Augment
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.models.features import chunks
+from pipeline_alex.models.transfer import Arrays
 from pipeline_alex.models.windows import cut
 from pipeline_alex.packing.packed import Split
 from pipeline_alex.training.augment import draw_colours, draw_windows, recolour
 from pipeline_alex.training.sampler import Sample
 
-Item = TypeVar("Item")
-Arrays = dict[str, NDArray[Any]]
-_AHEAD = 2
 _LARGE_CROP = 128 * 128
 
 
@@ -100,56 +94,3 @@ class FeatureFeed:
 
     def inputs(self, tensors: dict[str, Tensor]) -> tuple[Tensor, ...]:
         return (tensors["features"],)
-
-
-class Transfer:
-    """Arrays on their way to the device. On a GPU the copy overlaps with the step before."""
-
-    def __init__(self, arrays: Arrays, device: torch.device, stream: Any = None) -> None:
-        self._device, self._copied = device, None
-        self._tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        if stream is not None:
-            with torch.cuda.device(device), torch.cuda.stream(stream):
-                self._tensors = {
-                    name: tensor.pin_memory().to(device, non_blocking=True)
-                    for name, tensor in self._tensors.items()
-                }
-                self._copied = stream.record_event()
-
-    def arrived(self) -> dict[str, Tensor]:
-        if self._copied is None:
-            return {name: tensor.to(self._device) for name, tensor in self._tensors.items()}
-        current = torch.cuda.current_stream(self._device)
-        current.wait_event(self._copied)  # the GPU waits; the host does not
-        for tensor in self._tensors.values():
-            tensor.record_stream(current)
-        return self._tensors
-
-
-def ahead(items: Iterable[Item]) -> Generator[Item, None, None]:
-    """Make `items` in a thread, a few in advance. Its error is raised here."""
-    ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(_AHEAD)
-    closed, end = threading.Event(), object()
-
-    def produce() -> None:
-        try:
-            for item in items:
-                ready.put((item, None))
-                if closed.is_set():
-                    return
-            ready.put((end, None))
-        except BaseException as error:
-            ready.put((end, error))
-
-    thread = threading.Thread(target=produce, daemon=True)
-    thread.start()
-    try:
-        while (found := ready.get())[0] is not end:
-            yield found[0]
-        if found[1]:
-            raise found[1]
-    finally:
-        closed.set()
-        while not ready.empty():
-            ready.get()
-        thread.join()

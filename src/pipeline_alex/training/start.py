@@ -20,7 +20,6 @@ from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.builder import Builder
 from pipeline_alex.training.distributed.team import under_torchrun
-from pipeline_alex.training.fit.reducing import cache_for
 from pipeline_alex.training.fit.validation import can_fit, lacks_val
 from pipeline_alex.training.order import Brief, Order
 from pipeline_alex.training.snapshots import newest_snapshot
@@ -44,7 +43,7 @@ def feature_cache(project: Project, *, workers: int = 1, anywhere: bool = False)
     hardware = find_hardware(device, settings.precision, workers=workers)
     store = FeatureStore(project.scratch / "features")
     store.evict()
-    return FeatureCache(store, hardware, "half" if settings.budget else "full")
+    return FeatureCache(store, hardware)
 
 
 def prepare(brief: Brief) -> Order:
@@ -117,7 +116,7 @@ def encode_ahead(brief: Brief, part: int) -> None:
             network = cache.hardware.place(Builder(project, data).network(choice.views))
             for turn, split in enumerate([*data.splits, data.unlabelled]):
                 spans = split.spans()[(part + turn) % jobs :: jobs]
-                deque(cache_for(split, cache).views_of_spans(network, split, spans), maxlen=0)
+                deque(cache.views_of_spans(network, split, spans), maxlen=0)
 
 
 def _kept_fit(brief: Brief, cache: FeatureCache) -> Path:

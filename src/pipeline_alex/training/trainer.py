@@ -51,7 +51,6 @@ class Trainer:
             self.state = TrainState(
                 best, resumed.epoch, resumed.step, resumed.history, resumed.tally
             )
-            self.learner.resume(resumed)
             self._say(f"carrying on after epoch {resumed.epoch}, step {resumed.step}")
         self.learner.start()
         self.asked_to_stop = False

@@ -8,6 +8,7 @@ import logging
 from types import ModuleType
 
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.device import is_device_error
 from pipeline_alex.models.encoders.encoder import Encoder
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.spec import EncoderSpec, Size
@@ -15,22 +16,6 @@ from pipeline_alex.models.spec import EncoderSpec, Size
 # In the order in which they are asked. Each is imported only then, since some take seconds.
 _MODULES = {"built-in": "built_in", "own": "own", "timm": "timm", "transformers": "hub"}
 _DOWNLOADED = ("timm", "transformers")
-
-
-class Unavailable(PipelineError):
-    """An encoder's weights cannot be downloaded."""
-
-    def __init__(self, name: str, cause: str) -> None:
-        super().__init__(
-            f"train.model: cannot get the weights of {name} ({cause})\n"
-            "Check the name and the network. Without a network, run `hf download NAME --local-dir "
-            "FOLDER` elsewhere and set train.model to that folder, or set it to convnet or "
-            "speedrun, which need no download."
-        )
-        self.notice = (
-            f"{name} is skipped, since it cannot be downloaded ({cause}). "
-            "Once it can, `pipeline-alex train --fresh` tries it."
-        )
 
 
 def open_encoder(request: Request) -> tuple[Encoder, EncoderSpec]:
@@ -42,10 +27,26 @@ def open_encoder(request: Request) -> tuple[Encoder, EncoderSpec]:
     try:
         encoder, details = _module(kind).open_new(request)
     except Exception as error:  # the hub's clients raise many kinds, with no common base
-        if isinstance(error, PipelineError) or kind not in _DOWNLOADED:
+        if isinstance(error, PipelineError) or is_device_error(error) or kind not in _DOWNLOADED:
             raise
-        raise Unavailable(request.name, str(error).strip().partition("\n")[0]) from error
+        raise _unavailable(request, str(error).strip().partition("\n")[0]) from error
     return encoder, EncoderSpec(kind=kind, name=request.name, details=details.stored())
+
+
+def _unavailable(request: Request, cause: str) -> PipelineError:
+    """Skipping a candidate would make a weaker model, which then counted as up to date."""
+    settings, name = request.settings, request.name
+    key = "views" if settings.views else "candidates" if settings.model == "auto" else "model"
+    others = [candidate for candidate in settings.candidates if candidate != name]
+    if key == "candidates" and others:
+        way_on = f"To go on without it, set train.candidates to [{', '.join(others)}]."
+    else:
+        way_on = "The models convnet and speedrun need no download."
+    return PipelineError(
+        f"train.{key}: cannot get the files of {name} ({cause})\n"
+        f"Check the name and the network, and run again. {way_on} Without a network, run "
+        "`hf download NAME --local-dir FOLDER` elsewhere, and name that folder instead."
+    )
 
 
 def rebuild_encoder(spec: EncoderSpec, size: Size) -> Encoder:

@@ -33,8 +33,13 @@ class Encoder(nn.Module):
         return self
 
     def twin(self) -> Self:
-        """New modules around the same weights."""
-        return copy.deepcopy(self, {id(t): t for t in (*self.parameters(), *self.buffers())})
+        """New modules around the same memory. Moving one to a device leaves the other in place."""
+        parameters = {id(p): nn.Parameter(p.detach(), p.requires_grad) for p in self.parameters()}
+        return copy.deepcopy(self, parameters | {id(buffer): buffer for buffer in self.buffers()})
+
+    def resized_parameters(self) -> list[nn.Parameter]:
+        """Position embeddings that every forward pass interpolates to the input's size."""
+        return []
 
     def stored_names(self) -> dict[str, str]:
         """For each weight that a library may rename between versions, the name that files use."""

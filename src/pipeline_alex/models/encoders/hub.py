@@ -11,16 +11,17 @@ from PIL import Image
 from torch import Tensor, nn
 from transformers.initialization import no_init_weights
 from transformers.modeling_utils import revert_weight_conversion
-from transformers.utils import cached_file
 
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.models.device import is_device_error
 from pipeline_alex.models.encoders.encoder import (
     IMAGENET_MEAN,
     IMAGENET_STD,
     Encoder,
     nearest_multiple,
 )
+from pipeline_alex.models.encoders.published import fetch_optional, revision_of
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.spec import Size
 from pipeline_alex.records import Record, Stored
@@ -75,6 +76,12 @@ class HubEncoder(Encoder):
     def is_derived(self, name: str) -> bool:
         patterns = getattr(self.model, "_keys_to_ignore_on_load_unexpected", None) or ()
         return any(re.search(pattern, name) for pattern in patterns)
+
+    def resized_parameters(self) -> list[nn.Parameter]:
+        side = getattr(self.model.config, "image_size", None)
+        if self.details.size == (side, side):
+            return []
+        return [p for name, p in self.model.named_parameters() if "position_embedding" in name]
 
     def cut_after(self, layer: int) -> Encoder:
         if not self.patch:
@@ -137,7 +144,7 @@ def recognises(request: Request) -> bool:
 def open_new(request: Request) -> tuple[Encoder, Record]:
     name, size = request.place, request.size
     try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(name, **_options(name))
     except ValueError as error:
         raise PipelineError(f"train.model: transformers cannot build {name}: {error}") from error
     vision = getattr(config, "vision_config", config)
@@ -164,12 +171,16 @@ def open_new(request: Request) -> tuple[Encoder, Record]:
     return encoder, details
 
 
+def _options(name: str) -> dict[str, Any]:
+    return {"revision": revision_of(name), "trust_remote_code": False}
+
+
 def _published(name: str, config: Any) -> Any:
     # A checkpoint may lack a layer that the model has, such as an unused pooler.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model, loading = transformers.AutoModel.from_pretrained(
-            name, config=config, trust_remote_code=False, output_loading_info=True
+            name, config=config, output_loading_info=True, **_options(name)
         )
     if lacking := sorted(key for key in loading["missing_keys"] if not _UNUSED.search(key)):
         raise PipelineError(
@@ -192,6 +203,8 @@ def _check_usable(encoder: HubEncoder, name: str) -> None:
             cause = None if torch.get_rng_state().equal(before) else "its features are random"
             cause = cause or (None if features.ndim == 2 else "it gives no vector for an image")
     except Exception as error:  # each family fails in its own way
+        if is_device_error(error):
+            raise
         cause = " ".join(str(error).split())[:200]
     if cause:
         raise PipelineError(
@@ -203,13 +216,10 @@ def _check_usable(encoder: HubEncoder, name: str) -> None:
 
 def _normalisation(name: str) -> tuple[list[float], list[float]]:
     """The mean and deviation that do to flat colours what the model's own processor does."""
-    if not any(
-        cached_file(name, file, _raise_exceptions_for_missing_entries=False)
-        for file in _PROCESSOR_FILES
-    ):
+    if not any(fetch_optional(name, file) for file in _PROCESSOR_FILES):
         log.warning(f"{name} does not say how its images are normalised, so it gets ImageNet's way")
         return list(IMAGENET_MEAN), list(IMAGENET_STD)
-    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+    processor = transformers.AutoImageProcessor.from_pretrained(name, **_options(name))
     flats = [Image.new("RGB", (256, 256), colour) for colour in ("black", "white", _TRIAL_COLOUR)]
     pixels = processor(flats, return_tensors="pt")["pixel_values"].double()
     if pixels.ndim == 4 and pixels.shape[1] == 3:

@@ -31,6 +31,7 @@ class OwnEncoder(Encoder):
         self.model = build()
         if not isinstance(self.model, nn.Module):
             raise PipelineError(f"train.model: {name} must return a torch.nn.Module.")
+        self.model.cpu()  # as every encoder starts, wherever the function has put it
         self.mean = getattr(self.model, "mean", IMAGENET_MEAN)
         self.std = getattr(self.model, "std", IMAGENET_STD)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from pipeline_alex.config.schema import BUILT_IN_MODELS
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.encoders.encoder import Encoder, nearest_multiple
+from pipeline_alex.models.encoders.published import REVISIONS
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.spec import Size
 from pipeline_alex.records import Record, Stored
@@ -30,11 +31,14 @@ class TimmEncoder(Encoder):
         super().__init__()
         if not timm.is_model(details.architecture):
             raise PipelineError(f"timm has no model {details.architecture}. Upgrade timm.")
+        options: dict[str, Any] = {"img_size": details.size} if details.resized else {}
+        if revision := REVISIONS.get(f"timm/{weights}"):
+            options["pretrained_cfg_overlay"] = {"hf_hub_id": f"timm/{weights}@{revision}"}
         self.model: Any = timm.create_model(
             weights or details.architecture,
             pretrained=weights is not None,
             num_classes=0,
-            **({"img_size": details.size} if details.resized else {}),
+            **options,
         )
         self.mean, self.std = details.mean, details.std
         self.input_size = details.size

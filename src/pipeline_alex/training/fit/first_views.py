@@ -12,7 +12,6 @@ from pipeline_alex.models.spec import Size
 from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.training.fit.ladder import Rung
 from pipeline_alex.training.fit.text import has_text_side
-from pipeline_alex.training.fit.views import available
 from pipeline_alex.workspace import Project
 
 _SAMPLE, _THUMBNAIL = 256, (64, 64)
@@ -26,7 +25,6 @@ def first_views(
     crop: Size,
     operations: float,
     rungs_of: Callable[[str], list[Rung]],
-    open_encoder: Callable[[str, Size | None], object],
 ) -> list[View]:
     """The pooled output of the last candidate that the budget allows.
 
@@ -38,24 +36,19 @@ def first_views(
         names = [name for name in names if has_text_side(project, name)][-1:] or names
 
     def views_of(name: str, rung: Rung, layers: Sequence[int | None]) -> list[View]:
-        open_encoder(name, size := rung.size(crop, left) or rung.least_size(crop))
+        size = rung.size(crop, left) or rung.least_size(crop)
         return [View(model=name, layer=layer, grey=rung.grey, size=size) for layer in layers]
-
-    def grids_of(name: str) -> list[View]:
-        return views_of(name, rung := rungs_of(name)[0], rung.grids or [None])
-
-    def pooled_of(name: str) -> list[View]:
-        rung = rungs_of(name)[-1]
-        return views_of(name, rung, [None]) if name == names[0] or rung.size(crop, left) else []
 
     grids: list[View] = []
     if project.task.proposer().likes_grids and framing_likeness(data) > _FRAMED_ALIKE:
-        grids = next(available(names, grids_of))
-        names = names[names.index(grids[0].model) :]
-        left -= rungs_of(names[0])[0].cost(grids[0].size or crop)
-    pooled = next(available(names[::-1], pooled_of))
+        first = rungs_of(names[0])[0]
+        grids = views_of(names[0], first, first.grids or [None])
+        left -= first.cost(grids[0].size or crop)
+    affordable = (name for name in names[:0:-1] if rungs_of(name)[-1].size(crop, left))
+    last = next(affordable, names[0])
+    pooled = views_of(last, rungs_of(last)[-1], [None])
     # A second pass of the same encoder sees the colour, and little else that is new.
-    return grids if grids and pooled[0].model == names[0] else grids + pooled
+    return grids if grids and last == names[0] else grids + pooled
 
 
 def framing_likeness(data: Packed) -> float:

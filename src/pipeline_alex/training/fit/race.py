@@ -25,7 +25,7 @@ from pipeline_alex.training.fit.basis import Basis
 from pipeline_alex.training.fit.choose import enough_of_val
 from pipeline_alex.training.fit.ladder import Rung
 from pipeline_alex.training.fit.mixing import mixed, mixes_of
-from pipeline_alex.training.fit.views import available, choice_of, describe, views_of
+from pipeline_alex.training.fit.views import choice_of, describe, views_of
 
 _TRAIN_IMAGES, _PER_CLASS, _MOST_TRAIN_IMAGES, _VAL_IMAGES = 400, 5, 3000, 400
 _MOST_JOINED = 3
@@ -64,15 +64,12 @@ class Race:
     unaffordable: list[str] = field(default_factory=list)
 
     def run(self, names: Sequence[str], rungs_of: Callable[[str], list[Rung]]) -> Choice:
-        def entered(name: str) -> list[View]:
+        for name in names:
             for rung in rungs_of(name):
                 if reason := self._needless(rung):
                     log.info(f"choose: {name} is not tried, since {reason}")
                 else:
                     self._enter(rung, names.index(name))
-            return [view for view in _views(self.entrants) if view.model == name]
-
-        list(available(names, entered))
         winner = _views(self._leader())
         choice = choice_of(winner, ((_views(team), found) for team, found in self.tried.items()))
         return choice.replace(unaffordable=tuple(self.unaffordable))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from pipeline_alex.config.schema import TrainSettings
-from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.files import digest, write_array
 from pipeline_alex.models.features import FeatureCache, code_version
 from pipeline_alex.models.network import Network
@@ -52,7 +51,7 @@ def reduce(network: Network, data: Packed, cache: FeatureCache, settings: TrainS
         mixes = mixes_of(network, data["train"], cache, most)
 
     def views(split: Split, sample_size: int | None) -> Iterator[list[Tensor]]:
-        return mixed(cache_for(split, cache).views(network, split, sample_size), mixes)
+        return mixed(cache.views(network, split, sample_size), mixes)
 
     first = min(
         most, _MIXED_BASIS_IMAGES if is_first or any(mixed_shapes(mixes)) else _BASIS_IMAGES
@@ -75,11 +74,6 @@ def mixed_shapes(mixes: list[nn.Module]) -> list[Shape | None]:
     return [mix.shape if isinstance(mix, Mix) else None for mix in mixes]
 
 
-def cache_for(split: Split, cache: FeatureCache) -> FeatureCache:
-    """An unlabelled image is encoded as train's are, so that a label does not encode it again."""
-    return replace(cache, held_out="half") if split.name == UNLABELLED else cache
-
-
 def labelled_features(
     network: Network, data: Packed, cache: FeatureCache, settings: TrainSettings
 ) -> Tensor:
@@ -100,7 +94,7 @@ def _labelled(found: Reduced) -> Tensor:
 
 def _kept(spec: NetworkSpec, data: Packed, cache: FeatureCache, most: int) -> Path:
     splits = [data["train"], data["val"], *[data.unlabelled] * data.learns_from_unlabelled]
-    how = [code_version(), str(cache.hardware), cache.held_out, most]
+    how = [code_version(), str(cache.hardware), most]
     shape = spec.replace(projection=0, head=0, mixed=None, classes=[]).model_dump_json()
     key = digest([how, shape, [[*s.batches.values(), s.labels.tolist()] for s in splits]])
     return cache.store.folder / f"{_KEPT}-{key}.npy"

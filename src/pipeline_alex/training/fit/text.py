@@ -10,10 +10,12 @@ from torch.nn.functional import normalize
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest, read_json, write_array
 from pipeline_alex.machine import library_versions
+from pipeline_alex.models.encoders.published import fetch_optional, revision_of
 from pipeline_alex.workspace import Project
 
 _PHRASES = ("a photo of a {}.", "this is a photo of {}.", "{}")
 _AT_ONCE = 64
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 
 
 def has_text_side(project: Project, model: str) -> bool:
@@ -44,8 +46,11 @@ def _encoded(place: str, phrases: list[str]) -> Tensor:
     import transformers
 
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(place, trust_remote_code=False)
-        model = transformers.SiglipTextModel.from_pretrained(place).float().eval()
+        for file in _TOKENIZER_FILES:
+            fetch_optional(place, file)
+        options = {"revision": revision_of(place), "trust_remote_code": False}
+        tokenizer = transformers.AutoTokenizer.from_pretrained(place, **options)
+        model = transformers.SiglipTextModel.from_pretrained(place, **options).float().eval()
     except (OSError, ValueError, ImportError) as error:
         cause = " ".join(str(error).split())[:200]
         raise PipelineError(

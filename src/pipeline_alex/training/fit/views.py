@@ -1,27 +1,11 @@
 """What both ways of choosing share: the views worth trying, their names, and the record."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
 from pipeline_alex.config.schema import View
-from pipeline_alex.console import log
 from pipeline_alex.models.checkpoint import Choice, Trial
-from pipeline_alex.models.encoders import Unavailable
 from pipeline_alex.models.network import Network
 from pipeline_alex.tasks.parts import Solution
-
-
-def available(names: Sequence[str], offered: Callable[[str], list[View]]) -> Iterator[list[View]]:
-    """Each encoder's views, if it has any. One that cannot be downloaded is skipped, if need be."""
-    has_any = False
-    for name in names:
-        try:
-            if views := offered(name):
-                has_any = True
-                yield views
-        except Unavailable as error:
-            if not has_any and name == names[-1]:
-                raise
-            log.warning(error.notice)
 
 
 def choice_of(winner: list[View], tried: Iterable[tuple[list[View], Solution]]) -> Choice:
