@@ -9,6 +9,7 @@ from support import (
     hard_project,
     history,
     last_weights,
+    metrics,
     new_project,
     same_weights,
     stored,
@@ -63,6 +64,19 @@ def test_replayed_steps_equal_plain_ones(tmp_path, monkeypatch, encoders, model)
     monkeypatch.setattr("pipeline_alex.training.learner.Replay", lambda step, *_: step)
     build(plain := new_project(tmp_path / "plain", train=train), "train")
     assert same_weights(last_weights(replayed), last_weights(plain))
+
+
+def test_features_that_are_fed_ahead_equal_the_cpus(tmp_path, monkeypatch, encoders):
+    monkeypatch.setattr("pipeline_alex.models.features._LARGEST_CHUNK", 4)
+    monkeypatch.setattr("pipeline_alex.models.features._SMALLEST_GPU_GROUP", 8)
+    train = {"model": "auto", "candidates": list(encoders.values()), "budget": 1, "epochs": 0}
+    scores = []
+    for device in ("cuda", "cpu"):
+        settings = train | {"device": device, "precision": "float32"}
+        root = hard_project(tmp_path / device, pack={"size": [32, 32]}, train=settings)
+        build(root)
+        scores.append(metrics(root)["test"])
+    assert scores[0] == pytest.approx(scores[1], abs=0.02)
 
 
 def test_a_step_that_waits_for_a_value_is_not_replayed():

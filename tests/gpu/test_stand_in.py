@@ -28,14 +28,19 @@ from support import (
 )
 
 import pipeline_alex
+from pipeline_alex.config.schema import View
 from pipeline_alex.engine.plan import make_plan
 from pipeline_alex.engine.runner import make_job
 from pipeline_alex.errors import Interrupted
 from pipeline_alex.inference.live import Live
+from pipeline_alex.models import features
 from pipeline_alex.models.features import FeatureCache
+from pipeline_alex.packing.packed import Packed
 from pipeline_alex.stages import train as train_stage
 from pipeline_alex.training import learner
+from pipeline_alex.training.builder import Builder
 from pipeline_alex.training.learner import Learner
+from pipeline_alex.training.start import feature_cache
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.serve import serve_app
 from pipeline_alex.workspace import Project
@@ -155,6 +160,34 @@ def test_jobs_encode_all_that_training_needs_for_the_same_model(frozen, gpu, mon
     monkeypatch.setattr(FeatureCache, "_compute", None)
     build(frozen, "train")
     assert same_weights(stored(frozen)["weights"], alone)
+
+
+@pytest.mark.parametrize("device", ["cpu", "auto"])
+def test_features_in_many_groups_and_partly_stored_equal_plain_forward_passes(
+    frozen, encoders, monkeypatch, device
+):
+    for name, images in (
+        ("_LARGEST_PADDED", 2),
+        ("_SMALLEST_GPU_GROUP", 8),
+        ("_IMAGES_PER_THREAD", 7),
+    ):
+        monkeypatch.setattr(features, name, images)
+    build(frozen, "mean", train={"device": device})
+    project, data = Project.open(frozen), Packed(frozen / "results/pack")
+    views = [View(model=encoders["resnet"], layer=n) for n in (None, 2)]
+    network = Builder(project, data).network([*views, View(model=encoders["dino"])]).eval()
+    test = data["test"]
+    with torch.no_grad():
+        expected = network.views(torch.from_numpy(test.take(range(len(test)))))
+    with StandInGpu().plugged_in():
+        cache = feature_cache(project)
+        cache.hardware.place(network)
+        list(cache.views_of_spans(network, test, [("", range(0, len(test), 3))]))
+        for _ in range(2):
+            batches = feature_cache(project).views(network, test)
+            found = [torch.cat(parts) for parts in zip(*batches, strict=True)]
+            torch.testing.assert_close(found, expected)
+            monkeypatch.setattr(FeatureCache, "_compute", None)  # now all are stored
 
 
 def test_assign_and_a_server_that_is_being_updated_answer_as_the_cpu_does(

@@ -7,7 +7,7 @@ from support import build, shell
 from torch import nn
 
 from pipeline_alex import PipelineError
-from pipeline_alex.models.device import explained_memory_errors, find_hardware, memory_format
+from pipeline_alex.models.device import find_hardware, memory_format
 from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.models.encoders.classic import Maxout
 from pipeline_alex.models.encoders.encoder import Encoder, GridPool
@@ -137,11 +137,25 @@ def test_float32_on_cuda_is_not_tf32_and_an_apple_gpu_avoids_channels_last(monke
     assert memory_format(torch.device("mps")) == torch.contiguous_format
 
 
-def test_too_many_gpus_and_too_little_memory_name_the_setting():
+def test_too_many_gpus_names_the_setting():
     with pytest.raises(PipelineError, match=r"99 GPUs.*Lower train.workers"):
         find_hardware("cuda", workers=99)
-    with pytest.raises(PipelineError, match=r"Lower train.batch_size"), explained_memory_errors():
+
+
+@pytest.mark.parametrize(
+    ("work", "remedy"),
+    [
+        ("models.features.TowerPass.__call__", "Stop what else is using it"),
+        ("training.learner.Learner.learn", "Lower train.batch_size"),
+    ],
+)
+def test_too_little_memory_names_what_would_help(project, encoders, monkeypatch, work, remedy):
+    def exhausted(*_):
         raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(f"pipeline_alex.{work}", exhausted)
+    with pytest.raises(PipelineError, match=remedy):
+        build(project, train={"views": [{"model": encoders["resnet"]}]})
 
 
 @pytest.mark.parametrize(

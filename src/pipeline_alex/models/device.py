@@ -13,6 +13,7 @@ from pipeline_alex.text import counted
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 _APPLE_GPU = threading.RLock()
+_FREE_MEMORY = "Stop what else is using it, or else take a smaller encoder or pack.size."
 _OUT_OF_MEMORY = ("out of memory", "can't allocate")
 
 
@@ -82,13 +83,10 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 
 @contextmanager
-def explained_memory_errors() -> Iterator[None]:
+def explained_memory_errors(remedy: str = _FREE_MEMORY) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if not _is_out_of_memory(error):
             raise
-        raise PipelineError(
-            "the device ran out of memory. Lower train.batch_size (train.accumulate makes up "
-            "for it) or pack.size."
-        ) from error
+        raise PipelineError(f"the device ran out of memory. {remedy}") from error

@@ -1,5 +1,6 @@
 """Running a network over packed images, and remembering what frozen encoders gave."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,22 +28,23 @@ from pipeline_alex.packing.packed import Split
 Precision = Literal["half", "full"]
 Spans = list[tuple[str, range]]
 _HELD_OUT = ("val", "test")
-# Pixels in one forward pass. A CPU is fastest on what stays in its cache.
-_PIXELS = {"cpu": 1 << 19, "mps": 1 << 21}
-_GPU_BYTES_PER_PIXEL = 4096  # of all its memory: about ten times what a base ViT needs in float32
-_LARGEST_CHUNK, _LARGEST_PADDED = 1024, 64
+_CPU_PIXELS = 1 << 19  # in one forward pass. A CPU is fastest on what stays in its cache.
+_APPLE_PIXELS = 1 << 21
+_CUDA_BYTES_PER_PIXEL = 4096  # of its memory: about ten times what a base ViT needs in float32
+_LARGEST_CHUNK = 1024
+_LARGEST_PADDED = 64  # but on CUDA, where padding a chunk costs little
 _IMAGES_PER_THREAD = 128  # in hand at once, so that few threads wait for the last chunk
+_SMALLEST_GPU_GROUP = 256  # images. Each group is a file in the store.
 
 
 def chunk_size(size: tuple[int, int], device: torch.device) -> int:
-    """Images per forward pass. On CUDA it is a power of two, and follows the GPU's memory."""
-    area = size[0] * size[1]
-    if device.type != "cuda":
-        return max(1, min(_LARGEST_CHUNK, _PIXELS[device.type] // area))
-    # Not the free memory, which changes from run to run, and the rounding with it.
-    memory = torch.cuda.get_device_properties(device).total_memory
-    fitting = max(1, memory // (_GPU_BYTES_PER_PIXEL * area))
-    return min(_LARGEST_CHUNK, 1 << (fitting.bit_length() - 1))
+    """Images per forward pass. On a GPU it is a power of two, which on CUDA follows the memory."""
+    pixels = _CPU_PIXELS if device.type == "cpu" else _APPLE_PIXELS
+    if device.type == "cuda":
+        # Not the free memory, which changes from run to run, and the rounding with it.
+        pixels = torch.cuda.get_device_properties(device).total_memory // _CUDA_BYTES_PER_PIXEL
+    fitting = max(1, min(_LARGEST_CHUNK, pixels // (size[0] * size[1])))
+    return fitting if device.type == "cpu" else 1 << (fitting.bit_length() - 1)
 
 
 def chunks(span: range, size: int) -> list[range]:
@@ -85,7 +87,7 @@ class _Lookup:
     views: list[Tensor]
     missing: list[int]  # rows of `views`
     images: list[int]  # the keys of those
-    chunks: list[Transfer]
+    chunks: list[Callable[[], Tensor]]  # each gives its pixels, on the device
 
 
 @dataclass
@@ -160,9 +162,16 @@ class FeatureCache:
         self, passes: list[tuple["TowerPass", list[str]]], split: Split, rows: list[int]
     ) -> Generator[list[_Lookup], None, None]:
         device = self.hardware.device
-        stream, group_size = copy_stream(device), max(each.chunk_size for each, _ in passes)
+        stream = copy_stream(device)
+        group_size = max(_SMALLEST_GPU_GROUP, *(each.chunk_size for each, _ in passes))
         if device.type == "cpu":
             group_size = _IMAGES_PER_THREAD * torch.get_num_threads()
+
+        def sent(chunk: list[int]) -> Callable[[], Tensor]:
+            if device.type == "cpu":  # each core gathers its own, when it comes to it
+                return lambda: torch.from_numpy(split.take(chunk))
+            transfer = Transfer({"pixels": split.take(chunk)}, device, stream)
+            return lambda: transfer.arrived()["pixels"]
 
         def look_up(
             encode: TowerPass, keys: list[str], group: list[int], images: list[int]
@@ -172,8 +181,8 @@ class FeatureCache:
             known = [self.store.fill(key, images, view.numpy()) for key, view in pairs]
             missing = np.flatnonzero(~np.all(known, axis=0)).tolist()
             # Chunks of one size round alike, so no image's features depend on its company.
-            padded = np.resize([group[n] for n in missing], (-(-len(missing) // size), size))
-            pixels = [Transfer({"pixels": split.take(part)}, device, stream) for part in padded]
+            padded = np.resize([group[n] for n in missing], (math.ceil(len(missing) / size), size))
+            pixels = list(map(sent, padded.tolist()))
             return _Lookup(encode, keys, views, missing, [images[n] for n in missing], pixels)
 
         for start in range(0, len(rows), group_size):
@@ -185,8 +194,8 @@ class FeatureCache:
         """A GPU is only given the work, by this one thread. A CPU has done it on return."""
 
         @torch.no_grad()
-        def encoded(chunk: Transfer) -> Download:
-            return Download(found.encode(chunk.arrived()["pixels"]))
+        def encoded(pixels: Callable[[], Tensor]) -> Download:
+            return Download(found.encode(pixels()))
 
         if self.hardware.device.type != "cpu":
             return list(map(encoded, found.chunks))
@@ -211,8 +220,11 @@ class TowerPass:
 
     @property
     def chunk_size(self) -> int:
-        size = chunk_size(self.tower.input_size, self.hardware.device)
-        return size if self.hardware.device.type == "cuda" else min(size, _LARGEST_PADDED)
+        device = self.hardware.device
+        size = chunk_size(self.tower.input_size, device)
+        if device.type != "cuda":
+            return min(size, _LARGEST_PADDED)
+        return min(size, chunk_size(self.tower.size, device))  # the packed images lie there too
 
     def blank(self, count: int) -> list[Tensor]:
         return [torch.empty(count, width, dtype=self._stored_as) for width in self.tower.widths]

@@ -6,11 +6,13 @@ from pipeline_alex.training.distributed.team import Team
 from pipeline_alex.training.order import Order
 from pipeline_alex.training.trainer import Trainer
 
+_SMALLER_STEPS = "Lower train.batch_size (train.accumulate makes up for it) or pack.size."
+
 
 def tune(order: Order, team: Team) -> None:
     """Train from `order.start` until the last epoch, and write model.pt from the best."""
     settings = order.config.train
-    with explained_memory_errors(), Trainer(order, team) as trainer:
+    with explained_memory_errors(_SMALLER_STEPS), Trainer(order, team) as trainer:
         state, learner, saver = trainer.state, trainer.learner, trainer.saver
         if not order.start.training and not (order.starts_untrained and settings.epochs):
             trainer.record_epoch({})
