@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Opt-in, as root: trains under torchrun across two network namespaces joined by a veth pair, and
-# cuts the link in the middle of an epoch. Needs iproute2, and the package in the active environment.
+# cuts the link in the middle of an epoch. Needs iproute2, procps and the installed package.
 set -euo pipefail
 
 # In namespaces of its own, the two machines see no other network, and end with this script.
@@ -32,11 +32,23 @@ start() { # PROJECT: the documented command, on both machines
   done
 }
 
-train() {
-  start "$1"
+finish() { # PROJECT
   wait "${pids[0]}"
   wait "${pids[1]}"
   grep '2 workers under' "$1/node0.log"
+}
+
+outlast_a_slow_leader() { # PROJECT
+  start "$1"
+  until grep -sq '^pack: ' "$1/node0.log"; do
+    kill -0 "${pids[0]}"
+    sleep 0.05
+  done
+  leader=$(pgrep --parent "$(pgrep --parent "${pids[0]}")") # under timeout, and then torchrun
+  kill -STOP "$leader"
+  sleep 90
+  kill -CONT "$leader"
+  finish "$1"
 }
 
 cut_and_carry_on() { # PROJECT
@@ -58,7 +70,8 @@ cut_and_carry_on() { # PROJECT
   echo "Both had ended $SECONDS seconds after the cut."
   [ $SECONDS -lt 100 ]
   ip -n node1 link set link1 up
-  train "$1"
+  start "$1"
+  finish "$1"
   grep 'carrying on after epoch' "$1/node0.log"
 }
 
@@ -75,7 +88,7 @@ hard_project(Path("eamsgd"), "classify", train=train | {"strategy": "eamsgd", "t
 build(Path("one"), "train")
 PYTHON
 
-train ddp
+outlast_a_slow_leader ddp
 cut_and_carry_on ddp-cut
 cut_and_carry_on eamsgd
 
