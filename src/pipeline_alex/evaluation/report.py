@@ -13,11 +13,12 @@ from pipeline_alex.evaluation.starting import Standing
 from pipeline_alex.images.pictures import Tile, picture
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.tower import centre
+from pipeline_alex.models.transfer import Transfer
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
 from pipeline_alex.training.fit.views import describe
-from pipeline_alex.training.loader import PixelFeed, Transfer
+from pipeline_alex.training.loader import PixelFeed
 from pipeline_alex.training.sampler import Sample
 from pipeline_alex.training.snapshots import HISTORY
 from pipeline_alex.workspace import Project

@@ -18,7 +18,7 @@ from pipeline_alex.tasks.parts import Indices
 from pipeline_alex.tasks.proposing import Evidence, Judged
 from pipeline_alex.training.builder import Builder
 from pipeline_alex.training.fit.basis import Basis
-from pipeline_alex.training.fit.reducing import cache_for, kept_features, labelled_features
+from pipeline_alex.training.fit.reducing import kept_features, labelled_features
 from pipeline_alex.training.fit.views import views_of
 from pipeline_alex.training.snapshots import MODEL
 from pipeline_alex.training.start import feature_cache
@@ -62,7 +62,7 @@ class _Model:
         return self.cache.hardware.place(network)
 
     def outputs(self, split: Split) -> Tensor:
-        return all_outputs(self.network, split, cache_for(split, self.cache))
+        return all_outputs(self.network, split, self.cache)
 
     def features(self) -> Tensor:
         """Of train's first images and of val, as the encoders gave them before any tuning."""

@@ -11,6 +11,7 @@ from pipeline_alex.config.schema import View
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format
 from pipeline_alex.machine import library_versions
+from pipeline_alex.models.device import is_device_error
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.spec import NetworkSpec
 from pipeline_alex.models.tensor_files import Damaged, read_tensors, write_tensors
@@ -118,9 +119,9 @@ class Checkpoint(Record):
             with torch.random.fork_rng(devices=[]):
                 network = Network(self.spec).eval()
             load_weights(network, self.weights)
-        except (PipelineError, MemoryError):
-            raise
         except Exception as error:  # each library has kinds of its own
+            if isinstance(error, PipelineError) or is_device_error(error):
+                raise
             cause = " ".join(str(error).split())[:200]
             raise self._cannot_rebuild(origin, f"{type(error).__name__}: {cause}") from error
         if self.probe is not None and self._other_versions():
