@@ -1,17 +1,18 @@
 """A project's index: today's images, under the splits and the corrections that it remembers."""
 
+from collections import defaultdict
 from functools import partial
 
 from pipeline_alex.dataset.corrections import MERGE, read_corrections
 from pipeline_alex.dataset.detect.memory import LAYOUT_FILE
-from pipeline_alex.dataset.entry import load_entries
+from pipeline_alex.dataset.entry import Entry, load_entries
 from pipeline_alex.dataset.history import SPLITS_LOCK, History
 from pipeline_alex.dataset.index import ENTRIES, Earlier, Index, build_index, draw_of
 from pipeline_alex.dataset.inventory import Inventory
 from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, read_pins, write_pins
 from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.files import read_json
-from pipeline_alex.packing.resaved import find_originals
+from pipeline_alex.packing.resaved import find_originals, with_thumbnails
 from pipeline_alex.tasks import task_named
 from pipeline_alex.workspace import Project
 
@@ -21,10 +22,11 @@ REMEMBERED = (SPLITS_LOCK, CORRECTIONS_LOCK, LAYOUT_FILE)
 
 def recall(project: Project, survey: Survey) -> Earlier:
     history = History.read(project.root / SPLITS_LOCK)
+    pins = read_pins(project.root / CORRECTIONS_LOCK)
     return Earlier(
         history if history.draws else _stored_history(project),
-        read_pins(project.root / CORRECTIONS_LOCK),
-        partial(find_originals, project.results("pack"), survey.listing.root),
+        pins,
+        partial(find_originals, project.results("pack"), pins, survey.listing.root),
     )
 
 
@@ -37,13 +39,16 @@ def index_of(project: Project, survey: Survey, earlier: Earlier | None = None) -
 
 def inventory_of(project: Project) -> Inventory:
     index, history = project.results("index"), project.root / SPLITS_LOCK
-    return Inventory(project.scratch, index, project.config.pack.max_bad, history)
+    return Inventory(
+        project.scratch, index, project.config.pack.max_bad, history, project.config.images
+    )
 
 
 def remember(project: Project, earlier: Earlier, index: Index) -> None:
     assert index.draw
+    pins = with_thumbnails(index.pins, project.survey.listing.root, index.entries)
     # The pins first: their labels have followed renames that the new history no longer shows.
-    write_pins(project.root / CORRECTIONS_LOCK, index.pins)
+    write_pins(project.root / CORRECTIONS_LOCK, pins)
     history = earlier.history.updated(index.entries, index.given_labels, index.draw)
     history.save(project.root / SPLITS_LOCK)
 
@@ -57,8 +62,20 @@ def _stored_history(project: Project) -> History:
     now = {"task": config.task, "seed": config.seed, **dict(config.index)}
     then = now | (read_json(folder / "receipt.json") or {}).get("settings", {})
     kind = task_named(then["task"]).label_kind
-    rows = read_corrections(project.path(config.index.corrections))
-    merged = {row.value for row, _ in rows if row.action == MERGE}
-    corrected = {e.label for e in entries if merged.intersection(project.task.names_in(e.label))}
+    merged_into = defaultdict(list)
+    for row, _ in read_corrections(project.path(config.index.corrections)):
+        if row.action == MERGE:
+            merged_into[row.value].append(row.target)
+
+    def given_label(entry: Entry) -> str | None:
+        """The stored one is that after the corrections. A path often tells which was merged."""
+        if entry.source:
+            return None
+        if merged_into.keys().isdisjoint(project.task.names_in(entry.label)):
+            return entry.label
+        names = [entry.label, *merged_into.get(entry.label, ())]
+        in_path = [name for name in names if name.casefold() in entry.path.casefold()]
+        return max(in_path, key=len, default=None) if len(names) > 1 else None
+
     draw = draw_of(entries, kind, then["seed"], then["val"], then["test"])
-    return History.of_index(entries, draw, corrected)
+    return History().updated(entries, {entry.path: given_label(entry) for entry in entries}, draw)

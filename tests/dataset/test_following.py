@@ -304,3 +304,81 @@ def test_a_merge_conflict_is_refused_by_name(shop, name):
 def test_any_renaming_of_the_labels_is_found_swaps_too(labels, names):
     changes = [(str(label), str(names[label])) for label in labels]
     assert find_renames(changes, lambda label: [label]) == {a: b for a, b in changes if a != b}
+
+
+def table_shop(root, label_of, items=range(24)):
+    """The photos lie still, and only the table changes."""
+    rows = [(f"{n}-{k}.png", label_of(n)) for n in items for k in range(2)]
+    for n in range(24):
+        for k in range(2):
+            photo(root / f"photos/{n}-{k}.png", n, k)
+    export(root, rows)
+    return {path: entry.label for path, entry in indexed(root).items()}
+
+
+@pytest.fixture
+def answered(tmp_path):
+    root = configure(tmp_path, images="photos", task="match", pack={"max_bad": 1})
+    correct(root, "relabel,3-0.png,004", "merge,009,010")
+    table_shop(root, "{:03}".format)
+    return root
+
+
+def assert_answers_hold(labels):
+    assert labels["3-0.png"] == labels["4-0.png"] != labels["3-1.png"]
+    assert labels["9-0.png"] == labels["10-0.png"]
+    assert len(set(labels.values())) == 23
+
+
+def test_answers_outlast_an_export_that_joins_products_by_mistake(answered):
+    table_shop(answered, lambda n: f"shelf{n // 3}")
+    assert_answers_hold(table_shop(answered, "{:03}".format))
+
+
+def test_answers_follow_a_rename_that_happens_while_their_product_is_away(answered):
+    table_shop(answered, "{:03}".format, [n for n in range(24) if n not in (4, 10)])
+    assert_answers_hold(table_shop(answered, "SKU-{}".format))
+
+
+def test_answers_outlast_a_spreadsheet_that_drops_their_zeros_after_a_rename(answered):
+    table_shop(answered, "SKU-{}".format)
+    (answered / "config/corrections.csv").unlink()
+    correct(answered, "relabel,3-0.png,4", "merge,9,10")
+    assert_answers_hold(table_shop(answered, "SKU-{}".format))
+
+
+def test_rows_that_are_cut_for_one_run_and_pasted_back_mean_what_they_did(shop):
+    correct(shop, "exclude,label2/0.png,", "merge,label3,label4")
+    indexed(shop)
+    (shop / "photos/label2/0.png").rename(shop / "photos/label2/old.png")
+    photo(shop / "photos/label2/0.png", 2, 50)
+    rows = (table := shop / "config/corrections.csv").read_text()
+    table.write_text("action,target,value\n")
+    (shop / "photos/label3").rename(shop / "photos/SKU-3")
+    assert indexed(shop)["label2/old.png"].used
+    table.write_text(rows)
+    entries = indexed(shop)
+    assert [entries[f"label2/{n}.png"].status for n in ("old", 0)] == ["excluded", "used"]
+    assert entries["SKU-3/0.png"].label == "label4"
+
+
+def test_a_clone_knows_a_corrected_photo_that_is_saved_again(shop, tmp_path):
+    correct(shop, "exclude,label2/0.png,")
+    indexed(shop)
+    clone = tmp_path / "clone"
+    shutil.copytree(shop, clone, ignore=shutil.ignore_patterns("results", ".*"))
+    save_again(clone / "photos/label2/0.png")
+    assert indexed(clone)["label2/0.png"].status == "excluded"
+
+
+def test_a_new_tag_joins_its_column_and_follows_it(tmp_path):
+    root = configure(tmp_path, images="photos", task="tag")
+    correct(root, "confirm,2.png,Material=felt")
+    for header in ("material", "fabric"):
+        for n in range(30):
+            photo(root / f"photos/{n}.png", n)
+        export(
+            root, [(f"{n}.png", f"c{n % 2}", f"m{n % 3}") for n in range(30)], f"path,c,{header}"
+        )
+        label = indexed(root, index={"columns": {"label": ["c", header]}})["2.png"].label
+        assert tags_of(label) == ["c=c0", f"{header}=felt"]

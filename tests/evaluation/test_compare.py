@@ -101,6 +101,8 @@ def test_a_renamed_class_is_not_held_against_the_older_model(cli, finished, tmp_
     monkeypatch.chdir(root := shutil.copytree(finished["classify"], tmp_path / "project"))
     first, before = shutil.copy(model_of(root), tmp_path / "a.pt"), metrics(root)["test"]["top1"]
     (root / "photos/label1").rename(root / "photos/hats")
+    for path in root.glob("photos/hats/*"):  # and saved again, a level brighter
+        Image.open(path).point(lambda level: level + 1).save(path)
     build(root, "train")
     assert compared(cli, first, model_of(root))["scores"]["top1"]["a"] == pytest.approx(before)
 

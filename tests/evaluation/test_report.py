@@ -85,7 +85,7 @@ def test_collapsed_embeddings_are_called_out(project, said, monkeypatch):
 def test_a_table_of_pairs_is_also_scored_from_a_to_b(project):
     rows = [f"label{n}/0.png,label{n}/1.png" for n in range(24)]
     (project / "photos/pairs.csv").write_text("\n".join(["A,B", *rows]))
-    build(project, images="photos/pairs.csv")
+    build(project, images="photos/pairs.csv", pack={"max_bad": 0.5})
     model = pipeline_alex.load(project / "results/train/model.pt")
     tests = [row for row in manifest(project).values() if row["split"] == "test"]
     a, b = (

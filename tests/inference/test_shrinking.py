@@ -188,3 +188,10 @@ def test_a_new_clone_knows_the_photos_from_its_recorded_splits(cli, shop, tmp_pa
     delete_both(clone / "export")
     follow_the_advice(cli, cli("index", code=1).err)
     assert build(clone, "index") == ["index"]
+
+
+def test_another_data_set_is_no_loss_once_the_setting_names_it(shop):
+    for item in range(8):
+        for number in range(2):
+            photo(shop / f"other/item{item}/{number}.png", 100 + item, number)
+    assert build(shop, "index", images="other") == ["index"]

@@ -6,7 +6,7 @@ import pytest
 import requests
 from hypothesis import given
 from hypothesis import strategies as st
-from support import build, configure, correct, manifest, photo
+from support import build, configure, correct, manifest, photo, write_flat
 
 from pipeline_alex import PipelineError
 from pipeline_alex.dataset.corrections import Correction, read_corrections, spelling
@@ -164,3 +164,37 @@ def test_answers_given_during_a_run_wait_for_the_next(flat, monkeypatch):
         launch.run(stage, Path(launch.outputs[stage]), 1)
         correct(flat, f"differ,{number}x0.png,9x1.png")
     assert make_plan(Project.open()).due["index"] == "corrections changed"
+
+
+def test_an_answer_stays_with_the_photo_that_was_shown(review, flat):
+    key, question = group_in(review)
+    first, second = (picture.path for picture in question.pictures[:2])
+    review.answer(key)
+    (flat / "photos" / first).rename(flat / "photos/renamed.png")
+    photo(flat / "photos" / first, 77)
+    correct(flat, "differ,5x0.png,6x0.png")  # which makes the rows look newer than that photo
+    build(flat, "pack")
+    rows = manifest(flat)
+    assert rows["renamed.png"]["label"] == rows[second]["label"] != ""
+    assert rows[first]["status"] == "unlabelled"
+
+
+def test_a_question_about_a_label_is_withdrawn_once_the_label_means_another_item(start, tmp_path):
+    root = start(tmp_path, "match")
+    write_flat(root / "photos", 12, 3, studio=0.5)
+
+    def export(names):
+        rows = [f"{n}x{k}.png,{names[n]}\n" for n in range(12) for k in range(2)]
+        (root / "photos/table.csv").write_text("path,product\n" + "".join(rows))
+
+    export("abcdefghijkl")
+    build(root, "propose", index={"table": "table.csv"})
+    review = Review(Project.open(root))
+    (key, question), *_ = (pair for pair in asked(review).items() if pair[1].pictures[-1].caption)
+    item = question.pictures[-1].caption
+    other = "a" if item != "a" else "b"
+    export("abcdefghijkl".translate(str.maketrans(item + other, other + item)))
+    build(root, "index")
+    with pytest.raises(Settled):
+        review.answer(key)
+    assert any(question.pictures[-1].caption for question in asked(review).values())

@@ -8,7 +8,10 @@ import shutil
 import sys
 import tarfile
 import tempfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 from make_fixtures import NOT_KEPT, anonymous, call, embeddings, start_project
 
@@ -26,6 +29,25 @@ check,unsorted/d.png,right
 UNSORTED = {"a": "label6/2", "b": "label19/0", "c": "label19/1", "d": "label19/2"}
 
 
+def record_downloads(shop, kept):
+    """A project whose table names the shop's photos by URL."""
+    handler = partial(SimpleHTTPRequestHandler, directory=shop / "photos")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        rows = [
+            f"http://127.0.0.1:{server.server_port}/label{label}/{number}.png,label{label}\n"
+            for label in range(8)
+            for number in range(2)
+        ]
+        (root := shop.with_name("feed") / "export").mkdir(parents=True)
+        (root / "feed.csv").write_text("url,product\n" + "".join(rows))
+        words = ["--images", "export", "--task", "match", "--set", "index.download=true"]
+        call(root.parent, "pipeline-alex", "init", ".", *words)
+        call(root.parent, "pipeline-alex", "index")
+        server.shutdown()
+    shutil.copytree(root.parent, kept / "feed", ignore=shutil.ignore_patterns(*NOT_KEPT))
+
+
 def main(out):
     with tempfile.TemporaryDirectory() as name:
         train = {"model": "dinov2", "freeze": True, "epochs": 1, "embedding": 8}
@@ -37,7 +59,11 @@ def main(out):
         (photos / "label19").rmdir()
         with (root / "config/corrections.csv").open("a") as file:
             file.write(CORRECTIONS)
+        config = root / "config/config.yaml"
+        config.write_text(config.read_text().replace("layout: folders", "layout: auto"))
         call(root, "snakemake", "--cores", "1")
+        call(root, "snakemake", "--cores", "1", "--forcerun", "train")  # which fills the archive
+        record_downloads(root, kept)
         shutil.copytree(root, kept / "shop", ignore=shutil.ignore_patterns(*NOT_KEPT))
         found = embeddings(root / "results/train/model.pt", photos)
         (kept / "recorded.json").write_text(json.dumps({"embeddings": found}))

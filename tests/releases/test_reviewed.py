@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import build, manifest, model_of, work_of
+from support import build, manifest, model_of, stored, work_of
 
 import pipeline_alex
 from pipeline_alex.labelling.review import Review
+from pipeline_alex.models.checkpoint import Checkpoint
+from pipeline_alex.training.seen import seen_by
 from pipeline_alex.workspace import Project
 
 ARCHIVES = sorted((Path(__file__).parent / "reviewed").glob("*.tar.xz"))
@@ -43,7 +45,7 @@ def test_the_model_and_the_questions_open_and_nothing_is_trained_again(shop):
 
 def test_its_splits_and_answers_outlast_a_rename_before_the_first_run(shop):
     before = outcomes(shop)
-    renamed = [f"label{n}" for n in range(19) if n not in (3, 4)]
+    renamed = [f"label{n}" for n in range(19)]
     for name in renamed:
         (shop / "photos" / name).rename(shop / "photos" / f"SKU-{name}")
     build(shop, "pack")
@@ -60,3 +62,19 @@ def test_its_splits_and_answers_outlast_a_rename_before_the_first_run(shop):
 def test_a_clone_without_the_images_trains_on_its_batches(shop):
     shutil.rmtree(shop / "photos")
     assert work_of(shop, lambda: build(shop, "train", train={"lr": 0.01})) == ["train"]
+
+
+@pytest.mark.parametrize("shop", ARCHIVES[1:], indirect=True, ids=lambda path: path.name)
+def test_its_archive_and_its_downloads_open(shop):
+    """Format 2 had no shared weights, and kept no downloads in the project."""
+    (archived,) = shop.glob("results/archive/*/model.pt")
+    assert any(isinstance(weight, str) for weight in stored(archived)["weights"].values())
+    found = pipeline_alex.load(archived, device="cpu").embed(
+        sorted(shop.glob("photos/*/0.png"))[:3]
+    )
+    recorded = json.loads((shop.parent / "recorded.json").read_text())["embeddings"]
+    np.testing.assert_allclose(found, recorded, atol=1e-4)
+    assert len(seen_by(Checkpoint.read(archived)).learnt.keys) > 20
+    survey = Project.open(shop.with_name("feed")).survey
+    survey.offline = True
+    assert sum(content.is_image for content in survey.contents.values()) == 16

@@ -23,10 +23,10 @@ from pipeline_alex.dataset.entry import CONFIRMED, UNLABELLED, USED, Entry
 from pipeline_alex.dataset.following import PhotoFinder
 from pipeline_alex.dataset.hashing import Content, Kind
 from pipeline_alex.dataset.history import History
-from pipeline_alex.dataset.label_names import Spellings, find_renames
+from pipeline_alex.dataset.label_names import Renames, Spellings
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.spellings import is_no_value, label_key
-from pipeline_alex.dataset.pins import File, Pin, PinnedPhoto, pins_of
+from pipeline_alex.dataset.pins import File, Pin, PinnedPhoto, paired
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
 
@@ -49,7 +49,7 @@ class _Row:
     written: Correction
     place: str
     photos: dict[str, PinnedPhoto] = field(default_factory=dict)
-    names: dict[str, str] = field(default_factory=dict)
+    names: dict[str, list[str]] = field(default_factory=dict)
     today: Correction | None = None
     is_retired: bool = False
     is_new_answer: bool = False  # from `review`, which showed the labels of the last run
@@ -68,14 +68,15 @@ class Corrector:
         is_newer_than_rows: Callable[[Entry], bool],
     ) -> None:
         self.entries, self.task, self.kind, self.pins = entries, task, kind, pins
-        self.renames = find_renames(history.label_changes(entries), task.names_in)
+        self.renames = Renames(history.label_changes(entries), task.names_in)
         self.finder = PhotoFinder(entries, history, pins, self._renamed, is_newer_than_rows)
         self.given_names = self._names_in({entry.label for entry in entries})
         self.earlier_names = self._names_in({seen.label or "" for seen in history.files})
         self.spellings = Spellings(self.given_names, kind)
         self.earlier_spellings = Spellings(self.earlier_names, kind)
-        self.earlier_names |= set(self.renames.values())
-        self.pinned_names = {old: new for pin in pins for old, new in pin.names.items()}
+        self.earlier_names |= set(self.renames.new_names.values())
+        self.pinned_names = {old: names[-1] for pin in pins for old, names in pin.names.items()}
+        self.pinned_spellings = Spellings(self.pinned_names, kind)
         # For each name that only the corrections have, what the shop now calls its photos.
         self.successors: dict[str, set[str]] = defaultdict(set)
         self.done = Corrected()
@@ -86,7 +87,8 @@ class Corrector:
         rows = [_Row(*found) for found in table]
         for name in classes:
             self.spellings.add(name)
-        for row, pin in zip(rows, pins_of([row.written for row in rows], self.pins), strict=True):
+        pins, deleted = paired([row.written for row in rows], self.pins)
+        for row, pin in zip(rows, pins, strict=True):
             if pin:
                 self._take_over(row, pin)
         # Labels first, since the other rows may name those that these bring in.
@@ -100,10 +102,14 @@ class Corrector:
             if row.written.action in (DIFFER, CHECK):
                 self._follow(row)
         self._report(rows, path, classes)
+        for pin in deleted:
+            self._take_over(row := _Row(pin.row, ""), pin)
+            kept = Pin(row=pin.row, photos=row.photos, names=row.names, is_deleted=True)
+            self.done.pins.append(kept)
         return self.done
 
     def _take_over(self, row: _Row, pin: Pin) -> None:
-        row.names = {old: self.renames.get(name, name) for old, name in pin.names.items()}
+        row.names = {old: self.renames.followed(names) for old, names in pin.names.items()}
         row.is_new_answer = pin.is_new
         for path, pinned in pin.photos.items():
             row.photos[path] = (
@@ -123,21 +129,27 @@ class Corrector:
 
     def _name(self, row: _Row, written: str) -> str | None:
         """The label that the row means, if the data or an earlier row has it."""
-        name = row.names.get(written, written)
+        names = row.names.get(written, [written])
         if row.is_new_answer and written not in row.names:
-            name = self.renames.get(name, name)
-        found = self.spellings.find(name, row.place)
+            names = self.renames.followed(names)
+        found = self.spellings.find(names[-1], row.place)
         if found is None and written not in row.names:  # it may have been renamed since
-            earlier = self.earlier_spellings.find(name, row.place) or self.pinned_names.get(name)
-            found = earlier and self.spellings.find(self.renames.get(earlier, earlier), row.place)
+            earlier = self.earlier_spellings.find(written, row.place)
+            if not earlier and (pinned := self.pinned_spellings.find(written, row.place)):
+                earlier = self.pinned_names[pinned]
+            found = earlier and self.spellings.find(self.renames.of(earlier), row.place)
         if found in self.given_names:
-            row.names[written] = found
+            row.names[written] = [*names[:-1], found]
         return found
 
     def _name_or_new(self, row: _Row, written: str) -> str:
-        name = self._name(row, written) or row.names.get(written, written)
+        name = self._name(row, written) or row.names.get(written, [written])[-1]
         if name not in self.spellings and is_no_value(name, "class"):
             raise PipelineError(f"{row.place}: {name} is no label. Write one, or delete the row.")
+        if name not in self.spellings and self.kind == "tag":
+            name = self.spellings.in_known_column(name)
+        if self.kind == "tag":
+            row.names.setdefault(written, [name])  # so that it follows its column
         self.spellings.add(name)
         return name
 
@@ -166,12 +178,14 @@ class Corrector:
         if not images:
             return
         was = self._label_when_written(row, images[0], value)
+        former_labels = row.photos[path].file.former_labels
+        spoken_of = [self._replaced(label, action, value) for label in (was, *former_labels)]
         is_retired = True
         for entry in images:
             shops = self._shops_copy(entry, images, value)
             now = self.finder.given[shops.path]
             replaced = self._replaced(now, action, value)
-            if not replaced or replaced == self._replaced(was, action, value):
+            if not replaced or replaced in spoken_of:
                 self._give_label(entry, action, value)
                 is_retired = False
             elif shops is not entry:
@@ -277,12 +291,16 @@ class Corrector:
             if not (row.today or row.photos or row.is_retired or self.finder.at(target)):
                 lacking = "there is no label" if action == MERGE else "no image has the path"
                 done.notes.append(f"{row.place} does nothing: {lacking} {target!r}.")
-        if retired := [row.place.rpartition(" ")[2] for row in rows if row.is_retired]:
-            done.notes.append(
-                f"{path}: the data has overtaken {counted(len(retired), 'row')}, which no longer "
-                f"apply: the photo is gone or replaced, or the data has since changed its label "
-                f"(line {_some(retired)})."
-            )
+        retired: dict[str, list[str]] = defaultdict(list)
+        for row in rows:
+            if row.is_retired:
+                is_gone = any(not self.finder.copies_of(p.photo) for p in row.photos.values())
+                cause = "the photo is gone or replaced" if is_gone else "the label has changed"
+                retired[cause].append(row.place.rpartition(" ")[2])
+        if retired:
+            count = counted(sum(map(len, retired.values())), "row")
+            causes = "; ".join(f"{cause} (line {_some(lines)})" for cause, lines in retired.items())
+            done.notes.append(f"{path}: the data has overtaken {count}, now retired: {causes}.")
         in_use = self._names_in({entry.label for entry in self.entries if entry.used})
         new = in_use - self.given_names - set(classes)
         if named := [repr(name) for name in sorted(new) if not PLACEHOLDER.fullmatch(name)]:
@@ -292,7 +310,8 @@ class Corrector:
             )
 
     def _renamed(self, label: str) -> str:
-        return self.task.renamed(label, self.renames) if self.renames else label
+        new_names = self.renames.new_names
+        return self.task.renamed(label, new_names) if new_names else label
 
     def _names_in(self, labels: Collection[str]) -> set[str]:
         return {name for label in labels if label for name in self.task.names_in(label)}

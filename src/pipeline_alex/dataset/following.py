@@ -64,10 +64,7 @@ class PhotoFinder:
         return self.renamed(PinnedPhoto(photo=photo, file=file, copies=tuple(copies)))
 
     def renamed(self, pinned: PinnedPhoto) -> PinnedPhoto:
-        own, *copies = (
-            file.replace(label=self._renamed(file.label)) if file.label else file
-            for file in (pinned.file, *pinned.copies)
-        )
+        own, *copies = map(self._renamed_file, (pinned.file, *pinned.copies))
         return pinned.replace(file=own, copies=tuple(copies))
 
     def followed(self, pinned: PinnedPhoto) -> tuple[PinnedPhoto, list[Entry]]:
@@ -90,6 +87,11 @@ class PhotoFinder:
         own = [entries[matched[len(files) - 1]]] if len(files) - 1 in matched else []
         newer = [entry for n, entry in enumerate(entries) if n not in matched.values()]
         return pinned.replace(file=files[-1], copies=tuple(files[:-1])), own + newer
+
+    def _renamed_file(self, file: File) -> File:
+        if not file.label or (label := self._renamed(file.label)) == file.label:
+            return file
+        return file.replace(label=label, former_labels=(*file.former_labels, file.label))
 
     def _file(self, entry: Entry) -> File:
         return File(path=entry.path, label=self.given[entry.path])

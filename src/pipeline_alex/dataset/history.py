@@ -1,7 +1,7 @@
 """Every photo that a project has held, by content, with its last name and its split."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -23,6 +23,7 @@ class Seen(NamedTuple):
     group: str
     is_present: bool
     splits: dict[str, str]  # by the number of the draw
+    former_label: str  # its last, if it has none now, as when an export leaves its product out
 
     @property
     def photo(self) -> str:
@@ -51,15 +52,6 @@ class History:
         except TypeError:
             raise damaged(path) from None
 
-    @classmethod
-    def of_index(cls, entries: list[Entry], draw: Draw, corrected: Collection[str]) -> "History":
-        """From a stored index. That holds labels after corrections, which gave the `corrected`."""
-        history = cls().updated(entries, {}, draw)
-        unknown = {entry.path for entry in entries if entry.source or entry.label in corrected}
-        labels = {entry.path: entry.label for entry in entries if entry.path not in unknown}
-        history.files = [seen._replace(label=labels.get(seen.path)) for seen in history.files]
-        return history
-
     def save(self, path: Path) -> None:
         header = {"draws": [draw._asdict() for draw in self.draws], "columns": Seen._fields}
         write_lock_file(path, header, self.files)
@@ -87,10 +79,12 @@ class History:
             files = self.by_photo[photo]
             for seen in [seen for seen in files if seen.is_present] or files:
                 now = {by_path[seen.path]} if seen.path in by_path else set(by_path.values())
-                if seen.label and len(now) == 1:
-                    yield seen.label, now.pop()
+                if (then := seen.label or seen.former_label) and len(now) == 1:
+                    yield then, now.pop()
 
-    def updated(self, entries: list[Entry], given: Mapping[str, str], draw: Draw) -> "History":
+    def updated(
+        self, entries: list[Entry], given: Mapping[str, str | None], draw: Draw
+    ) -> "History":
         """With today's images. `given` holds the label that the data gives each path."""
         number, images = self.number_of(draw), [entry for entry in entries if entry.is_image]
         in_use = {entry.photo: entry.split for entry in images if entry.used}
@@ -104,8 +98,10 @@ class History:
             splits = same.splits if same else _first_splits(self.by_photo.get(entry.photo, ()))
             is_placed = entry.used or entry.status == "duplicate"
             splits = with_split(splits, (is_placed and entry.split) or in_use.get(entry.photo))
-            names = entry.path, given.get(entry.path), entry.group
-            files.append(Seen(entry.content, entry.original, *names, True, splits))
+            label = given.get(entry.path)
+            former = (same.label or same.former_label) if same and not label else ""
+            names = entry.path, label, entry.group
+            files.append(Seen(entry.content, entry.original, *names, True, splits, former))
         # A photo that has gone may come back, and a model has learnt from it meanwhile.
         contents = {entry.content for entry in images}
         files += [

@@ -136,7 +136,8 @@ def _corrected(
     earlier: Earlier,
     classes: list[str],
 ) -> Corrected:
-    if corrections is None or not (rows := list(read_corrections(corrections))):
+    rows = list(read_corrections(corrections)) if corrections else []
+    if corrections is None or not (rows or earlier.pins):
         return Corrected()
 
     def is_newer_than_rows(entry: Entry) -> bool:

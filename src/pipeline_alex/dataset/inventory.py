@@ -47,6 +47,7 @@ class Known:
     # Damaged files, by `_key`: those that no longer count, and those that the decoder last refused.
     accepted: frozenset[str] = frozenset()
     undecodable: frozenset[str] = frozenset()
+    images: str = ""  # the setting that the photos were found under
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Inventory:
     index: Path | None  # a project's results/index
     max_bad: float
     history: Path | None = None  # its recorded splits, which a new clone has before any index
+    images: str = ""  # its setting
     accept_command: str = "pipeline-alex accept"
 
     def check(self, entries: list[Entry], earlier: Known | None = None) -> Known:
@@ -65,10 +67,12 @@ class Inventory:
         stored = known = self._read()
         if earlier and earlier.index == stored.index and earlier.started >= stored.started:
             known = earlier
-        lost = lost_photos(known.photos, entries)
+        lost = self._lost(known, entries)
         self._refuse_or_warn(entries, lost, known.accepted)
         accepted = _among(known.accepted, entries)
-        known = replace(known, photos=(*_photos(entries), *lost), accepted=accepted)
+        known = replace(
+            known, photos=(*_photos(entries), *lost), accepted=accepted, images=self.images
+        )
         if known != stored:
             with suppress(OSError):  # a server may not be allowed to write
                 self._write(known)
@@ -88,7 +92,7 @@ class Inventory:
     def check_losses(self, entries: list[Entry]) -> None:
         """For `index`. Damage alone is left to `pack`, which finds more and lists it all."""
         known = self._read()
-        if lost := lost_photos(known.photos, entries):
+        if lost := self._lost(known, entries):
             self._refuse_or_warn(entries, lost, known.accepted)
 
     def start_from(self, entries: list[Entry]) -> None:
@@ -101,7 +105,7 @@ class Inventory:
         damaged = _damaged(entries) | _among(known.accepted | known.undecodable, entries)
         self._restart(entries, damaged)
         newly = damaged - known.accepted
-        paths = {photo.path for photo in lost_photos(known.photos, entries)}
+        paths = {photo.path for photo in self._lost(known, entries)}
         return len(paths | {entry.path for entry in entries if _key(entry) in newly})
 
     def without_accepted(self, entries: list[Entry]) -> list[Entry]:
@@ -114,6 +118,14 @@ class Inventory:
         """While these and the images stay the same, so does a refusal."""
         files = [self.folder / INVENTORY, *([self.index / ENTRIES] if self.index else [])]
         return [stamp(file) for file in files]
+
+    def _lost(self, known: Known, entries: list[Entry]) -> list[Photo]:
+        """Nothing is lost when `images` is pointed at another data set altogether."""
+        if known.images not in ("", self.images):
+            earlier = {photo.content for photo in known.photos}
+            if not any(entry.photo in earlier for entry in entries):
+                return []
+        return lost_photos(known.photos, entries)
 
     def _refuse_or_warn(
         self, entries: list[Entry], lost: list[Photo], accepted: Collection[str]
@@ -144,7 +156,8 @@ class Inventory:
         )
 
     def _restart(self, entries: list[Entry], accepted: frozenset[str]) -> None:
-        self._write(Known(self._index_digest(), time.time_ns(), _photos(entries), accepted))
+        started = Known(self._index_digest(), time.time_ns(), _photos(entries), accepted)
+        self._write(replace(started, images=self.images))
 
     def _read(self) -> Known:
         known = Known()
@@ -152,7 +165,7 @@ class Inventory:
             check_format(self.folder / INVENTORY, stored["format"], _FORMAT)
             photos = tuple(Photo(*row) for row in stored["photos"])
             damaged = frozenset(stored["accepted"]), frozenset(stored["undecodable"])
-            known = Known(stored["index"], stored["started"], photos, *damaged)
+            known = Known(stored["index"], stored["started"], photos, *damaged, stored["images"])
         index = self._index_digest()
         if self.history and not (stored or index):
             files = (s for s in History.read(self.history).files if s.is_present and s.label)

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from itertools import product
 
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.spellings import ROUNDED, case_matters, label_key
+from pipeline_alex.dataset.tags import column_of
 from pipeline_alex.errors import PipelineError
 
 
@@ -37,11 +39,43 @@ def find_renames(
     return renames
 
 
+class Renames:
+    """How the data's names have changed since the last run."""
+
+    def __init__(
+        self, changes: Iterable[tuple[str, str]], names_in: Callable[[str], list[str]]
+    ) -> None:
+        counted = Counter(changes)
+        self.new_names = find_renames(counted.elements(), names_in)
+        self._moves: set[tuple[str, str]] = set()
+        for then, now in counted:
+            old, new = set(names_in(then)), set(names_in(now))
+            self._moves.update(product(old - new, new - old))
+        in_use = {column_of(name) for _, now in counted for name in names_in(now)}
+        self._columns = {column_of(old): column_of(new) for old, new in self.new_names.items()}
+        self._columns = {old: new for old, new in self._columns.items() if old not in in_use}
+
+    def of(self, name: str) -> str:
+        """A tag that only the corrections have follows its column."""
+        if name not in self.new_names and (column := column_of(name)) in self._columns:
+            return self._columns[column] + name.removeprefix(column) if column else name
+        return self.new_names.get(name, name)
+
+    def followed(self, names: list[str]) -> list[str]:
+        """`names` are those that a label has had. It goes back to one if the shop parts a merge."""
+        *former, last = names
+        for number, name in enumerate(former):
+            if (last, name) in self._moves:
+                return names[: number + 1]
+        return names if self.of(last) == last else [*names, self.of(last)]
+
+
 class Spellings:
     """The names in use. One that is typed in another case, or through a spreadsheet, is found."""
 
     def __init__(self, names: Iterable[str], kind: LabelKind) -> None:
         self._kind, self._names = kind, set[str]()
+        self._columns: dict[str, str] = {}
         self._alike: dict[tuple[str, str], list[str]] = defaultdict(list)
         for name in sorted(names):
             self.add(name)
@@ -53,6 +87,12 @@ class Spellings:
         if name not in self._names:
             self._names.add(name)
             self._alike[_key(name)].append(name)
+            self._columns.setdefault(label_key(column_of(name)), column_of(name))
+
+    def in_known_column(self, tag: str) -> str:
+        """A new value does not start a second column `Colour` beside `colour`."""
+        column = column_of(tag)
+        return self._columns.get(label_key(column), column) + tag.removeprefix(column)
 
     def find(self, written: str, place: str) -> str | None:
         if written in self._names:

@@ -20,21 +20,25 @@ CORRECTIONS_LOCK = Path("config/corrections.lock")
 class File(Record):
     path: str
     label: str | None = None  # that the data gives it; None if that is not known
+    former_labels: tuple[str, ...] = ()  # before renames, which the shop may yet take back
 
 
 class PinnedPhoto(Record):
     photo: str  # as in `Entry`
     file: File  # with the label that the person saw, under its present name
     copies: tuple[File, ...] = ()  # that were there then, and that the row is not about
+    thumbnail: str = ""  # in base64, by which it is known when it has been saved again
 
 
 class Pin(Record):
     row: Correction
     photos: dict[str, PinnedPhoto]  # by the path in the row
-    names: dict[str, str] = {}  # noqa: RUF012  each label in the row, and what it is called now
+    # For each label in the row, the names that it has had in the data. The last is today's.
+    names: dict[str, list[str]] = {}  # noqa: RUF012
     # The row with today's paths and labels, or None once the data has overtaken it.
     today: Correction | None = None
     is_new: bool = False  # `review` has written it, and no run has applied it yet
+    is_deleted: bool = False  # its row has left the file, and may be pasted back
 
 
 def read_pins(path: Path) -> list[Pin]:
@@ -50,9 +54,31 @@ def pins_of(rows: Sequence[Correction], pins: Sequence[Pin]) -> list[Pin | None]
     """Equal rows take their pins in order. If one of them was deleted, the oldest pin goes."""
     counts, waiting = Counter(rows), defaultdict(list)
     for pin in pins:
-        waiting[pin.row].append(pin)
+        if not pin.is_deleted:
+            waiting[pin.row].append(pin)
     queues = {row: iter(waiting[row][-count:]) for row, count in counts.items()}
     return [next(queues[row], None) for row in rows]
+
+
+def paired(rows: Sequence[Correction], pins: Sequence[Pin]) -> tuple[list[Pin | None], list[Pin]]:
+    """Each row's pin, also where the row was respelt or pasted back; and the pins left over."""
+    found = pins_of(rows, pins)
+    taken, spare = set(map(id, found)), defaultdict(list)
+    for pin in pins:
+        if id(pin) not in taken:
+            spare[_without_zeros(pin.row)].append(pin)
+    keys = {number: _without_zeros(rows[number]) for number, pin in enumerate(found) if not pin}
+    returning = [number for number, key in keys.items() if key in spare]
+    for number in returning:
+        # One row alone that repeats a deleted one was more likely written anew, about a new photo.
+        if (waiting := spare[keys[number]]) and (len(returning) > 1 or not waiting[-1].is_deleted):
+            found[number] = waiting.pop()
+    return found, [pin for waiting in spare.values() for pin in waiting]
+
+
+def _without_zeros(row: Correction) -> tuple[str, ...]:
+    """A spreadsheet drops a number's leading zeros when it saves the file."""
+    return tuple(cell.lstrip("0") if cell.isdigit() else cell for cell in row)
 
 
 @contextmanager

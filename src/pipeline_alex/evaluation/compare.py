@@ -61,10 +61,14 @@ class Comparison(Record):
             scope += f"; {self.left_out:,} more are left out, since A or B has learnt from them"
         lines = [f"A: {self.a}", f"B: {self.b}", scope]
         for name, score in self.scores.items():
+            verdict = _IN_WORDS[score.verdict]
+            if score.verdict == "same" and score.low * score.high > 0:
+                verdict += f", since it rests on fewer than {_FEWEST_UNITS} products or photos"
+            if self.caveat and name == self.lead:
+                verdict += f"; but {self.caveat}"
             lines.append(
                 f"{name}: A {score.a:.4f}, B {score.b:.4f}, B - A {score.difference:+.4f} "
-                f"(95% interval {score.low:+.4f} to {score.high:+.4f}): {_IN_WORDS[score.verdict]}"
-                + (f"; but {self.caveat}" if self.caveat and name == self.lead else "")
+                f"(95% interval {score.low:+.4f} to {score.high:+.4f}): {verdict}"
             )
         return lines
 

@@ -15,6 +15,7 @@ from pipeline_alex.dataset.proposals import (
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json
 from pipeline_alex.packing.audit import Audit, Copies
+from pipeline_alex.packing.packed import Packed
 from pipeline_alex.records import Record
 from pipeline_alex.tasks.questions import excluding
 
@@ -28,9 +29,10 @@ class Agenda(Record):
     questions: list[Question]
     names: list[str]
     answers: list[Correction]  # that the run knew of
+    labels: dict[str, str] = {}  # that the pictures had then, by path  # noqa: RUF012
 
     @classmethod
-    def of(cls, found: Proposals, audit: Audit) -> "Agenda":
+    def of(cls, found: Proposals, audit: Audit, data: Packed) -> "Agenda":
         doubts = sorted(found.doubts + found.merges, key=lambda one: -(one.confidence or 0))
         likely = [question for question in doubts if (question.confidence or 0) >= _LIKELY]
         clashes = [_copies(pair) for pair in audit.copies if pair.labels[0] != pair.labels[1]]
@@ -38,7 +40,17 @@ class Agenda(Record):
         first = _mixed(found.unlabelled[:MOST_QUESTIONS], clashes + likely, 2)
         chosen = [*first, *doubts[len(likely) : MOST_QUESTIONS], *others]
         questions = list(_mixed(chosen, found.sample, SAMPLE_EVERY))
-        return cls(format=_FORMAT, questions=questions, names=found.names, answers=[*audit.answers])
+        shown = {picture.path for question in questions for picture in question.pictures}
+        labels = {
+            path: data.names[label]
+            for split in data.splits
+            for path, label in zip(split.paths, split.labels.tolist(), strict=True)
+            if path in shown
+        }
+        answers = list(audit.answers)
+        return cls(
+            format=_FORMAT, questions=questions, names=found.names, answers=answers, labels=labels
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "Agenda":

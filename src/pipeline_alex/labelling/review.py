@@ -88,7 +88,7 @@ class Review:
     @property
     def run(self) -> Run:
         """The newest, so that the page can stay open while the pipeline runs again."""
-        if self._run.stamp != stamp(self.project.results("propose") / QUESTIONS):
+        if self._run.stamp != self._stamp():
             self._run = self._load()
         return self._run
 
@@ -116,7 +116,8 @@ class Review:
         with holding_corrections(self.project.scratch):
             if (question := self.open_questions(run := self.run).get(key)) is None:
                 raise Settled(
-                    "that question has been settled elsewhere, so this answer is not kept."
+                    "that question has been settled elsewhere, or its data has changed, so this "
+                    "answer is not kept."
                 )
             if typed is None:
                 rows = _chosen(question, option, taken_out)
@@ -144,19 +145,36 @@ class Review:
             elif pin.today and all(map(run.shows, pin.photos.values())):
                 yield pin.today
 
+    def _stamp(self) -> object:
+        results = self.project.results
+        return stamp(results("propose") / QUESTIONS), stamp(results("index") / ENTRIES)
+
     def _load(self) -> Run:
         folder = self.project.results("propose")
-        found, agenda = stamp(folder / QUESTIONS), Agenda.read(folder)
+        found, agenda = self._stamp(), Agenda.read(folder)
         shown = {picture.path for question in agenda.questions for picture in question.pictures}
         entries = load_entries(self.project.results("index") / ENTRIES)
         by_path = {entry.path: entry for entry in entries if entry.path in shown}
+        gone = set(agenda.names) - {entry.label for entry in entries}
+        if self.project.task.label_kind != "item":  # a class or a tag can be named with no image
+            gone &= set(agenda.labels.values())
+
+        def still_holds(question: Question) -> bool:
+            """`index` may have run since `propose`, and an old label would now mean another."""
+            paths = [picture.path for picture in question.pictures]
+            cells = {cell for option in question.options for row in option.rows for cell in row[1:]}
+            return gone.isdisjoint(cells) and all(
+                path in by_path and agenda.labels.get(path) in (None, by_path[path].label)
+                for path in paths
+            )
+
         questions = {
             # A photo that takes another's path makes it another question.
             digest(
                 [question.stored(), [by_path[p.path].photo for p in question.pictures]]
             ): question
             for question in agenda.questions
-            if all(picture.path in by_path for picture in question.pictures)
+            if still_holds(question)
         }
         return Run(found, agenda, questions, by_path, {picture_key(e): e for e in by_path.values()})
 

@@ -38,15 +38,17 @@ class Choice(Record):
     unaffordable: tuple[str, ...] = ()  # what a larger budget would have tried
 
 
-class SeenPhotos(Record):
-    """What a model was fitted and validated on, so that no score counts it."""
-
+class PhotoList(Record):
     keys: Tensor  # a hash of each image's packed pixels
     thumbnails: Tensor  # by which it is known when it has been saved again
     labels: list[str]
-    # The images that were held out, and were checked to be no copies of the others.
-    test_keys: Tensor
-    test_labels: list[str]
+
+
+class SeenPhotos(Record):
+    """What a model was fitted and validated on, so that no score counts it."""
+
+    learnt: PhotoList
+    held_out: PhotoList  # the test images, which were checked to be no copies of the others
     is_complete: bool = True  # unless it started from a model that has no such record
 
 

@@ -1,9 +1,10 @@
-"""Recognising a photo that comes back with other bytes, by the thumbnails that `pack` left."""
+"""Recognising a photo that comes back with other bytes, by its thumbnail."""
 
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from pipeline_alex.console import Progress
-from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.entry import UNLABELLED, Entry
+from pipeline_alex.dataset.pins import Pin, PinnedPhoto
 from pipeline_alex.files import check_format, replacing
 from pipeline_alex.images.decode import Framing
 from pipeline_alex.images.opening import BadImage
@@ -21,10 +23,17 @@ from pipeline_alex.packing.manifest import Finished, describe_contents, describe
 from pipeline_alex.packing.originals import arrays_kept_open, entry_pixels
 from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.packing.packer import Packer
-from pipeline_alex.packing.thumbnails import NUMBERS, Thumbnails, same_photos, thumbnails_of
+from pipeline_alex.packing.thumbnails import (
+    NUMBERS,
+    Thumbnails,
+    queries_of,
+    same_photos,
+    thumbnails_of,
+)
 
 THUMBNAILS = "thumbnails.npz"
 _FORMAT = 1
+_PIN_FRAMING = Framing((48, 48), "stretch")  # whatever the project packs at, now or later
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,11 @@ class _Stored:
     framing: Framing
     contents: list[str]
     thumbnails: Thumbnails
+
+    @classmethod
+    def of(cls, framing: Framing, by_content: Mapping[str, Thumbnails]) -> "_Stored":
+        rows = np.array(list(by_content.values()), np.uint8).reshape(-1, NUMBERS)
+        return cls(framing, list(by_content), rows)
 
     @classmethod
     def read(cls, folder: Path) -> "_Stored | None":
@@ -53,58 +67,79 @@ class _Stored:
             partial.write_bytes(buffer.getbuffer())
 
 
-def write_thumbnails(packer: Packer, finished: Finished, entries: list[Entry]) -> None:
-    """Of the packed images, and of the excluded ones, which must stay out when saved again."""
+def write_thumbnails(packer: Packer, finished: Finished) -> None:
+    """Of every packed image."""
     folder, framing = packer.folder, packer.framing
     stored, known = _Stored.read(folder), {}
     if stored and stored.framing == framing:
         known = dict(zip(stored.contents, stored.thumbnails, strict=True))
     data = Packed(folder, describe_contents(finished, "", framing))
-    unlabelled = Split(folder / "unlabelled", describe_unlabelled(finished), framing.size)
+    unlabelled = Split(folder / UNLABELLED, describe_unlabelled(finished), framing.size)
     found = {}
     for split in (*data.splits, unlabelled):
         members = (e for batch, _ in finished if batch.split == split.name for e in batch.entries)
         for row, entry in enumerate(e for e in members if e.used or e.is_unlabelled):
             if entry.content not in known:
-                known[entry.content] = thumbnails_of([split.image(row)])[0]
+                known[entry.content] = thumbnails_of([split.image(row)], framing)[0]
             found[entry.content] = known[entry.content]
-    excluded = [entry for entry in entries if entry.status == "excluded" and entry.is_image]
-    known |= _decoded(packer.images, [e for e in excluded if e.content not in known], framing)
-    found |= {entry.content: known[entry.content] for entry in excluded if entry.content in known}
-    _Stored(framing, list(found), _stacked(found)).write(folder)
+    _Stored.of(framing, found).write(folder)
+
+
+def with_thumbnails(pins: list[Pin], root: Path, entries: list[Entry]) -> list[Pin]:
+    """A pin carries its photo's own, since no batch holds an excluded one, and a clone has none."""
+    known = _pinned_thumbnails(pins)
+    lacking = {found.photo for pin in pins for found in pin.photos.values()} - known.keys()
+    files = {entry.photo: entry for entry in entries if entry.is_image and entry.photo in lacking}
+    decoded = _decoded(root, list(files.values()), _PIN_FRAMING)
+    known |= {photo: decoded[e.content][0] for photo, e in files.items() if e.content in decoded}
+
+    def completed(found: PinnedPhoto) -> PinnedPhoto:
+        if found.thumbnail or found.photo not in known:
+            return found
+        return found.replace(thumbnail=b64encode(known[found.photo].tobytes()).decode())
+
+    return [
+        pin.replace(photos={path: completed(found) for path, found in pin.photos.items()})
+        for pin in pins
+    ]
 
 
 def find_originals(
-    folder: Path, root: Path, new: list[Entry], known: list[Entry]
+    folder: Path, pins: Sequence[Pin], root: Path, new: list[Entry], known: list[Entry]
 ) -> dict[str, str]:
     """For the content of each new file that holds an earlier photo, that photo's content."""
-    if (stored := _Stored.read(folder)) is None:
-        return {}
-    thumbnails = _decoded(root, new, stored.framing)
-    contents, originals = list(thumbnails), {}
     entries = list({entry.content: entry for entry in (*known, *new)}.values())
     rows = {entry.content: row for row, entry in enumerate(entries)}
-    detail = Detail(root, entries, stored.framing)
-    with arrays_kept_open():
-        for query, row in same_photos(_stacked(thumbnails), stored.thumbnails):
-            content, earlier = contents[query], stored.contents[row]
-            if content in originals:
-                continue
-            # Where the earlier file is still there, the two files decide.
-            if earlier not in rows or detail.agrees((rows[content], rows[earlier])):
-                originals[content] = earlier
+    originals: dict[str, str] = {}
+    for stored in (_Stored.read(folder), _Stored.of(_PIN_FRAMING, _pinned_thumbnails(pins))):
+        if not (stored and stored.contents):
+            continue
+        queries = _decoded(root, [e for e in new if e.content not in originals], stored.framing)
+        contents, detail = list(queries), Detail(root, entries, stored.framing)
+        with arrays_kept_open():
+            for query, row in same_photos(np.array([*queries.values()]), stored.thumbnails):
+                content, earlier = contents[query], stored.contents[row]
+                if content in originals:
+                    continue
+                # Where the earlier file is still there, the two files decide.
+                if earlier not in rows or detail.agrees((rows[content], rows[earlier])):
+                    originals[content] = earlier
     return originals
 
 
-def _decoded(root: Path, entries: list[Entry], framing: Framing) -> dict[str, Thumbnails]:
-    """By content, without those that cannot be decoded."""
+def _pinned_thumbnails(pins: Sequence[Pin]) -> dict[str, Thumbnails]:
+    photos = (found for pin in pins for found in pin.photos.values() if found.thumbnail)
+    return {found.photo: np.frombuffer(b64decode(found.thumbnail), np.uint8) for found in photos}
 
-    def thumbnail(entry: Entry) -> Thumbnails | None:
+
+def _decoded(root: Path, entries: list[Entry], framing: Framing) -> dict[str, Thumbnails]:
+    """Each one's `queries_of`, by content, without those that cannot be decoded."""
+
+    def query(entry: Entry) -> Thumbnails | None:
         try:
-            pixels = np.ascontiguousarray(entry_pixels(root, entry, framing))
+            return queries_of([entry_pixels(root, entry, framing)], framing)[0]
         except BadImage:
             return None
-        return thumbnails_of([pixels])[0]
 
     found = {}
     with (
@@ -112,12 +147,8 @@ def _decoded(root: Path, entries: list[Entry], framing: Framing) -> dict[str, Th
         ThreadPoolExecutor(usable_cores()) as pool,
         arrays_kept_open(),
     ):
-        for entry, row in zip(entries, pool.map(thumbnail, entries), strict=True):
+        for entry, row in zip(entries, pool.map(query, entries), strict=True):
             progress.advance(1)
             if row is not None:
                 found[entry.content] = row
     return found
-
-
-def _stacked(thumbnails: Mapping[str, Thumbnails]) -> Thumbnails:
-    return np.array(list(thumbnails.values()), np.uint8).reshape(-1, NUMBERS)

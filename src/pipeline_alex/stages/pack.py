@@ -42,7 +42,7 @@ def pack(job: Job) -> str:
         finished, packed = finish_batches(packer, batches, job.cores, fresh=job.fresh)
         lacking = _check(job, index, folder / MANIFEST)
         near = find_near_duplicates(packer, finished) if config.pack.near_duplicates else []
-        write_thumbnails(packer, finished, index.entries)
+        write_thumbnails(packer, finished)
     remove_other_batches(packer, finished)
     mark_leaks(near)
     write_manifest(folder / MANIFEST, index.entries)

@@ -27,7 +27,7 @@ def propose(job: Job) -> str:
     write_csv(folder / PROPOSALS, Proposal._fields, rows)
     mergers = (row._replace(confidence=round(row.confidence, 4)) for row in found.mergers)
     write_csv(folder / MERGES, Merger._fields, mergers)
-    write_json(folder / QUESTIONS, Agenda.of(found, audit).stored())
+    write_json(folder / QUESTIONS, Agenda.of(found, audit, data).stored())
 
     reasons = Counter(row.reason for row in found.rows)
     log.info(

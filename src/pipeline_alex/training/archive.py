@@ -108,7 +108,9 @@ class Run:
     def _new_place(self) -> Path:
         archive = self.job.project.archive
         archive.mkdir(parents=True, exist_ok=True)
-        return archive / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9:09}"
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(seconds))
+        return archive / f"{stamp}-{nanoseconds:09}"
 
     def _why_not_continued(self, folder: Path) -> str:
         if self.job.fresh:
