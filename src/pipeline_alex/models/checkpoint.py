@@ -11,6 +11,7 @@ from pipeline_alex.config.schema import View
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format
 from pipeline_alex.machine import library_versions
+from pipeline_alex.models.device import is_device_error
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.shared_weights import read_whole
 from pipeline_alex.models.spec import NetworkSpec
@@ -37,15 +38,17 @@ class Choice(Record):
     unaffordable: tuple[str, ...] = ()  # what a larger budget would have tried
 
 
-class SeenPhotos(Record):
-    """What a model was fitted and validated on, so that no score counts it."""
-
+class PhotoList(Record):
     keys: Tensor  # a hash of each image's packed pixels
     thumbnails: Tensor  # by which it is known when it has been saved again
     labels: list[str]
-    # The images that were held out, and were checked to be no copies of the others.
-    test_keys: Tensor
-    test_labels: list[str]
+
+
+class SeenPhotos(Record):
+    """What a model was fitted and validated on, so that no score counts it."""
+
+    learnt: PhotoList
+    held_out: PhotoList  # the test images, which were checked to be no copies of the others
     is_complete: bool = True  # unless it started from a model that has no such record
 
 
@@ -132,9 +135,9 @@ class Checkpoint(Record):
             with torch.random.fork_rng(devices=[]):
                 network = Network(self.spec).eval()
             load_weights(network, self.weights)
-        except (PipelineError, MemoryError):
-            raise
         except Exception as error:  # each library has kinds of its own
+            if isinstance(error, PipelineError) or is_device_error(error):
+                raise
             cause = " ".join(str(error).split())[:200]
             raise self._cannot_rebuild(origin, f"{type(error).__name__}: {cause}") from error
         if self.probe is not None and self._other_versions():
