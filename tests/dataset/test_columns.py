@@ -103,3 +103,29 @@ def test_other_columns_reach_the_manifest_and_editing_them_packs_nothing(product
         build(products, "pack")
     assert manifest(products)["4-0.png"]["brand"] == "Acme"
     assert "packed 0 of" in caplog.text
+
+
+@pytest.mark.parametrize("header", ["mainnumber", "lesion_id", "Patient ID"])
+def test_the_photos_of_one_product_or_patient_are_a_group(folder, header):
+    rows = [(f"{n}.jpg", f"g{n // 2}", "ab"[n // 2 % 2]) for n in range(6)]
+    folder.photos(*(row[0] for row in rows)).table("t.csv", ["image", header, "category"], *rows)
+    assert folder.facts("group") == {name: group for name, group, _ in rows}
+
+
+def test_a_category_outranks_odoo_s_type_of_stock(folder):
+    rows = [(f"{n}.jpg", ["consu", "product"][n % 2], f"All / {n % 3}") for n in range(6)]
+    folder.photos(*(row[0] for row in rows)).table("t.csv", ["image", "type", "categ_id"], *rows)
+    assert folder.facts("label") == {name: category for name, _, category in rows}
+
+
+@pytest.mark.parametrize(
+    ("kind", "headers", "label"),
+    [
+        ("class", ["dx", "dx_type", "sex"], "dx"),
+        ("tag", ["Finding Labels", "View", "Patient Gender"], ["Finding Labels"]),
+    ],
+)
+def test_the_likeliest_column_is_offered_first(folder, kind, headers, label):
+    rows = [(f"{n}.jpg", f"a{n % 3}", f"b{n % 2}", "MF"[n // 6]) for n in range(12)]
+    folder.photos(*(row[0] for row in rows)).table("t.csv", ["image", *headers], *rows)
+    assert folder.first_answers(kind)["columns"] == {"label": label}

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
-from support import build, manifest, new_project, photo
+from support import build, correct, manifest, new_project, photo
 
 from pipeline_alex.dataset import download
 from pipeline_alex.dataset.download import Downloads
@@ -168,3 +168,13 @@ def test_init_has_dvc_version_the_photos(server, export, tmp_path):
     create_project(root := tmp_path / "new", export, "match", None, ["index.download=true"])
     assert "nfiles: 25" in git(root, "show", "HEAD:downloaded.dvc")
     assert (git(root, "status", "--short"), server.sent.total()) == ("", 24)
+
+
+def test_an_excluded_photo_stays_excluded_when_its_url_changes(server, export, shop):
+    build(shop, "pack")
+    correct(shop, f"exclude,{server.address}/0-1.png?v=1,")
+    build(shop, "pack")
+    (export / "t.csv").write_text((export / "t.csv").read_text().replace("?v=1", "?v=2"))
+    build(shop, "pack")
+    excluded = [path for path, row in manifest(shop).items() if row["status"] == "excluded"]
+    assert excluded == [f"{server.address}/0-1.png?v=2"]

@@ -212,3 +212,15 @@ def test_a_url_takes_the_file_that_mirrors_its_path(folder):
     rows = [(f"{CDN}/{name}?v={n}", name[:7]) for name in names for n in (1, 2)]
     folder.photos(*names, "old/front.jpg").table("t.csv", ["url", "item"], *rows)
     assert folder.facts("label", kind="item") == {name: name[:7] for name in names}
+
+
+def test_a_table_s_only_url_does_not_take_any_front(folder):
+    rows = [(f"{CDN}/0145872/front.jpg", "hat"), ("a.jpg", "cap")]
+    folder.photos("old-shoot/front.jpg", "a.jpg").table("t.csv", ["image", "label"], *rows)
+    assert folder.facts("label") == {"a.jpg": "cap"}
+
+
+def test_numbered_urls_in_one_folder_take_their_files(folder):
+    rows = [(f"{CDN}/{n}.jpg", f"class{n}") for n in (1, 2)]
+    folder.photos("all/1.jpg", "all/2.jpg").table("t.csv", ["image", "label"], *rows)
+    assert folder.facts("label") == {"all/1.jpg": "class1", "all/2.jpg": "class2"}

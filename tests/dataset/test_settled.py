@@ -189,3 +189,30 @@ def test_a_stop_names_the_cause(images, tmp_path, column, cause):
     sets = ["index.layout=table", f"index.columns.label={column}"]
     with pytest.raises(PipelineError, match=cause):
         create_project(tmp_path / "shop", images, "classify", None, sets)
+
+
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        ("2025_3_9", "2025_11_2"),
+        ("2025-03-09_9", "2025-03-10_1"),
+        ("20250301_091500", "20250301_171500"),
+        ("28.03.2025", "14.11.2025"),
+        ("12-28-2025", "01-14-2026"),
+        ("Mar-2025", "Dec-2025"),
+        ("9 March 2025", "10 March 2025"),
+        ("2025-September-30", "2025-October-01"),
+    ],
+)
+def test_a_later_export_is_taken_up_however_its_date_is_written(folder, older, newer):
+    folder.photos("a.jpg", "b.jpg").write(f"t-{older}.csv", "path,label\na.jpg,old\nb.jpg,x")
+    settings = folder.survey().detected.settings.model_dump()
+    folder.write(f"t-{newer}.csv", "path,label\na.jpg,new\nb.jpg,x")
+    assert folder.facts("label", **settings)["a.jpg"] == "new"
+
+
+def test_dates_whose_order_depends_on_the_country_are_not_guessed(folder):
+    for date in ("01-02-2025", "02-01-2025"):
+        folder.photos("a.jpg", "b.jpg").write(f"t-{date}.csv", "path,label\na.jpg,x\nb.jpg,y")
+    with pytest.raises(PipelineError, match="the newer export"):
+        folder.reading()

@@ -251,3 +251,22 @@ def test_bare_commas_belong_to_free_text_only_if_the_other_cells_are_in_place(fo
         PipelineError, match="line 7 has more cells than the header, as have lines 8"
     ):
         table(folder, "colour,label,title", *rows, *["red,blue,hat,F"] * 2).reading()
+
+
+def test_kitti_s_objects_are_boxes(folder):
+    for n, name in enumerate(["Car", "Van"]):
+        lines = [
+            f"{name} 0.00 0 -1.57 5.00 2.00 30.00 18.00 1.65 1.67 3.64 -0.65 1.71 46.70 -1.59",
+            "DontCare -1 -1 -10 3.00 4.00 9.00 9.00 -1 -1 -1 -1000 -1000 -1000 -10",
+        ]
+        folder.photos(f"image_2/00000{n}.png").write(f"label_2/00000{n}.txt", "\n".join(lines))
+        folder.write(f"calib/00000{n}.txt", "P0: 7.0 0.0 6.0 0.0")
+    assert list(folder.facts("label", "box_text").values()) == ["Car 5,2,25,16", "Van 5,2,25,16"]
+
+
+def test_supervisely_s_objects_are_boxes_and_its_tags_label_the_rest(folder):
+    box = {"classId": 7, "classTitle": "hat", "points": {"exterior": [[5, 2], [30, 18]]}}
+    for name, objects in (("a", [box]), ("b", [])):
+        record = {"size": {}, "tags": [{"name": "bag", "value": None}], "objects": objects}
+        folder.photos(f"ds/img/{name}.jpg").write(f"ds/ann/{name}.jpg.json", json.dumps(record))
+    assert list(folder.facts("label", "box_text").values()) == ["hat 5,2,25,16", "bag"]

@@ -17,6 +17,7 @@ from pipeline_alex.dataset.detect.memory import Memory
 from pipeline_alex.dataset.hashing import Content, Kind, forget_hash, hash_files, is_settled
 from pipeline_alex.dataset.layouts import is_complete, read_layout
 from pipeline_alex.dataset.layouts.extras import has_products, set_shared_aside
+from pipeline_alex.dataset.layouts.labels import one_for_each_image
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.dataset.tables import LIST_SUFFIXES, TABLE_SUFFIXES
 from pipeline_alex.dataset.walk import Listing, Stamp, stamp, walk
@@ -97,6 +98,8 @@ class Survey:
         contents = self.contents if has_products(self.named, self.label_kind) else {}
         digests = {name: content.digest for name, content in contents.items() if content.is_image}
         set_shared_aside(self.named, self.label_kind, digests)
+        if self.label_kind == "tag":
+            self.named.entries = one_for_each_image(self.named.entries)
         return self.named
 
     def remember(self) -> None:

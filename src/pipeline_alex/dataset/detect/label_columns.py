@@ -31,7 +31,7 @@ LABEL_KEY = "index.columns.label"
 _LABELS = ("label", "labels", "class", "classname", "target")
 _MORE_LABELS = ("classid", "labelid", "labelname", "classlabel", "classes")
 # Beside a product's category, its type may be only "storable" or "service", so they rank alike.
-_MORE_CATEGORIES = (*CATEGORIES[1:], "productcategory")
+_MORE_CATEGORIES = (*CATEGORIES[1:], "productcategory", "categid", "categidid", "categidname")
 _TRANSLATED = ("kategorie", "catégorie", "categorie", "categoría", "categoria", "kategoria")
 _KINDS = (
     ("type", "breed", "species", "diagnosis", "choice", "klasse", "typ", "tipo", "producttypename"),
@@ -160,6 +160,7 @@ def possible_labels(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> 
     ]
     free = [c for c in free if not any(map(looks_like_image, c.values[:10]))]
     found = [column for column in free if repeats(column) or (kind == "item" and row_is_product)]
+    keys = {column.key for column in found}
 
     def order(column: Column) -> tuple[int, ...]:
         if kind == "item":
@@ -169,7 +170,9 @@ def possible_labels(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> 
                 -len(column.distinct()),
             )
         is_other = _is_attribute_header(column) or bool(_CODE.search(column.key))
-        return not _is_text(column), not is_likely(column, kind), is_other, is_flag(column)
+        is_qualified = f"{column.key}type" in keys  # `dx_type` only says how `dx` was found
+        is_unlikely = not (is_likely(column, kind) or is_qualified)
+        return not _is_text(column), is_unlikely, is_other, is_flag(column)
 
     return sorted(found, key=order)
 
@@ -234,7 +237,8 @@ def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
         likely = (known or found) + plain or flags
         if len(flags) - len(plain) > max(3, 2 * len(found)):
             likely = flags
-        choices = [likely, found + flags, flags, *([column] for column in found + flags)]
+        named_so = [column for column in found if words(column.name)[-1:] == ["labels"]]
+        choices = [named_so, likely, found + flags, flags, *([column] for column in found + flags)]
         hints = {tuple(listing(c)): examples(c[0]) if len(c) == 1 else "" for c in choices if c}
         return Question(
             f"{chooser.table.path} names the images, but its headers leave open which columns are "

@@ -89,6 +89,7 @@ def gather_label_files(search: Search) -> None:
     for names in sorted(by_suffix.values(), key=len, reverse=True):
         if search.labelled:
             return
+        names = [name for name in names if "calib" not in name.split("/")] or names  # KITTI's
         table = read_label_files(names, search.finder, search.kind, search.settings.encoding)
         folders = [search.folder_labels.get(file, "") for file in table.cells("path")]
         is_repeat = search.kind != "tag" and same_partition(folders, table.cells("label"))

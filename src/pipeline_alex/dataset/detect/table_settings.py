@@ -41,7 +41,7 @@ def dated(name: str) -> str:
     if not (date := DATE.search(base)):
         return name
     parts = os.path.join(folder, base[: date.start()]), base[date.end() :]
-    return "[0-9]*".join(map(glob.escape, parts))
+    return ("[0-9]*" if date[0][0].isdigit() else "*[0-9]").join(map(glob.escape, parts))
 
 
 def _importance(each: Candidate) -> tuple[bool, bool, int]:

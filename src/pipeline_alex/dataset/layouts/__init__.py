@@ -2,7 +2,7 @@
 
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import LOST, Entry
-from pipeline_alex.dataset.layouts.extras import set_thumbnails_aside
+from pipeline_alex.dataset.layouts.extras import set_cache_aside, set_thumbnails_aside
 from pipeline_alex.dataset.layouts.finder import Finder
 from pipeline_alex.dataset.layouts.folders import read_folders, read_unlabelled
 from pipeline_alex.dataset.layouts.idx import read_idx_files
@@ -71,6 +71,7 @@ def read_without_tables(finder: Finder, settings: IndexSettings) -> Reading | No
     else:
         reading = read_folders(finder, settings) if settings.layout != "names" else None
     if reading:
+        set_cache_aside(reading, finder)
         reading.entries += [Entry(name).set_aside("missing", LOST) for name in finder.lost_folders]
     return reading
 

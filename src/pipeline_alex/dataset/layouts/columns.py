@@ -25,9 +25,9 @@ PAIR = (
 ITEMS = ("item", "itemid", "product", "productid", "productcode", "style", "styleid")
 MORE_ITEMS = (
     *("labelgroup", "itemgroupid", "individualid", "identity", "personid", "pid", "vehicleid"),
-    *("parentsku", "handle", "handleid", "landmarkid", "instanceid"),
+    *("parentsku", "handle", "handleid", "landmarkid", "instanceid", "mainnumber"),
 )
-PRODUCTS = (*ITEMS, *MORE_ITEMS, "sku")
+PRODUCTS = (*ITEMS, *MORE_ITEMS, "sku", "lesionid", "patientid")
 CATEGORIES = ("category", "categoryid", "categoryname", "categorylabel", "producttype")
 # A flag column's split where it is true, and where it is false.
 _FLAG_SIDES = {"val": ("val", "train"), "test": ("test", "train"), "train": ("train", "test")}

@@ -3,10 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from math import prod
+from pathlib import Path
 from statistics import median_low
 
 from pipeline_alex.dataset.entry import UNLABELLED, USED, Entry
 from pipeline_alex.dataset.layouts.finder import Finder
+from pipeline_alex.dataset.layouts.labels import product_of
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
 from pipeline_alex.text import counted
 
@@ -14,18 +17,31 @@ _SHOWN = (USED, UNLABELLED)
 # Two products with one photo are a slip or a real ambiguity, which the audit lists.
 _MANY_PRODUCTS = 3
 # As WordPress, PrestaShop, Shopify, OpenCart and BigCommerce name their copies.
+_ONLY_COPIES = r"[a-z]+_default|default_(xs|sm|md|lg|xl)|thumb(nail)?|crop_center"
 _SIZE = re.compile(
-    r"([-_.](\d{2,4}x\d{0,4}|x\d{2,4}|\d+\.\d+|scaled|[a-z]+_default|thumb(nail)?|tiny|small|medium"
-    r"|large|compact|grande|std|zoom)(@?2x)?)+$|@2x$",
+    rf"([-_.]({_ONLY_COPIES}|\d{{2,4}}x\d{{0,4}}[wh]?|x\d{{2,4}}|\d+\.\d+|scaled|tiny|small|medium|large"
+    r"|pico|icon|compact|grande|master|progressive|std|zoom|product_main)([@_]?[23]x)?)+$|@[23]x$",
     re.IGNORECASE,
 )
 _FOLDER = re.compile(
     r"(^|/)_?(cache|thumbs?|thumbnails?|resized?|small|medium|\d{2,4}x\d{2,4})/", re.IGNORECASE
 )
+_SIZE_TAG = re.compile(r"\|[^|=]*size[^|=]*=[^|]*", re.IGNORECASE)
+_CACHE = re.compile(r"(^|/)cache/[^/]+/")
+_COMPARED, _MOST_DIFFERENCE = (16, 16), 32  # pixels, and levels of 255
+
+
+def set_cache_aside(reading: Reading, finder: Finder) -> None:
+    """The folders of a shop's cache of resized photos are no labels."""
+    if cached := [entry for entry in reading.entries if _CACHE.search(entry.file)]:
+        originals = {_bare_name(name): name for name in finder.images if not _CACHE.search(name)}
+        for entry in cached:
+            if original := originals.get(_SIZE.sub("", _bare_name(entry.file))):
+                entry.set_aside("ignored", f"a thumbnail of {original}").label = ""
 
 
 def set_thumbnails_aside(reading: Reading, finder: Finder) -> None:
-    """Those that nothing labels, and that are named after another image."""
+    """Those that nothing labels, and that are named after another image and show the same."""
     entries = {entry.file: entry for entry in reading.entries}
     loose = [n for n in finder.images if n not in entries or entries[n].status == UNLABELLED]
     if not loose:
@@ -34,7 +50,7 @@ def set_thumbnails_aside(reading: Reading, finder: Finder) -> None:
     for name in sorted(finder.images, key=lambda name: name in entries and entries[name].used):
         originals[_stem(name).removesuffix("-scaled")] = originals[_stem(name)] = name
         if not _FOLDER.search(name) or (name in entries and entries[name].used):
-            by_name[_stem(name).rpartition("/")[2]] = name
+            by_name[_bare_name(name)] = name
     for name in loose:
         stem = _stem(name)
         plain = _SIZE.sub("", stem)
@@ -43,10 +59,35 @@ def set_thumbnails_aside(reading: Reading, finder: Finder) -> None:
             original = by_name.get(plain.rpartition("/")[2])
         elif original and plain == stem and not (original in entries and entries[original].used):
             continue  # a.jpg and a.png, and neither has a label
-        if original not in (None, name):
+        if original and original != name and _is_copy(finder.root, name, original):
             if name not in entries:
                 reading.entries.append(entries.setdefault(name, Entry(name)))
             entries[name].set_aside("ignored", f"a thumbnail of {original}")
+
+
+def _is_copy(root: Path, name: str, original: str) -> bool:
+    """`rug-large.jpg` and `rug-120x180.jpg` may be other rugs. Cropped copies go by their names."""
+    from pipeline_alex.images.decode import Framing, load_pixels, upright_size
+    from pipeline_alex.images.opening import BadImage
+
+    own = "/".join(part for part in name.split("/") if part not in original.split("/"))
+    own = own.replace(_bare_name(original), "", 1)
+    if re.search(f"{_ONLY_COPIES}|cache/", own, re.IGNORECASE):
+        return True
+    size, full_size = upright_size(root / name), upright_size(root / original)
+    if re.search(r"\dx|x\d", own) and size and full_size and prod(size) < prod(full_size):
+        return True
+    try:
+        ours, theirs = (
+            load_pixels(root / n, Framing(_COMPARED, "stretch")) for n in (name, original)
+        )
+    except (BadImage, OSError):
+        return True  # only the name is left to go by
+    return bool(abs(ours.astype(int) - theirs).max() <= _MOST_DIFFERENCE)
+
+
+def _bare_name(name: str) -> str:
+    return _stem(name).rpartition("/")[2]
 
 
 def _stem(name: str) -> str:
@@ -57,7 +98,7 @@ def _stem(name: str) -> str:
 def _product_photos(reading: Reading, kind: LabelKind) -> Iterator[tuple[str, Entry]]:
     """Each whole photo that is known to be of a product, with that product."""
     for entry in reading.entries:
-        product = entry.label if kind == "item" else entry.group
+        product = entry.label if kind == "item" else product_of(entry)
         if product and entry.row is None and entry.box is None and entry.status in _SHOWN:
             yield product, entry
 
@@ -69,10 +110,11 @@ def has_products(reading: Reading, kind: LabelKind) -> bool:
 def set_shared_aside(reading: Reading, kind: LabelKind, digests: Mapping[str, str]) -> None:
     """A size chart or a "coming soon" that many products have, as one file or as copies of it."""
     rows = Counter(digests.get(e.file, e.file) for _, e in _product_photos(reading, kind))
-    products, photos = defaultdict(set), []
+    products, labels, photos = defaultdict(set), defaultdict(set), []
     for product, entry in _product_photos(reading, kind):
         if rows[picture := digests.get(entry.file, entry.file)] > 1:
             products[picture].add(product)
+            labels[picture].add(_SIZE_TAG.sub("", f"|{entry.label}"))
             photos.append((picture, entry))
     if not photos:
         return
@@ -81,7 +123,8 @@ def set_shared_aside(reading: Reading, kind: LabelKind, digests: Mapping[str, st
     first_rows: dict[str, Entry] = {}
     repeats = set()
     for picture, entry in photos:
-        if (count := len(products[picture])) >= many:
+        may_be_sizes = kind != "item" and not entry.group and len(labels[picture]) == 1
+        if (count := len(products[picture])) >= many and not may_be_sizes:
             entry.set_aside("ignored", f"{count:,} products share this picture")
             entry.label = entry.group = entry.variant = ""
             if first_rows.setdefault(entry.path, entry) is not entry:

@@ -100,11 +100,12 @@ class Finder:
         urls = {_identity(written) for written, _ in lost if is_url(written)}
         tails = Counter(tail for url in urls for tail in _tails(url.partition("?")[0]))
         folders = {url.partition("?")[0].rpartition("/")[0] for url in urls}
+        are_in_one_folder = len(folders) == 1 and len(urls) > max(1, len(found))
         guesses = {
             each: file
             for each in lost
             if (has_moved or _FOREIGN.match(each[0])) and (file := self._moved(*each, base))
-            if not is_url(each[0]) or _stands_for(each[0], file, tails, len(folders))
+            if not is_url(each[0]) or _stands_for(each[0], file, tails, are_in_one_folder)
         }
         claims = Counter(file for _, file in {(_identity(w), f) for (w, _), f in guesses.items()})
         claims.update(set(found.values()))
@@ -230,10 +231,11 @@ def _mirrors(url: str, file: str) -> bool:
     return "/" not in file or "/" in _shared_tail(url, file)
 
 
-def _stands_for(url: str, file: str, tails: Counter[str], folders: int) -> bool:
+def _stands_for(url: str, file: str, tails: Counter[str], in_one_folder: bool) -> bool:
     """Whether what the two have in common tells this URL from the table's others, and from any."""
     tail = _shared_tail(url, file)
-    return tails[tail] == 1 and (folders == 1 or not _COMMON_NAME.fullmatch(_stem(tail)))
+    is_numbered = in_one_folder and _stem(tail)[-1:].isdigit()  # there, `7.jpg` is a whole name
+    return tails[tail] == 1 and (is_numbered or not _COMMON_NAME.fullmatch(_stem(tail)))
 
 
 def _folded(path: str) -> str:

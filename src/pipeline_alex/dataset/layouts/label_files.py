@@ -19,6 +19,7 @@ from pipeline_alex.errors import PipelineError
 LABEL_FILE_SUFFIXES = (".txt", ".xml", ".json", ".cls", ".yaml", ".yml")
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _YOLO_LINE = re.compile(r"\d+([ \t]+-?[01](\.\d*)?([eE]-\d+)?){4}([ \t]+[-\d.eE]+)*")
+_KITTI_LINE = re.compile(r"[A-Za-z]\w*([ \t]+-?\d+(\.\d*)?){14,15}")
 _NUMBERED_NAME = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(.*\D.*)")
 
 Row = tuple[str, int, Record]  # its file, its line and its cells
@@ -42,7 +43,7 @@ def image_of(name: str, finder: Finder) -> str | None:
 def read_label_files(
     names: list[str], finder: Finder, kind: LabelKind, encoding: str | None
 ) -> Table:
-    """YOLO's text, Pascal VOC's XML, LabelMe's JSON, any other record, or the label as text."""
+    """Those of YOLO, KITTI, Pascal VOC, LabelMe or Supervisely, any record, or a label as text."""
     rows: list[Row] = []
     for name in names:
         if (image := image_of(name, finder)) is None:
@@ -68,6 +69,11 @@ def read_label_files(
 
 def _of_text(text: str, name: str) -> Iterator[Record]:
     lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if all(map(_KITTI_LINE.fullmatch, lines)):
+        for label, *cells in map(str.split, lines):
+            if label != "DontCare":
+                yield {"label": label, **dict(zip(CORNERS, cells[3:7], strict=True))}
+        return
     if not all(map(_YOLO_LINE.fullmatch, lines)):
         is_label = name.lower().endswith(".cls") or {"label", "labels", "tags"} & set(words(name))
         yield {"label" if is_label else "text": "|".join(lines)}
@@ -93,13 +99,24 @@ def _of_record(record: Any) -> Iterator[Record]:
             yield {"label": found["name"], **{c: found.get("bndbox", {}).get(c) for c in CORNERS}}
     elif "shapes" in record:
         for shape in record["shapes"]:
-            xs, ys = zip(*shape["points"], strict=True)
-            corners = zip(CORNERS, (min(xs), min(ys), max(xs), max(ys)), strict=True)
-            is_outline = shape.get("shape_type", "polygon") in ("rectangle", "polygon")
-            yield {"label": shape["label"], **dict(corners if is_outline else ())}
+            yield _of_shape(shape["label"], shape.get("shape_type", "polygon"), shape["points"])
         yield from ({"label": flag} for flag, on in (record.get("flags") or {}).items() if on)
+    elif {"size", "tags", "objects"} <= record.keys():  # Supervisely's
+        for shape in record["objects"]:
+            points = shape.get("points", {}).get("exterior")
+            yield _of_shape(shape["classTitle"], shape.get("geometryType", "polygon"), points)
+        for tag in () if record["objects"] else record["tags"]:
+            value = tag.get("value")
+            yield {"label": tag["name"] if value is None else f"{tag['name']}={value}"}
     else:
         yield record
+
+
+def _of_shape(label: str, form: str, points: list[list[float]] | None) -> Record:
+    if form not in ("rectangle", "polygon") or not points:
+        return {"label": label}
+    xs, ys = zip(*points, strict=True)
+    return {"label": label, **dict(zip(CORNERS, (min(xs), min(ys), max(xs), max(ys)), strict=True))}
 
 
 def class_and_split(name: str) -> tuple[str, str]:

@@ -4,9 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.columns import (
+    PRODUCTS,
     Columns,
     is_flag,
     is_run_together,
@@ -17,7 +19,7 @@ from pipeline_alex.dataset.layouts.columns import (
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.spellings import is_no_value
 from pipeline_alex.dataset.question import Option, Question
-from pipeline_alex.dataset.tables import Column, Table
+from pipeline_alex.dataset.tables import Column, Table, header_key
 from pipeline_alex.dataset.tags import label_of, united
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed
@@ -229,11 +231,24 @@ def _check_one_label(table: Table, column: Column) -> None:
             )
 
 
+def product_of(entry: Entry) -> str:
+    """Where each row has a code of its own, the codes make no groups, but still name products."""
+    codes = (cell for name, cell in entry.columns.items() if _is_product_header(name))
+    return entry.group or next(codes, "")
+
+
+@lru_cache(1024)
+def _is_product_header(name: str) -> bool:
+    return header_key(name) in PRODUCTS
+
+
 def check_one_row(entries: list[Entry], origin: str) -> None:
     """A few images under two labels are mistakes, which the audit lists. Many are tags."""
     first: dict[object, str] = {}
     again = [
-        e for e in entries if e.label and first.setdefault((e.file, e.box), e.label) != e.label
+        e
+        for e in entries
+        if e.label and first.setdefault((e.file, e.box, product_of(e)), e.label) != e.label
     ]
     if len(again) > max(2, len(first) / 10):
         raise PipelineError(
@@ -242,10 +257,11 @@ def check_one_row(entries: list[Entry], origin: str) -> None:
         )
 
 
-def one_for_each_image(entries: list[Entry]) -> list[Entry]:
+def one_for_each_image(entries: list[Entry], *, and_product: bool = False) -> list[Entry]:
     rows = defaultdict(list)
     for entry in entries:
-        rows[entry.file, entry.box, entry.split].append(entry)
+        product = product_of(entry) if and_product and not entry.box else ""
+        rows[entry.file, entry.row, entry.box, entry.split, product].append(entry)
     for first, *others in rows.values():
         if others and (label := united(first.label, *(entry.label for entry in others))):
             first.label_as(label)

@@ -24,10 +24,18 @@ from pipeline_alex.dataset.tables import (
 from pipeline_alex.dataset.walk import NO_STAMP, has_image_suffix
 from pipeline_alex.errors import PipelineError
 
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    "(?<![a-z])(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t(ember)?)?"
+    "|oct(ober)?|nov(ember)?|dec(ember)?)(?![a-z])"
+)
+_YEAR, _DAY, _GAP = r"(19|20)\d\d", r"[0-3]?\d(?!\d)", "[-_. ]"
 # A date, with any time or serial number after it.
 DATE = re.compile(
-    r"(?<!\d)((19|20)\d\d([-_.]?)[01]\d\3[0-3]\d|(19|20)\d\d[-_.][01]\d(?!\d)"
-    r"|\d\d?[-_.]\d\d?[-_.](19|20)\d\d|1\d{9})([-_.T ]?\d)*"
+    rf"(?<!\d)({_YEAR}[01]\d[0-3]\d|{_YEAR}[-_.]([01]\d(?!\d)|\d[-_.]{_DAY})|1\d{{9}}"
+    rf"|{_DAY}[-_.]{_DAY}[-_.]{_YEAR}|{_YEAR}{_GAP}{_MONTH}"
+    rf"|({_DAY}{_GAP}?)?{_MONTH}{_GAP}?({_DAY},?{_GAP})?{_YEAR})([-_.T ]?\d)*",
+    re.IGNORECASE,
 )
 
 
@@ -74,27 +82,43 @@ def current(sources: list[Source]) -> list[Source]:
     for source in sources:
         if not source.files and DATE.search(os.path.basename(source.name)):
             series[undated(source.name)].append(source)
-    replaced = []
+    replaced: list[str] = []
     for found in (found for found in series.values() if len(found) > 1):
         files = Counter(file for source in found for file in {e.file for e in source.entries})
         if not found[0].shop and files.total() < 1.25 * len(files):
             continue
-        orders = [_order(source.name) for source in found]
-        if not all(orders):
+        outdated = set()  # with the day first, and with the month first
+        for is_day_first in (True, False):
+            orders = {source.name: _order(source.name, is_day_first) for source in found}
+            if all(orders.values()):
+                newest = max(orders.values())
+                outdated.add(tuple(name for name, order in orders.items() if order < newest))
+        if len(outdated) != 1:
             raise PipelineError(
                 f"index.table: it is not plain which of {found[0].name} and {found[1].name} is "
                 "the newer export. Move the older one away."
             )
-        replaced += [s.name for s, order in zip(found, orders, strict=True) if order < max(orders)]
+        replaced += outdated.pop()
     return [source for source in sources if source.name not in replaced]
 
 
-def _order(name: str) -> str:
-    """Empty where the day and the month could be either way round. Numbered parts are equal."""
-    date = re.sub(r"_\d$", "", next(DATE.finditer(os.path.basename(name)))[0])
+def _order(name: str, is_day_first: bool) -> str:
+    """Empty where the date cannot be read that way round. Numbered parts are equal."""
+    date = next(DATE.finditer(os.path.basename(name)))[0]
     if seconds := re.search(r"(?<!\d)1\d{9}", date):
         return seconds[0]
-    return re.sub(r"\D", "", date) if re.match(r"\d{4}", date) else ""
+    parts = [part.zfill(2) for part in re.findall(r"\d+", date)]
+    year = next(place for place, part in enumerate(parts) if len(part) >= 4)
+    before, after = parts[:year], parts[year + 1 :]
+    if month := re.search(_MONTH, date, re.IGNORECASE):
+        before.insert(0, f"{_MONTHS.index(month[0][:3].lower()) + 1:02}")
+    elif is_day_first:
+        before.reverse()
+    if before and before[0] > "12":
+        return ""
+    whole = "".join([parts[year], *before, *after])
+    is_part = re.search(r"_\d$", date) and len(whole) > len("20250301")
+    return whole[:-2] if is_part else whole
 
 
 def open_table(

@@ -228,7 +228,8 @@ class TableReader:
                 finder.aliases[ids.values[row]] = entry.file
             source.entries.append(entry)
         if self.kind == "tag":
-            source.entries = one_for_each_image(source.entries)
+            # Products' rows are united only after the pictures that many share are set aside.
+            source.entries = one_for_each_image(source.entries, and_product=True)
             source.found = min(source.found, len(source.entries))
         elif self.kind == "class" and not source.shop and source.label_key not in PRODUCTS:
             rows = [entry for entry in source.entries if not rows_are_groups]
