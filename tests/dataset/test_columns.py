@@ -129,3 +129,9 @@ def test_the_likeliest_column_is_offered_first(folder, kind, headers, label):
     rows = [(f"{n}.jpg", f"a{n % 3}", f"b{n % 2}", "MF"[n // 6]) for n in range(12)]
     folder.photos(*(row[0] for row in rows)).table("t.csv", ["image", *headers], *rows)
     assert folder.first_answers(kind)["columns"] == {"label": label}
+
+
+def test_a_table_gives_the_classes_of_product_folders(folder):
+    rows = [(f"tee-{p}/{n}.jpg", f"tee-{p}", f"kind-{p < 'c'}") for p in "abcd" for n in (1, 2)]
+    folder.photos(*(row[0] for row in rows)).table("t.csv", ["image", "sku", "category"], *rows)
+    assert folder.facts("label") == {name: category for name, _, category in rows}
