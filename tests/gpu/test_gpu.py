@@ -68,7 +68,7 @@ def test_replayed_steps_equal_plain_ones(tmp_path, monkeypatch, encoders, model)
 
 def test_features_that_are_fed_ahead_equal_the_cpus(tmp_path, monkeypatch, encoders):
     monkeypatch.setattr("pipeline_alex.models.features._LARGEST_CHUNK", 4)
-    monkeypatch.setattr("pipeline_alex.models.features._SMALLEST_GPU_GROUP", 8)
+    monkeypatch.setattr("pipeline_alex.models.features._GPU_GROUP", 8)
     train = {"model": "auto", "candidates": list(encoders.values()), "budget": 1, "epochs": 0}
     scores = []
     for device in ("cuda", "cpu"):

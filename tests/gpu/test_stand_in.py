@@ -168,7 +168,7 @@ def test_features_in_many_groups_and_partly_stored_equal_plain_forward_passes(
 ):
     for name, images in (
         ("_LARGEST_PADDED", 2),
-        ("_SMALLEST_GPU_GROUP", 8),
+        ("_GPU_GROUP", 8),
         ("_IMAGES_PER_THREAD", 7),
     ):
         monkeypatch.setattr(features, name, images)

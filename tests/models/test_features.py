@@ -6,7 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline_alex.models.features import _in_batches, chunk_size, collected
+from pipeline_alex import PipelineError
+from pipeline_alex.models.device import find_hardware
+from pipeline_alex.models.features import _in_batches, chunk_size, collected, network_chunk_size
 from pipeline_alex.models.transfer import one_behind
 
 
@@ -45,3 +47,20 @@ def test_a_forward_pass_follows_the_gpus_memory(monkeypatch, gigabytes, images):
     gpu = SimpleNamespace(total_memory=int(gigabytes * 2**30))
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
     assert chunk_size((224, 224), torch.device("cuda")) == images
+
+
+def test_a_gpu_pass_is_sized_by_what_the_encoder_sees():
+    def spec(size):
+        encoder = SimpleNamespace(details={"size": size})
+        framing, tower = SimpleNamespace(size=(64, 64)), SimpleNamespace(encoder=encoder)
+        return SimpleNamespace(framing=framing, towers=[tower])
+
+    gpu = torch.device("mps")
+    assert network_chunk_size(spec((224, 224)), gpu) == chunk_size((224, 224), gpu) == 32
+    assert network_chunk_size(spec((32, 32)), gpu) == chunk_size((64, 64), gpu)
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:1"])
+def test_a_device_that_is_none_is_refused_with_those_that_are(name):
+    with pytest.raises(PipelineError, match="auto, cpu, cuda or mps"):
+        find_hardware(name)

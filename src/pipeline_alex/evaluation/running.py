@@ -6,7 +6,13 @@ import torch
 from torch import Tensor
 
 from pipeline_alex.console import Progress
-from pipeline_alex.models.features import FeatureCache, chunk_size, chunks, collected, forward
+from pipeline_alex.models.features import (
+    FeatureCache,
+    chunks,
+    collected,
+    forward,
+    network_chunk_size,
+)
 from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Split
 from pipeline_alex.scoring.outputs import Outputs
@@ -50,6 +56,6 @@ def _parts(
         return
     with Progress(f"scoring {split.name}", split.count(sample_size)) as progress:
         for _, span in split.spans(sample_size):
-            passes = chunks(span, chunk_size(split.size, device))
+            passes = chunks(span, network_chunk_size(network.spec, device))
             yield collected((forward(network, split, rows, device) for rows in passes), len(span))
             progress.advance(len(span))

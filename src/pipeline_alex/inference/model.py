@@ -26,8 +26,8 @@ from pipeline_alex.images.opening import BadImage, file_bytes
 from pipeline_alex.images.sources import ImageLike, is_one_image, pixels_of
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.models.checkpoint import Checkpoint
-from pipeline_alex.models.device import find_hardware
-from pipeline_alex.models.features import chunk_size
+from pipeline_alex.models.device import explained_memory_errors, find_hardware
+from pipeline_alex.models.features import network_chunk_size
 from pipeline_alex.models.network import Network
 from pipeline_alex.tasks import task_named
 
@@ -35,6 +35,7 @@ Images: TypeAlias = ImageLike | Iterable[ImageLike]
 Floats: TypeAlias = NDArray[np.float32]
 Forward: TypeAlias = Callable[[Tensor], Tensor]  # of uint8 `(N, H, W, 3)`
 Reader: TypeAlias = Callable[[str], tuple[str, Pixels]]  # like `Model.read_file`
+_FREE_MEMORY = "Stop what else is using it, or give --device cpu."
 _Source = TypeVar("_Source")
 _Loaded = TypeVar("_Loaded")
 
@@ -78,7 +79,7 @@ class Model:
         self.answers = task_named(self.task).answers(stored.calibration)
         self.framing = stored.spec.framing
         self.size: tuple[int, int] = self.framing.size
-        self.batch_size = chunk_size(self.size, self.hardware.device)
+        self.batch_size = network_chunk_size(self.spec, self.hardware.device)
         self._start()
 
     def _start(self) -> None:
@@ -197,5 +198,5 @@ class Model:
     @torch.no_grad()
     def run(self, answerer: Forward, images: list[Pixels]) -> Floats:
         pixels = torch.from_numpy(np.stack(images))
-        with self.hardware.exclusive():
+        with self.hardware.exclusive(), explained_memory_errors(_FREE_MEMORY):
             return answerer(pixels.to(self.hardware.device)).cpu().numpy()

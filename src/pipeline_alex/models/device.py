@@ -45,10 +45,20 @@ def find_hardware(
     device: str = "auto", precision: str = "float32", *, workers: int = 1, index: int = 0
 ) -> Hardware:
     """`workers` is how many train on this machine, and `index` which of them this is."""
+    if device not in ("auto", "cpu", "cuda", "mps"):
+        raise PipelineError(
+            f"{device!r} is not a device. Give auto, cpu, cuda or mps. CUDA_VISIBLE_DEVICES picks "
+            "one of several GPUs."
+        )
     if device == "auto":
         apple = torch.backends.mps.is_available() and workers == 1
         device = "cuda" if torch.cuda.is_available() else "mps" if apple else "cpu"
     if device == "cuda":
+        if workers == 1 and not torch.cuda.device_count():
+            raise PipelineError(
+                "the device is set to cuda, and torch finds no such GPU on this machine. Set "
+                "train.device, or --device, to auto or cpu."
+            )
         if (found := torch.cuda.device_count()) < workers:
             raise PipelineError(
                 f"train.device and train.workers ask for {counted(workers, 'GPU')}, and this "
@@ -62,7 +72,8 @@ def find_hardware(
     elif device == "mps":
         if not torch.backends.mps.is_available() or workers > 1:
             raise PipelineError(
-                "train.device: mps needs an Apple GPU and one worker. Set it to auto or cpu."
+                "the device mps needs an Apple GPU and one worker. Set train.device, or --device, "
+                "to auto or cpu."
             )
         native = False
     else:

@@ -20,6 +20,7 @@ from pipeline_alex.machine import library_versions
 from pipeline_alex.models.device import Hardware
 from pipeline_alex.models.feature_store import FeatureStore, image_key
 from pipeline_alex.models.network import Network
+from pipeline_alex.models.spec import NetworkSpec
 from pipeline_alex.models.tower import Tower, centre
 from pipeline_alex.models.transfer import Download, Transfer, ahead, copy_stream, one_behind
 from pipeline_alex.models.weights import probe_images, weights_digest
@@ -34,7 +35,8 @@ _CUDA_BYTES_PER_PIXEL = 4096  # of its memory: about ten times what a base ViT n
 _LARGEST_CHUNK = 1024
 _LARGEST_PADDED = 64  # but on CUDA, where padding a chunk costs little
 _IMAGES_PER_THREAD = 128  # in hand at once, so that few threads wait for the last chunk
-_SMALLEST_GPU_GROUP = 256  # images. Each group is a file in the store.
+# Each group is a file in the store, and about six lie on the GPU at once.
+_GPU_GROUP, _GPU_GROUP_PIXELS = 256, 1 << 24
 
 
 def chunk_size(size: tuple[int, int], device: torch.device) -> int:
@@ -45,6 +47,14 @@ def chunk_size(size: tuple[int, int], device: torch.device) -> int:
         pixels = torch.cuda.get_device_properties(device).total_memory // _CUDA_BYTES_PER_PIXEL
     fitting = max(1, min(_LARGEST_CHUNK, pixels // (size[0] * size[1])))
     return fitting if device.type == "cpu" else 1 << (fitting.bit_length() - 1)
+
+
+def network_chunk_size(spec: NetworkSpec, device: torch.device) -> int:
+    """The same for a whole network. On a GPU, an encoder may scale small images up to its size."""
+    sizes = [spec.framing.size]
+    for tower in spec.towers if device.type != "cpu" else ():
+        sizes.append(tower.encoder.details.get("size") or tower.size or spec.crop)
+    return min(chunk_size(size, device) for size in sizes)
 
 
 def chunks(span: range, size: int) -> list[range]:
@@ -163,7 +173,9 @@ class FeatureCache:
     ) -> Generator[list[_Lookup], None, None]:
         device = self.hardware.device
         stream = copy_stream(device)
-        group_size = max(_SMALLEST_GPU_GROUP, *(each.chunk_size for each, _ in passes))
+        largest_chunk = max(each.chunk_size for each, _ in passes)
+        fitting = min(_GPU_GROUP, _GPU_GROUP_PIXELS // math.prod(split.size))
+        group_size = largest_chunk * max(1, fitting // largest_chunk)
         if device.type == "cpu":
             group_size = _IMAGES_PER_THREAD * torch.get_num_threads()
 

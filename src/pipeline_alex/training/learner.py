@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.device import Hardware
-from pipeline_alex.models.features import chunk_size, chunks, collected, forward
+from pipeline_alex.models.features import chunks, collected, forward, network_chunk_size
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.transfer import Transfer, ahead, copy_stream
 from pipeline_alex.models.weights import as_stored_now, load_weights
@@ -47,7 +47,7 @@ class Learner:
     ) -> None:
         config, data, features = order.config, Packed(order.packed), order.features
         self.settings, self.seed = config.train, config.train_seed
-        self.val, self.features = data["val"], features
+        self.val, self.features, self._spec = data["val"], features, network.spec
         self.hardware, self.strategy, self.clock = hardware, strategy, clock
         self.objective = task_named(config.task).objective(data, self.settings)
         self.sampler = Sampler(self.objective, self.settings, self.seed)
@@ -150,7 +150,7 @@ class Learner:
         if self.features:
             outputs: Tensor = model(self.features["val"].to(device)).cpu()
             return outputs
-        size = chunk_size(self.val.size, device)
+        size = network_chunk_size(self._spec, device)
         parts = chunks(range(len(self.val)), size)
         mine = parts[team.rank :: team.size]
         passes = (forward(model, self.val, rows, device) for rows in mine)

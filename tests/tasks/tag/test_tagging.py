@@ -153,10 +153,15 @@ def test_two_workers_equal_one(tmp_path, tag_project):
 
 
 @pytest.mark.slow
-def test_both_engines_tag_a_table_with_no_settings(tmp_path, shop):
+def test_both_engines_tag_a_table_by_the_command_that_init_prints(tmp_path, shop):
     shutil.copytree(shop[0], tmp_path / "photos")
     small = "--set train.model=linear --set train.epochs=1"
-    shell(tmp_path, f"pipeline-alex init shop --images photos --task tag {small}")
+    asked = shell(
+        tmp_path, f"pipeline-alex init shop --images photos --task tag {small}", fails=True
+    )
+    command = asked.splitlines()[-1]
+    assert "label=[colour, shape, extra]" in command
+    shell(tmp_path, command)
     shell(root := tmp_path / "shop", "snakemake --cores 1")
     first, weights = metrics(root), stored(root)["weights"]
     assert {"accuracy_colour", "accuracy_shape"} < first["test"].keys()

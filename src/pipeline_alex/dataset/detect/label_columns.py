@@ -234,7 +234,7 @@ def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
     elif (known or plain) and known == found and plain == flags:
         chooser.named["label"] = listing(known + flags)
     elif found or flags:
-        likely = (known or found) + plain or flags
+        likely = found + plain or flags
         if len(flags) - len(plain) > max(3, 2 * len(found)):
             likely = flags
         named_so = [column for column in found if words(column.name)[-1:] == ["labels"]]

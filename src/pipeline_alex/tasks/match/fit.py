@@ -15,6 +15,7 @@ _SHRINKAGES = (1e6, 10.0, 2.0, 0.5, 0.15)
 _FIT_WIDTH = 256
 # Partly evening out the kept directions lifts the weak ones, which may be detail or noise.
 _EVENED_WIDTH, _EVENING = 320, 0.125
+_ROUNDING = 1e-5  # a smaller share of the largest variance is no variance
 
 
 def solve(
@@ -34,6 +35,8 @@ def solve(
         scale /= scale.max()
         spread, main = (part.flip(-1) for part in eigen(covariance * scale * scale[:, None]))
         spread = (spread / spread[0].clamp(min=1e-12)).clamp(min=1e-6)
+        if final and len(train) < min(WIDEST, len(main)):
+            main = _with_seeded_null_space(main, int((spread > _ROUNDING).sum()), directions)
         for width, evening in shapes:
             projection = (directions * scale) @ (main * spread**-evening)[:, :width]
             scores = search_split(replace(val, values=val.values @ projection)).scores()
@@ -44,3 +47,11 @@ def solve(
             score = scores["map_at_r"], scores["recall_at_1"]
             solutions.append(Solution(*score, method, projection, *head))
     return max(solutions, key=lambda solution: solution.score)
+
+
+def _with_seeded_null_space(main: Tensor, rank: int, directions: Tensor) -> Tensor:
+    """Few images leave the eigenvectors past their rank to rounding, which differs by device."""
+    null = main[:, rank:]
+    seeded = torch.randn(null.shape, generator=torch.Generator().manual_seed(0))
+    rotation = torch.linalg.qr(null.T @ directions.T @ seeded).Q
+    return torch.cat([main[:, :rank], null @ rotation], dim=1)
