@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,10 +31,10 @@ def git(root: Path, *arguments: str) -> str | None:
     return done.stdout.decode(errors="replace").strip()
 
 
-def stage_in_git(root: Path, files: list[Path]) -> None:
-    """As DVC stages its own files, so that `git commit -a` and queued experiments take them."""
-    for name in files:
-        if (root / name).exists() and (root / ".git").exists():
+def stage_in_git(root: Path, files: Iterable[Path]) -> None:
+    """Those that git lacks, so that `git commit -a` and queued experiments take them."""
+    for name in files if (root / ".git").exists() else ():
+        if (root / name).exists() and not git(root, "ls-files", "--", str(name)):
             git(root, "add", "--", str(name))
 
 

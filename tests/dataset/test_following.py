@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import build, configure, correct, manifest, new_project, photo, write_images
+from support import build, configure, correct, manifest, new_project, photo, shell, write_images
 
 from pipeline_alex import PipelineError
 from pipeline_alex.dataset.entry import load_entries
@@ -382,3 +382,12 @@ def test_a_new_tag_joins_its_column_and_follows_it(tmp_path):
         )
         label = indexed(root, index={"columns": {"label": ["c", header]}})["2.png"].label
         assert tags_of(label) == ["c=c0", f"{header}=felt"]
+
+
+def test_a_commit_of_the_tracked_files_takes_the_lock_files(shop):
+    shell(shop, "git init -q")
+    correct(shop, "exclude,label2/0.png,")
+    indexed(shop)
+    assert {"config/splits.lock", "config/corrections.lock"} < set(
+        shell(shop, "git ls-files").split()
+    )

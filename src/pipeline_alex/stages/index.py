@@ -11,7 +11,6 @@ from pipeline_alex.workspace import Job
 
 def index(job: Job) -> str:
     project, config = job.project, job.project.config
-    new_files = [name for name in REMEMBERED if not (project.root / name).exists()]
     inventory = inventory_of(project)
     with holding_corrections(project.scratch):
         earlier = recall(project, project.survey)
@@ -28,6 +27,6 @@ def index(job: Job) -> str:
     inventory.start_from(found.entries)
     if not config.demo:
         project.keep_data()
-    stage_in_git(project.root, new_files)
+    stage_in_git(project.root, REMEMBERED)
     columns = [digest_file(file) for file in folder.glob(COLUMNS)]
     return digest([config.task, digest_file(folder / ENTRIES), found.about_layout(), *columns])
