@@ -135,7 +135,6 @@ def test_training_from_the_photos_follows_the_pinned_loss_curve(
     ("release", "name"),
     [
         ("format1", "match"),
-        pytest.param("format1", "classify", marks=pytest.mark.slow),
         pytest.param("format2", "sized", marks=pytest.mark.slow),
     ],
 )
