@@ -179,27 +179,27 @@ class Corrector:
             return
         was = self._label_when_written(row, images[0], value)
         former_labels = row.photos[path].file.former_labels
-        spoken_of = [self._replaced(label, action, value) for label in (was, *former_labels)]
+        overruled = [self._replaced(label, action, value) for label in (was, *former_labels)]
         is_retired = True
         for entry in images:
-            shops = self._shops_copy(entry, images, value)
-            now = self.finder.given[shops.path]
+            shops_copy = self._shops_copy(entry, images, value)
+            now = self.finder.given[shops_copy.path]
             replaced = self._replaced(now, action, value)
-            if not replaced or replaced in spoken_of:
+            if not replaced or replaced in overruled:
                 self._give_label(entry, action, value)
                 is_retired = False
-            elif shops is not entry:
+            elif shops_copy is not entry:
                 entry.label = now
-                entry.set_aside("duplicate", f"same image as {shops.path}, which has a label")
+                entry.set_aside("duplicate", f"same image as {shops_copy.path}, which has a label")
             if replaced and not was and self.kind == "item":
                 self.successors[value].add(now)
             if row.today is None and (not is_retired or self.task.amended(now, value) == now):
-                own = shops if entry.status == "duplicate" else entry
+                own = shops_copy if entry.status == "duplicate" else entry
                 row.today = Correction(action, spelling(own.path), value)
         row.is_retired = is_retired
 
     def _label_when_written(self, row: _Row, entry: Entry, value: str) -> str:
-        """What the data said of the photo when the person spoke."""
+        """The label that the data gave the photo when the correction was written."""
         pinned = row.photos[row.written.target]
         was = self.finder.given[entry.path] if pinned.file.label is None else pinned.file.label
         # A placeholder is given to photos with no label, so a label that is new came after it.

@@ -42,9 +42,8 @@ class Entry:
     group: str = ""  # images of one group stay in one split
     url: str = ""  # where `file` was downloaded from
     source: str = ""  # "confirmed" if its label comes from the corrections
-    original: str = (
-        ""  # the `content` of an earlier file that holds the same photo, saved otherwise
-    )
+    # The `content` of an earlier file with the same photo, since resized or recompressed.
+    original: str = ""
     # The table's other cells, without the blank ones. It stays last, as it is stored apart.
     columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)
 

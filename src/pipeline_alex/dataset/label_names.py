@@ -5,7 +5,12 @@ from collections.abc import Callable, Iterable
 from itertools import product
 
 from pipeline_alex.dataset.layouts.reading import LabelKind
-from pipeline_alex.dataset.layouts.spellings import ROUNDED, case_matters, label_key
+from pipeline_alex.dataset.layouts.spellings import (
+    ROUNDED,
+    case_matters,
+    label_key,
+    without_leading_zeros,
+)
 from pipeline_alex.dataset.tags import column_of
 from pipeline_alex.errors import PipelineError
 
@@ -62,7 +67,7 @@ class Renames:
         return self.new_names.get(name, name)
 
     def followed(self, names: list[str]) -> list[str]:
-        """`names` are those that a label has had. It goes back to one if the shop parts a merge."""
+        """`names` are those that a label has had. It goes back to one if a merge is undone."""
         *former, last = names
         for number, name in enumerate(former):
             if (last, name) in self._moves:
@@ -117,7 +122,5 @@ class Spellings:
 
 
 def _key(name: str) -> tuple[str, str]:
-    """A spreadsheet drops a number's leading zeros when it saves the corrections."""
     column, _, value = name.rpartition("=")
-    value = label_key(value)
-    return label_key(column), value.lstrip("0") if value.isdigit() else value
+    return label_key(column), without_leading_zeros(label_key(value))

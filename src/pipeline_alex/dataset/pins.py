@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline_alex.dataset.corrections import Correction
+from pipeline_alex.dataset.layouts.spellings import without_leading_zeros
 from pipeline_alex.dataset.lock_files import read_lock_file, write_lock_file
 from pipeline_alex.records import Record
 
@@ -77,8 +78,7 @@ def paired(rows: Sequence[Correction], pins: Sequence[Pin]) -> tuple[list[Pin | 
 
 
 def _without_zeros(row: Correction) -> tuple[str, ...]:
-    """A spreadsheet drops a number's leading zeros when it saves the file."""
-    return tuple(cell.lstrip("0") if cell.isdigit() else cell for cell in row)
+    return tuple(map(without_leading_zeros, row))
 
 
 @contextmanager

@@ -98,7 +98,7 @@ def assign_splits(
 
 def _units(used: list[Entry], task: Splitting, seed: int, done: Corrected) -> dict[str, _Unit]:
     units: dict[str, _Unit] = {}
-    for name, entry in zip(unit_names(used, task), used, strict=True):
+    for name, entry in zip(_unit_names(used, task), used, strict=True):
         if name not in units:
             units[name] = _Unit([], [], name_hash(name, seed + 1) / 2**64)
         unit = units[name]
@@ -269,17 +269,21 @@ def _keep_leaks_unscored(members: Sequence[Entry], by: str) -> None:
 
 def is_usable(members: Iterable[Entry], split: str, task: Splitting) -> bool:
     """Whether these images are enough to train on, or to score."""
-    by_label = defaultdict(list)
-    for entry in members:
-        by_label[entry.label].append(entry)
     try:
-        task.check_split(split, by_label)
+        task.check_split(split, _by_label(members))
     except PipelineError:
         return False
     return True
 
 
-def unit_names(entries: list[Entry], task: Splitting) -> list[str]:
+def _by_label(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    by_label = defaultdict(list)
+    for entry in entries:
+        by_label[entry.label].append(entry)
+    return by_label
+
+
+def _unit_names(entries: list[Entry], task: Splitting) -> list[str]:
     """Units that share a group are one, named after the first of its groups."""
     keys = [task.split_key(entry) for entry in entries]
     groups_of, keys_of = defaultdict(list), defaultdict(list)
@@ -303,13 +307,10 @@ def check_splits(entries: list[Entry], task: Splitting, classes: Iterable[str] =
     ungiven = sum(entry.is_unlabelled or entry.source == CONFIRMED for entry in images)
     lacking = []
     for split in SPLITS:
-        by_label = defaultdict(list)
-        for entry in entries:
-            if entry.split == split and entry.used:
-                by_label[entry.label].append(entry)
+        members = [entry for entry in entries if entry.split == split]
         try:
-            _check_not_all_copies([entry for entry in entries if entry.split == split], entries)
-            task.check_split(split, by_label)
+            _check_not_all_copies(members, entries)
+            task.check_split(split, _by_label(entry for entry in members if entry.used))
         except PipelineError:
             if ungiven <= MANY * len(images):
                 raise

@@ -51,7 +51,7 @@ def _is_read_by_project(out: Path) -> bool:
             return True
         if out.is_file() and out.suffix.lower() == ".csv":
             survey = project.survey
-            return any((survey.listing.root / n).resolve() == target for n in survey.reading.read)
+            return any((survey.listing.root / n).resolve() == target for n in survey.named.read)
     return False
 
 

@@ -87,9 +87,8 @@ class _Index:
         if self.kind == "tag" and "label" not in settings.columns:
             given = {entry.label for entry in self.entries if not entry.source}
             tags = {tag for label in given for tag in tags_of(label) + unknown_tags_of(label)}
-            columns = {
-                column_of(tag) or tag for tag in tags
-            }  # a one-hot column's tag is its header
+            # A one-hot column's tag is its header.
+            columns = {column_of(tag) or tag for tag in tags}
             with suppress(PipelineError):  # or else they came from one cell
                 if columns:
                     return self.detect(_with_column(settings, "label", sorted(columns)))

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from pipeline_alex.config.schema import IndexSettings, Named, listed
+from pipeline_alex.config.schema import Format, IndexSettings, Named, listed
 from pipeline_alex.dataset.layouts.finder import Finder, looks_like_image
 from pipeline_alex.dataset.layouts.label_files import read_class_lists, read_label_files, stem_of
 from pipeline_alex.dataset.layouts.lists import read_list
@@ -160,7 +160,7 @@ def open_table(
 
 
 def _open_all(finder: Finder, settings: IndexSettings, kind: LabelKind) -> list[Source]:
-    def opened(name: str, named: Named, form: str = "plain") -> Source:
+    def opened(name: str, named: Named, form: Format = "plain") -> Source:
         headers = [header for names in named.values() for header in listed(names)]
         keys = set(map(header_key, headers))
 

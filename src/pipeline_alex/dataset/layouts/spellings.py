@@ -30,6 +30,11 @@ def label_key(label: str) -> str:
     return " ".join(normalize("NFKC", label).casefold().split())
 
 
+def without_leading_zeros(cell: str) -> str:
+    """Equal for `007` and `7`. A spreadsheet drops a number's leading zeros when it saves."""
+    return cell.lstrip("0") if cell.isdigit() else cell
+
+
 def mend_labels(entries: list[Entry], kind: LabelKind, origin: str) -> list[str]:
     """Give each label its commonest spelling, and set placeholders aside. Returns notes."""
     whole = Counter(entry.label for entry in entries if entry.label)

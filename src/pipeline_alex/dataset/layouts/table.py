@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from pipeline_alex.config.schema import IndexSettings, Named, listed
+from pipeline_alex.config.schema import Format, IndexSettings, Named, listed
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.boxes import read_boxes
 from pipeline_alex.dataset.layouts.columns import PRODUCTS, Columns, is_flag, is_true, repeats
@@ -32,7 +32,7 @@ class Source:
     name: str
     table: Table
     named: Named
-    format: str = "plain"
+    format: Format = "plain"
     is_list: bool = False
     files: list[str] = field(default_factory=list)  # that it is made from, if they are many
     entries: list[Entry] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Source:
 
     @property
     def shop(self) -> str:
-        return next((shop.title for name, shop in SHOPS.items() if name == self.format), "")
+        return SHOPS[self.format].title if self.format in SHOPS else ""
 
     @property
     def stem(self) -> str:
@@ -75,7 +75,7 @@ class TableReader:
         if not self.place.is_marked:
             self.place = finder.places.get(source.base) or _place_above(source.base)
         self.table, named, separator = source.table, dict(source.named), settings.separator
-        if shop := next((shop for name, shop in SHOPS.items() if name == source.format), None):
+        if shop := SHOPS.get(source.format):
             export = Export(self.table, shop, named, kind)
             self.table = export.photo_table()
             named = {meaning: n for meaning, n in named.items() if meaning not in OF_THE_EXPORT}
@@ -231,9 +231,10 @@ class TableReader:
             # Products' rows are united only after the pictures that many share are set aside.
             source.entries = one_for_each_image(source.entries, and_product=True)
             source.found = min(source.found, len(source.entries))
-        elif self.kind == "class" and not source.shop and source.label_key not in PRODUCTS:
-            rows = [entry for entry in source.entries if not rows_are_groups]
-            check_one_row(rows, str(finder.root / source.name))
+        elif self.kind == "class" and not (
+            source.shop or source.label_key in PRODUCTS or rows_are_groups
+        ):
+            check_one_row(source.entries, str(finder.root / source.name))
 
     def _in_folder_of(self, label: str, written: str) -> str | None:
         fits = self.finder.fitting(f"{label}/{written}") if label else []

@@ -5,7 +5,7 @@ from pathlib import Path
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.columns import same_partition
 from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
-from pipeline_alex.dataset.layouts.spellings import label_key
+from pipeline_alex.dataset.layouts.spellings import label_key, without_leading_zeros
 
 
 class Overlap:
@@ -109,5 +109,4 @@ class Overlap:
 
 def folder_key(label: str) -> str:
     """A folder may be called 00007 or polo_shirt, where the table says 7 or Polo shirt."""
-    key = label_key(label.replace("_", " "))
-    return key.lstrip("0") if key.isdigit() else key
+    return without_leading_zeros(label_key(label.replace("_", " ")))
