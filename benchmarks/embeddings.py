@@ -10,11 +10,11 @@ from measuring import fastest
 
 from pipeline_alex.inference.search import nearest
 from pipeline_alex.scoring import grouping
-from pipeline_alex.scoring.items import ItemPhotos
-from pipeline_alex.scoring.matching import fit_matching
-from pipeline_alex.scoring.photos import Photos
-from pipeline_alex.scoring.reranking import pool_among
-from pipeline_alex.scoring.retrieval import retrieve
+from pipeline_alex.matching.item_index import ItemIndex
+from pipeline_alex.matching.calibration import calibrate_matching
+from pipeline_alex.matching.labelled import LabelledEmbeddings
+from pipeline_alex.matching.reranking import pool_among
+from pipeline_alex.metrics.retrieval import retrieve
 
 WIDTH, STYLES, PARTS = 256, 16, 100_000
 random = np.random.default_rng(0)
@@ -30,7 +30,7 @@ def catalogue(count):
         part[:] = items.repeat(4, axis=0) + 0.9 * random.standard_normal(part.shape, np.float32)
         part /= np.linalg.norm(part, axis=1, keepdims=True)
     everyone = np.ones(count, bool)
-    return Photos(unit, labels, np.arange(count), everyone, everyone)
+    return LabelledEmbeddings(unit, labels, np.arange(count), everyone, everyone)
 
 
 def timed(function, *arguments):
@@ -51,7 +51,7 @@ def remembering(unit, find=grouping.neighbours_of):
     return pools[-1]
 
 
-matching, pools, times = fit_matching(catalogue(4000)), [], []
+matching, pools, times = calibrate_matching(catalogue(4000)), [], []
 grouping.neighbours_of = remembering
 some = catalogue(20_000)
 seconds = timed(retrieve, torch.from_numpy(some.unit), some.labels, some.variants)[1]
@@ -69,7 +69,7 @@ for count in map(int, sys.argv[1:] or (100_000, 1_000_000)):
         flush=True,
     )
 
-unit, items = photos.unit, ItemPhotos(photos.unit, photos.labels)
+unit, items = photos.unit, ItemIndex(photos.unit, photos.labels)
 bare = fastest(lambda: unit @ unit[0], 10)
 for title, ask in (
     ("nearest photos", lambda: nearest(unit, unit[0], 11)),

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 
 import pipeline_alex
-from pipeline_alex.scoring.assigning import trials
-from pipeline_alex.scoring.filing import Filing
-from pipeline_alex.scoring.grouping import choose_rule, find_groups, pairwise_scores
-from pipeline_alex.scoring.photos import Photos
-from pipeline_alex.scoring.reranking import pool_among, reranked_hits
+from pipeline_alex.matching.assignment import trials
+from pipeline_alex.matching.assignment_scores import AssignmentScores
+from pipeline_alex.matching.grouping import choose_rule, find_groups, pairwise_scores
+from pipeline_alex.matching.labelled import LabelledEmbeddings
+from pipeline_alex.matching.reranking import pool_among, reranked_hits
 
 
 def by_cosine(photos):
@@ -39,9 +39,9 @@ def report(matching, everything, splits):
     print(f"group F1: {peer:.3f} by crowding, {ours:.3f} by the model's rule")
     cosines, right, absent = by_cosine(val)
     bar = max(cosines, key=lambda bar: np.where(cosines >= bar, right, absent).mean())
-    for photos in (test, replace(everything, asks=splits == "test")):
+    for photos in (test, replace(everything, is_query=splits == "test")):
         filing, (cosines, right, absent) = (
-            Filing.tried(matching.assigner, photos),
+            AssignmentScores.tried(matching.assigner, photos),
             by_cosine(photos),
         )
         print(f"among {len(filing.catalogue.unit):,} photos (val has {len(val):,}):")
@@ -55,8 +55,8 @@ def report(matching, everything, splits):
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     catalogue = pipeline_alex.Catalogue(root / "results/train/model.pt", root)
-    entries, known = catalogue.stock.entries, catalogue.stock.photos
+    entries, known = catalogue.index.entries, catalogue.index.photos
     names = [f"{entry.label}\n{entry.variant or entry.content}" for entry in entries]
     variants, everyone = np.unique(names, return_inverse=True)[1], np.ones(len(entries), bool)
-    everything = Photos(known.unit, known.items, variants, everyone, everyone)
-    report(catalogue.model.answers.matching, everything, np.array([e.split for e in entries]))
+    everything = LabelledEmbeddings(known.unit, known.items, variants, everyone, everyone)
+    report(catalogue.model.predictor.matching, everything, np.array([e.split for e in entries]))

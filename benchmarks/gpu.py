@@ -30,8 +30,8 @@ from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.models.features import chunk_size
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.project.init import read_recipe
-from pipeline_alex.training.builder import Builder
-from pipeline_alex.training.fit.ladder import DINO_BASE, SIGLIP
+from pipeline_alex.probe.networks import NetworkFactory
+from pipeline_alex.probe.backbones import DINO_BASE, SIGLIP
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Project
 
@@ -123,7 +123,7 @@ def compare_encoding(root, rung):
     data, cache = Packed(project.results("pack")), feature_cache(project)
     hardware, split = cache.hardware, data["train"]
     views = [View(model=rung.name, layer=layer, size=size) for layer in (None, *rung.grids)]
-    network = hardware.place(Builder(project, data).network(views))
+    network = hardware.place(NetworkFactory(project, data).network(views))
     model, batch = network.each_tower[0].encoder.model, chunk_size(size, hardware.device)
     ready = torch.randn(batch, 3, *size, device=hardware.device)
     ready, passes = ready.contiguous(memory_format=torch.channels_last), -(-len(split) // batch)

@@ -102,13 +102,13 @@ def top1(root, folder):
 def reply(question, truth, meaning):
     """What a person who knows the true labels would give. `meaning` is each label's true one."""
     action, _, name = question.options[0].rows[0]
-    shown = [truth[picture.path] for picture in question.pictures]
+    evaluated = [truth[picture.path] for picture in question.pictures]
     if action == CHECK:
-        return {"option": int((shown[0] == shown[1]) != (name == RIGHT))}
+        return {"option": int((evaluated[0] == evaluated[1]) != (name == RIGHT))}
     if question.text.startswith("Which class"):
-        return {"typed": shown[0]}
+        return {"typed": evaluated[0]}
     if action not in (CONFIRM, SAMPLE):  # a merge
-        return {"option": int(shown[0] != shown[-1])}
+        return {"option": int(evaluated[0] != evaluated[-1])}
     asked = [truth[path] for path in question.about]
     wanted, count = Counter(asked).most_common(1)[0]
     if name not in meaning and count == 1 and len(asked) > 1:
@@ -206,14 +206,14 @@ def by_cleanlab(root):
     from sklearn.model_selection import cross_val_predict
 
     project = Project.open(root)
-    judged = gather_evidence(project, Packed(project.results("pack")), []).judged
-    features = (judged.features / judged.features.norm(dim=1).mean()).numpy()
+    labelled = gather_evidence(project, Packed(project.results("pack")), []).labelled
+    features = (labelled.features / labelled.features.norm(dim=1).mean()).numpy()
     fits = (LogisticRegression(C=inverse, max_iter=300) for inverse in (1, 3, 10, 30))
     held_out = (
-        cross_val_predict(fit, features, judged.labels, method="predict_proba") for fit in fits
+        cross_val_predict(fit, features, labelled.labels, method="predict_proba") for fit in fits
     )
-    chances = min(held_out, key=lambda found: log_loss(judged.labels, found))
-    return [judged.paths[n] for n in get_label_quality_scores(judged.labels, chances).argsort()]
+    probabilities = min(held_out, key=lambda found: log_loss(labelled.labels, found))
+    return [labelled.paths[n] for n in get_label_quality_scores(labelled.labels, probabilities).argsort()]
 
 
 def reviewer(folder, options):

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from measuring import ENVIRONMENT, command
 
-from pipeline_alex.scoring.intervals import score_interval
-from pipeline_alex.scoring.retrieval import retrieve
+from pipeline_alex.metrics.intervals import score_interval
+from pipeline_alex.metrics.retrieval import retrieve
 from pipeline_alex.workspace import Project
 
 MEASURES = {

@@ -12,15 +12,15 @@ from pipeline_alex.workspace import Project
 WEAK = {"model": "linear", "embedding": 3, "epochs": 1}  # so that it makes mistakes
 
 
-def plain_search(root, asks, searched):
+def plain_search(root, is_query, is_gallery):
     """Whether each query's nearest other photo has its label."""
     rows = [row for row in manifest(root).values() if row["status"] == "used"]
     model = pipeline_alex.load(root / "results/train/model.pt")
     unit = model.embed(root / "photos" / row["path"] for row in rows)
-    cosines = np.where([searched(row) for row in rows], unit @ unit.T, -9)
+    cosines = np.where([is_gallery(row) for row in rows], unit @ unit.T, -9)
     np.fill_diagonal(cosines, -9)
     nearest = (rows[number] for number in cosines.argmax(axis=1))
-    return [(q, q["label"] == n["label"]) for q, n in zip(rows, nearest, strict=True) if asks(q)]
+    return [(q, q["label"] == n["label"]) for q, n in zip(rows, nearest, strict=True) if is_query(q)]
 
 
 def share(found):

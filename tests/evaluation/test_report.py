@@ -69,8 +69,8 @@ def test_a_model_no_better_than_a_baseline_is_called_out(pixels, warned):
         "test_interval": {"top1": {"low": 0.78, "high": 0.82}},
         "test_baselines": {"raw_pixels": {"top1": pixels}},
     }
-    judge = SimpleNamespace(lead="top1", headline="top1", collapse=lambda: None)
-    warnings = Metrics(format=1, val={}, **found).warnings(judge)
+    evaluator = SimpleNamespace(lead="top1", headline="top1", collapse=lambda: None)
+    warnings = Metrics(format=1, val={}, **found).warnings(evaluator)
     assert ["not clearly better than: raw pixels" in text for text in warnings] == [True] * warned
 
 

@@ -19,7 +19,7 @@ from support import (
 import pipeline_alex
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.training.distributed.ddp import DataParallel
-from pipeline_alex.training.replay import Replay
+from pipeline_alex.training.cuda_graph import CudaGraphStep
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 CUDA = {"device": "cuda", "epochs": 4, "augment": {"pad": 1, "colour": 0.1}}
@@ -61,7 +61,7 @@ def test_replayed_steps_equal_plain_ones(tmp_path, monkeypatch, encoders, model)
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
     build(replayed := new_project(tmp_path / "replayed", train=train), "train")
     assert replays
-    monkeypatch.setattr("pipeline_alex.training.learner.Replay", lambda step, *_: step)
+    monkeypatch.setattr("pipeline_alex.training.learner.CudaGraphStep", lambda step, *_: step)
     build(plain := new_project(tmp_path / "plain", train=train), "train")
     assert same_weights(last_weights(replayed), last_weights(plain))
 
@@ -85,16 +85,16 @@ def test_a_step_that_waits_for_a_value_is_not_replayed():
     def step(tensors):
         return layer(tensors["x"]).detach() * 0 + tensors["x"].item()
 
-    replay = Replay(step, layer, {"x": torch.ones(1).cuda()})
+    replay = CudaGraphStep(step, layer, {"x": torch.ones(1).cuda()})
     assert replay({"x": torch.full((1,), 7.0).cuda()}).item() == 7
 
 
 def test_the_data_parallel_step_runs_over_nccl(tmp_path, monkeypatch):
     """With a team of one, which is all that a single GPU allows."""
 
-    def data_parallel(_, team):
-        team.join()
-        return DataParallel(team)
+    def data_parallel(_, group):
+        group.join()
+        return DataParallel(group)
 
     train = CUDA | {"accumulate": 2}
     build(plain := new_project(tmp_path / "plain", train=train), "train")

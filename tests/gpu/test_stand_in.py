@@ -38,7 +38,7 @@ from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.stages import train as train_stage
 from pipeline_alex.training import learner
-from pipeline_alex.training.builder import Builder
+from pipeline_alex.probe.networks import NetworkFactory
 from pipeline_alex.training.learner import Learner
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.web.guards import Access
@@ -175,7 +175,7 @@ def test_features_in_many_groups_and_partly_stored_equal_plain_forward_passes(
     build(frozen, "mean", train={"device": device})
     project, data = Project.open(frozen), Packed(frozen / "results/pack")
     views = [View(model=encoders["resnet"], layer=n) for n in (None, 2)]
-    network = Builder(project, data).network([*views, View(model=encoders["dino"])]).eval()
+    network = NetworkFactory(project, data).network([*views, View(model=encoders["dino"])]).eval()
     test = data["test"]
     with torch.no_grad():
         expected = network.views(torch.from_numpy(test.take(range(len(test)))))

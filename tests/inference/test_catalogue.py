@@ -20,7 +20,7 @@ from support import (
 
 import pipeline_alex
 from pipeline_alex import Catalogue, PipelineError
-from pipeline_alex.inference.store import cache_folder
+from pipeline_alex.inference.cached import cache_folder
 from pipeline_alex.models.checkpoint import Checkpoint
 
 
@@ -56,7 +56,7 @@ def without_probabilities(root, path):
 
 
 def test_probabilities_from_few_items_come_with_a_warning(cli, model, shop, tmp_path):
-    assert model.answers.matching.caveat is None
+    assert model.predictor.matching.caveat is None
     rough = stored(model.path.parents[2])
     rough["calibration"]["assigner"]["items"] = 4
     torch.save(rough, path := tmp_path / "rough.pt")

@@ -3,7 +3,7 @@ import pytest
 import torch
 from support import build, correct, manifest, photo, proposals, table
 
-from pipeline_alex.scoring.doubting import fault_chances
+from pipeline_alex.tasks.label_noise import issue_probabilities
 from pipeline_alex.tasks.classify import doubts as of_classes
 from pipeline_alex.tasks.match import doubts as of_items
 
@@ -29,17 +29,17 @@ def test_chances_are_honest_whatever_the_share_of_faults():
         random = np.random.default_rng(0)
         is_fault = random.random(20_000) < share
         ratios = 3 * (random.normal(3.0 * is_fault) - 1.5)  # of two Gaussians, three apart
-        chances = fault_chances(ratios)
-        assert chances.mean() == pytest.approx(is_fault.mean(), rel=0.15)
-        assert is_fault[chances > 0.5].mean() == pytest.approx(
-            chances[chances > 0.5].mean(), abs=0.08
+        probabilities = issue_probabilities(ratios)
+        assert probabilities.mean() == pytest.approx(is_fault.mean(), rel=0.15)
+        assert is_fault[probabilities > 0.5].mean() == pytest.approx(
+            probabilities[probabilities > 0.5].mean(), abs=0.08
         )
 
 
 def test_wrong_classes_are_found_where_a_fit_could_learn_them_by_heart():
     labels = np.arange(200) % 5
     wrong, moved = spoilt(labels, 10)
-    ratios, better = of_classes.find_doubts(clusters(labels, 300, 3.0), wrong, 5)
+    ratios, better = of_classes.find_label_issues(clusters(labels, 300, 3.0), wrong, 5)
     assert set(np.argsort(-ratios)[:10]) == set(moved)
     assert (better[moved] == labels[moved]).all()
 
@@ -47,7 +47,7 @@ def test_wrong_classes_are_found_where_a_fit_could_learn_them_by_heart():
 def test_misfiled_photos_come_first_with_their_true_items():
     labels = np.arange(600) // 4
     wrong, moved = spoilt(labels, 12)
-    found, _ = of_items.find_doubts(clusters(labels, 200, 1.0), wrong)
+    found, _ = of_items.find_label_issues(clusters(labels, 200, 1.0), wrong)
     assert set(found.subjects[:12]) == set(moved)
     assert (found.others[:12] == labels[found.subjects[:12]]).all()
 
@@ -55,10 +55,10 @@ def test_misfiled_photos_come_first_with_their_true_items():
 def test_a_split_product_is_offered_and_clean_labels_are_left_alone():
     labels = np.arange(600) // 4
     features = clusters(labels, 200, 1.0)
-    photos, twins = of_items.find_doubts(features, labels)
-    assert max(photos.chances.max(), twins.chances.max()) < 0.1
+    photos, twins = of_items.find_label_issues(features, labels)
+    assert max(photos.probabilities.max(), twins.probabilities.max()) < 0.1
     labels[:2] = 150
-    _, twins = of_items.find_doubts(features, labels)
+    _, twins = of_items.find_label_issues(features, labels)
     assert {(a, b) for a, _, b in twins.over(0.3)} == {(0, 150), (150, 0)}
 
 
@@ -89,8 +89,8 @@ def test_the_stage_doubts_train_and_val_but_never_test(faulty):
     doubts, merges = proposals(faulty, "doubtful"), table(faulty / "results/propose/merges.csv")
     assert [doubts[0]["path"], doubts[0]["label"]] == ["train/item1/stray.png", "item0"]
     assert not any(row["path"].startswith("test/") for row in doubts)
-    chances = [float(row["confidence"]) for row in doubts]
-    assert chances == sorted(chances, reverse=True)
+    probabilities = [float(row["confidence"]) for row in doubts]
+    assert probabilities == sorted(probabilities, reverse=True)
     assert [merges[0]["label"], merges[0]["into"]] == ["twin2", "item2"]
     assert "twin17" not in str(merges)
 

@@ -4,7 +4,7 @@ from PIL import Image
 from support import build, correct, photo, stored
 
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.training.fit.first_views import framing_likeness
+from pipeline_alex.probe.cold_start import framing_likeness
 
 
 def write_photos(root, studio, count=16):

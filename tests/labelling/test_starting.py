@@ -24,7 +24,7 @@ import pipeline_alex
 from pipeline_alex import PipelineError
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.training.fit import partly
-from pipeline_alex.training.fit.text import has_text_side, name_vectors
+from pipeline_alex.probe.text import has_text_side, name_vectors
 from pipeline_alex.workspace import Project
 
 

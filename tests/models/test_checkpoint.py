@@ -64,7 +64,7 @@ def test_a_model_keeps_its_shape_when_new_models_get_another(tmp_path, encoders,
     build(root := new_project(tmp_path, train=train), "train")
     path, image = root / "results/train/model.pt", root / "photos/label0/0.png"
     before = pipeline_alex.load(path).embed(image)
-    monkeypatch.setattr("pipeline_alex.training.builder.GRID_NUMBERS", 64)
+    monkeypatch.setattr("pipeline_alex.probe.networks.COARSE_MAP_VALUES", 64)
     np.testing.assert_array_equal(pipeline_alex.load(path).embed(image), before)
     build(root, "train", fresh=True)
     assert stored(root)["spec"]["towers"][0]["grid_numbers"] == 64

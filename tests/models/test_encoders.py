@@ -10,7 +10,7 @@ from pipeline_alex import PipelineError
 from pipeline_alex.models.device import find_hardware, memory_format
 from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.models.encoders.classic import Maxout
-from pipeline_alex.models.encoders.encoder import Encoder, GridPool
+from pipeline_alex.models.encoders.encoder import Encoder, MapPool
 from pipeline_alex.models.tower import layer_shapes
 from pipeline_alex.models.windows import cut, inside
 
@@ -93,7 +93,7 @@ def test_speedruns_first_layer_whitens():
 def test_grid_pooling_equals_torchs(rows, columns):
     grid = torch.rand(2, 3, 9, 11)
     expected = nn.functional.adaptive_avg_pool2d(grid, (rows, columns))
-    torch.testing.assert_close(GridPool((9, 11), (rows, columns))(grid), expected)
+    torch.testing.assert_close(MapPool((9, 11), (rows, columns))(grid), expected)
 
 
 @given(st.integers(-2, 4), st.integers(-2, 5), st.integers(0, 1))

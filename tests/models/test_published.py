@@ -15,7 +15,7 @@ from pipeline_alex.config.schema import TrainSettings
 from pipeline_alex.models.encoders import open_encoder
 from pipeline_alex.models.encoders.published import REVISIONS
 from pipeline_alex.models.encoders.request import Request
-from pipeline_alex.training.fit.ladder import LADDER
+from pipeline_alex.probe.backbones import BACKBONES
 
 NAME, PROCESSOR = "facebook/dinov2-small", "preprocessor_config.json"
 
@@ -95,4 +95,4 @@ def test_a_timm_model_is_asked_for_at_its_revision_too(hub, monkeypatch, encoder
 
 
 def test_every_default_encoder_is_pinned():
-    assert {rung.name for rung in LADDER} == {name.removeprefix("timm/") for name in REVISIONS}
+    assert {rung.name for rung in BACKBONES} == {name.removeprefix("timm/") for name in REVISIONS}

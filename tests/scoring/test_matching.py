@@ -9,14 +9,14 @@ from scipy.spatial.distance import squareform
 from sklearn.linear_model import LogisticRegression
 
 from pipeline_alex.scoring import neighbours
-from pipeline_alex.scoring.assigning import trials
-from pipeline_alex.scoring.filing import Filing
-from pipeline_alex.scoring.grouping import choose_rule, find_groups, pairwise_scores
-from pipeline_alex.scoring.linkage import average_linkage
-from pipeline_alex.scoring.logistic import fit_choice
-from pipeline_alex.scoring.matching import Matching, fit_matching
-from pipeline_alex.scoring.photos import Photos
-from pipeline_alex.scoring.reranking import partial_correlations, pool_among, reranked_hits
+from pipeline_alex.matching.assignment import trials
+from pipeline_alex.matching.assignment_scores import AssignmentScores
+from pipeline_alex.matching.grouping import choose_rule, find_groups, pairwise_scores
+from pipeline_alex.matching.linkage import average_linkage
+from pipeline_alex.metrics.logit import fit_logit_model
+from pipeline_alex.matching.calibration import MatchCalibration, calibrate_matching
+from pipeline_alex.matching.labelled import LabelledEmbeddings
+from pipeline_alex.matching.reranking import partial_correlations, pool_among, reranked_hits
 
 
 def shop(seed, items, width=48):
@@ -30,12 +30,12 @@ def shop(seed, items, width=48):
     vectors = kinds[labels] + random.uniform(0.4, 1.4, (len(labels), 1)) * detail
     unit = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     everyone = np.ones(len(labels), bool)
-    return Photos(unit, labels, np.arange(len(labels)), everyone, everyone)
+    return LabelledEmbeddings(unit, labels, np.arange(len(labels)), everyone, everyone)
 
 
 @pytest.fixture(scope="module")
 def matching():
-    return Matching.from_stored(fit_matching(shop(1, 200)).stored(), "the model")
+    return MatchCalibration.from_stored(calibrate_matching(shop(1, 200)).stored(), "the model")
 
 
 def test_the_reranker_beats_the_cosine_on_other_items(matching):
@@ -57,7 +57,7 @@ def test_groups_by_the_reranker_are_as_good_as_those_by_crowding(matching):
 
 @pytest.mark.parametrize("items", [200, 2000])
 def test_confidence_and_precision_hold_in_a_catalogue_ten_times_the_size(matching, items):
-    filing = Filing.tried(matching.assigner, shop(3, items))
+    filing = AssignmentScores.tried(matching.assigner, shop(3, items))
     assert filing.confidences.mean() == pytest.approx(filing.right.mean(), abs=0.05)
     usual = next(filed for filed in filing.filed() if filed.precision == 0.95)
     assert usual.right == pytest.approx(0.95, abs=0.03)
@@ -75,16 +75,16 @@ def test_a_trial_hides_the_new_photos_variant_and_a_third_of_the_items():
 
 def test_only_queries_ask_and_only_the_gallery_answers():
     photos = shop(5, 20)
-    asks = np.append(True, np.diff(photos.labels) > 0)
-    directed = Photos(photos.unit, photos.labels, photos.variants, asks, ~asks)
+    is_query = np.append(True, np.diff(photos.labels) > 0)
+    directed = LabelledEmbeddings(photos.unit, photos.labels, photos.variants, is_query, ~is_query)
     pool = pool_among(directed, np.flatnonzero(directed.answerable()))
     assert len(pool.rows) == 20
-    assert not asks[pool.rows[np.isfinite(pool.cosines)]].any()
+    assert not is_query[pool.rows[np.isfinite(pool.cosines)]].any()
 
 
 def test_too_few_items_give_no_probabilities():
-    assert fit_matching(shop(6, 2)).assigner is None
-    assert fit_matching(shop(6, 3)).assigner is not None
+    assert calibrate_matching(shop(6, 2)).assigner is None
+    assert calibrate_matching(shop(6, 3)).assigner is not None
 
 
 def test_a_partial_correlation_is_that_of_the_residuals():
@@ -99,7 +99,7 @@ def test_one_option_a_case_is_scikit_learns_logistic_regression():
     random = np.random.default_rng(0)
     x = random.normal(size=(300, 2))
     right = x @ [2, -1] + random.logistic(size=300) > 1
-    ours = fit_choice({"a": x[:, :1], "b": x[:, 1:]}, right[:, None], np.ones((300, 1), bool), 0)
+    ours = fit_logit_model({"a": x[:, :1], "b": x[:, 1:]}, right[:, None], np.ones((300, 1), bool), 0)
     theirs = LogisticRegression(C=1e9, tol=1e-8).fit(x, right)
     assert [*ours.weights.values()] == pytest.approx(theirs.coef_[0], abs=0.01)
 

@@ -12,10 +12,10 @@ from scipy.stats import binomtest
 from sklearn import metrics as sk
 
 from pipeline_alex.scoring import retrieval
-from pipeline_alex.scoring.classification import best_temperature, class_scores
-from pipeline_alex.scoring.grouping import GroupingRule, choose_rule, find_groups, pairwise_scores
-from pipeline_alex.scoring.intervals import score_interval
-from pipeline_alex.scoring.retrieval import one_of_n, retrieve
+from pipeline_alex.metrics.classification import best_temperature, class_scores
+from pipeline_alex.matching.grouping import GroupingRule, choose_rule, find_groups, pairwise_scores
+from pipeline_alex.metrics.intervals import score_interval
+from pipeline_alex.metrics.retrieval import one_of_n, retrieve
 
 seeds = st.integers(0, 999)
 
@@ -47,18 +47,18 @@ def test_matching_scores_equal_pytorch_metric_learning(seed):
 def test_variants_and_roles_equal_a_plain_search(seed, with_roles):
     embeddings, labels = catalogue(seed)
     variants = labels * 3 + np.arange(60) % 3
-    asks = np.arange(60) % 2 == 0 if with_roles else np.ones(60, bool)
-    searched = ~asks if with_roles else asks
+    is_query = np.arange(60) % 2 == 0 if with_roles else np.ones(60, bool)
+    is_gallery = ~is_query if with_roles else is_query
     ranks = []
-    for query in np.flatnonzero(asks):
+    for query in np.flatnonzero(is_query):
         order = (embeddings @ embeddings[query]).argsort(descending=True).tolist()
         hits = [
             labels[o] == labels[query]
             for o in order
-            if searched[o] and variants[o] != variants[query]
+            if is_gallery[o] and variants[o] != variants[query]
         ]
         ranks += [hits.index(True)] if any(hits) else []
-    scores = retrieve(embeddings, labels, variants, asks, searched).scores()
+    scores = retrieve(embeddings, labels, variants, is_query, is_gallery).scores()
     for k in (1, 5, 10):
         assert scores[f"recall_at_{k}"] == pytest.approx(np.mean(np.array(ranks) < k))
 

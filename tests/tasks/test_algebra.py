@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from pipeline_alex.scoring.algebra import eigen
-from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.linear.pca import eigen
+from pipeline_alex.tasks.outputs import Outputs
 from pipeline_alex.tasks.match.fit import solve
 
 

@@ -18,7 +18,7 @@ from pipeline_alex.tasks.match.objective import MatchObjective
 item_sizes = st.lists(st.integers(1, 6), min_size=2, max_size=12)
 
 
-class Labelled(SimpleNamespace):
+class ComparedOutputs(SimpleNamespace):
     directed = False
 
     def __len__(self):
@@ -30,7 +30,7 @@ class Data(dict):
         labels = np.array(labels)
         variants = np.arange(len(labels)) if variants is None else np.array(variants)
         roles = np.array(roles or [""] * len(labels))
-        split = Labelled(labels=labels, variants=variants, roles=roles, scored=labels >= 0)
+        split = ComparedOutputs(labels=labels, variants=variants, roles=roles, scored=labels >= 0)
         super().__init__(train=split, val=split)
         self.names = list(range(labels.max() + 1))
 

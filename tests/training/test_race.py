@@ -27,12 +27,12 @@ from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.project.retime import take_budget
 from pipeline_alex.project.upgrade import upgrade_project
-from pipeline_alex.scoring.retrieval import retrieve
+from pipeline_alex.metrics.retrieval import retrieve
 from pipeline_alex.training import builder
 from pipeline_alex.training.fit import mixing
 from pipeline_alex.training.fit.basis import Basis
-from pipeline_alex.training.fit.ladder import LADDER, Rung
-from pipeline_alex.training.fit.race import Race
+from pipeline_alex.probe.backbones import BACKBONES, Backbone
+from pipeline_alex.probe.tag_rule import Race
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Project
 
@@ -42,10 +42,10 @@ def racing(tmp_path, encoders, monkeypatch):
     """A project whose second candidate costs a hundred times the first."""
     cheap, dear = encoders["resnet"], encoders["dino"]
     ladder = [
-        Rung(cheap, 1e3, 8, (16, 24, 24), (1, 2), 0.5),
-        Rung(dear, 1e5, 7, (14, 28, 28), (1, 2), 0.75),
+        Backbone(cheap, 1e3, 8, (16, 24, 24), (1, 2), 0.5),
+        Backbone(dear, 1e5, 7, (14, 28, 28), (1, 2), 0.75),
     ]
-    monkeypatch.setattr(builder, "LADDER", ladder)
+    monkeypatch.setattr(builder, "BACKBONES", ladder)
     train = {"model": "auto", "candidates": [cheap, dear], "freeze": True, "epochs": 1, "budget": 1}
     return new_project(tmp_path, pack={"size": [32, 32]}, train=train)
 
@@ -171,7 +171,7 @@ def test_an_encoder_without_grids_stays_out_where_grids_lead(racing, monkeypatch
         score(race, team)
         return 0.5 if team[0].is_pooled else grids
 
-    builder.LADDER[1] = replace(builder.LADDER[1], grids=())
+    builder.BACKBONES[1] = replace(builder.BACKBONES[1], grids=())
     monkeypatch.setattr(Race, "_score", rigged)
     build(racing, "train")
     assert ("dino" in tried(racing)) == enters
@@ -190,15 +190,15 @@ def test_a_tie_goes_to_the_fewest_passes_with_all_that_they_give(racing, encoder
 @pytest.mark.parametrize(("fewest", "enters"), [(5, False), (50, True)])
 def test_a_perfect_score_ends_the_race_only_on_enough_images(racing, monkeypatch, fewest, enters):
     score = Race._score
-    builder.LADDER[1] = replace(builder.LADDER[1], grids=())
+    builder.BACKBONES[1] = replace(builder.BACKBONES[1], grids=())
     monkeypatch.setattr(Race, "_score", lambda race, team: score(race, team) * 0 + 1)
-    monkeypatch.setattr("pipeline_alex.training.fit.race._FEWEST_TO_TRUST", fewest)
+    monkeypatch.setattr("pipeline_alex.probe.selection._FEWEST_TO_TRUST", fewest)
     build(racing, "train")
     assert ("dino" in tried(racing)) == enters
 
 
 @given(
-    st.sampled_from(LADDER),
+    st.sampled_from(BACKBONES),
     st.tuples(st.integers(8, 2000), st.integers(8, 2000)),
     st.floats(1e6, 1e13),
 )

@@ -41,9 +41,9 @@ def assign(
     """Write each photo's likeliest item to a CSV file, and whether it is known, new or unsure."""
     from pipeline_alex.inference.batch import find_images
     from pipeline_alex.inference.catalogue import Catalogue
-    from pipeline_alex.inference.filing import write_assignments
+    from pipeline_alex.inference.catalogue_index import check_can_assign
     from pipeline_alex.inference.outputs import check_output
-    from pipeline_alex.inference.stock import check_can_assign
+    from pipeline_alex.inference.tables import write_assignments
 
     check_output(out, "assign")
     paths, opened = find_images(images, out), open_model(model, device, trust)
@@ -114,7 +114,7 @@ def search(
     check_output(draw, "search --draw")
     if draw:
         drawing_format(draw)
-    opened, more = open_model(model, device, trust, few=True), more or []
+    opened, more = open_model(model, device, trust), more or []
     if gallery:
         found = searching.search(opened, query, gallery + more, top, draw)
     else:

@@ -33,18 +33,14 @@ Trust = Annotated[
 ]
 
 
-def open_model(
-    path: Path | None, device: str, trust: list[str] | None, *, few: bool = False
-) -> "Model":
-    """`few` is for a command that may have only a few images to embed."""
+def open_model(path: Path | None, device: str, trust: list[str] | None) -> "Model":
     from pipeline_alex.config.loading import CONFIG_FILE
     from pipeline_alex.inference.model import Model
-    from pipeline_alex.inference.traced import TracedModel
     from pipeline_alex.workspace import Project
 
     if path is None and CONFIG_FILE.is_file():
         trust = [*(trust or ()), *Project.open().config.train.model_names]
-    return (TracedModel if few else Model)(path or _OWN_MODEL, device, trust or ())
+    return Model(path or _OWN_MODEL, device, trust or ())
 
 
 def embed(

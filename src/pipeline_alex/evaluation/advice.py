@@ -8,7 +8,7 @@ from pipeline_alex.evaluation.breakdown import Slice
 from pipeline_alex.evaluation.metrics import Metrics
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.packing.audit import Audit
-from pipeline_alex.tasks.parts import Judge
+from pipeline_alex.tasks.parts import Evaluator
 from pipeline_alex.text import counted
 from pipeline_alex.training.snapshots import HISTORY
 from pipeline_alex.workspace import Project
@@ -21,15 +21,15 @@ _CONFLICTS = "one image under two labels"
 @dataclass(frozen=True)
 class Step:
     title: str
-    evidence: str
+    reason: str
     command: str
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Evaluation:
     project: Project
     model: Checkpoint
-    judge: Judge
+    evaluator: Evaluator
     metrics: Metrics
     audit: Audit
     slices: dict[str, list[Slice]]
@@ -37,15 +37,15 @@ class Evidence:
     def next_steps(self) -> list[Step]:
         """The cheapest first."""
         steps = list(self._corrections())
-        if self.metrics.test[self.judge.lead] < _GOOD_ENOUGH:
+        if self.metrics.test[self.evaluator.lead] < _GOOD_ENOUGH:
             steps += [*self._more_time(), *self._more_labels()]
         return steps
 
     def _corrections(self) -> Iterator[Step]:
         conflicts = sum(found.count for found in self.audit.findings if found.title == _CONFLICTS)
         if conflicts:
-            evidence = f"The audit found {counted(conflicts, 'image')} under two labels."
-            yield Step("Correct labels", evidence, f"pipeline-alex review; {_RUN}")
+            reason = f"The audit found {counted(conflicts, 'image')} under two labels."
+            yield Step("Correct labels", reason, f"pipeline-alex review; {_RUN}")
 
     def _more_time(self) -> Iterator[Step]:
         train, choice = self.project.config.train, self.model.choice
@@ -67,11 +67,11 @@ class Evidence:
             )
 
     def _more_labels(self) -> Iterator[Step]:
-        judge, reasons = self.judge, []
-        gap = judge.scores("train")[judge.headline] - self.metrics.val[judge.headline]
+        evaluator, reasons = self.evaluator, []
+        gap = evaluator.scores("train")[evaluator.headline] - self.metrics.val[evaluator.headline]
         if gap >= _MEMORISED:
             reasons.append(f"The model scores {gap:.1%} more on photos that it learnt from.")
-        overall = self.metrics.test[judge.lead]
+        overall = self.metrics.test[evaluator.lead]
         weak = [part for slices in self.slices.values() for part in slices if part.high < overall]
         if weak := sorted(weak, key=lambda part: part.high)[:3]:
             kinds = "; ".join(f"{p.column} {p.value or '(blank)'}, {p.score:.0%}" for p in weak)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline_alex.files import write_csv
-from pipeline_alex.scoring.intervals import score_interval
+from pipeline_alex.metrics.intervals import score_interval
 from pipeline_alex.tasks.parts import Cases
 
 _FEWEST_CASES, _MOST_VALUES, _MOST_COLUMNS = 5, 50, 20
@@ -40,14 +40,14 @@ def _slices(cases: Cases, column: str, cells: list[str]) -> list[Slice]:
     common = [v for v, n in Counter(cells).most_common(_MOST_VALUES) if n >= _FEWEST_CASES]
     members = {value: np.array([cell == value for cell in cells]) for value in common}
     # A name or a code only repeats the item, and says nothing about a kind of product.
-    members = {v: rows for v, rows in members.items() if len(np.unique(cases.units[rows])) > 1}
+    members = {v: rows for v, rows in members.items() if len(np.unique(cases.clusters[rows])) > 1}
     slices = [
         Slice(
             column,
             value,
             int(rows.sum()),
             float(cases.values[rows].mean()),
-            *score_interval(cases.values[rows], cases.units[rows], _RESAMPLES),
+            *score_interval(cases.values[rows], cases.clusters[rows], _RESAMPLES),
         )
         for value, rows in members.items()
     ]

@@ -1,7 +1,8 @@
 """Two models on the test images that neither has learnt from, and whether they truly differ."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -11,16 +12,14 @@ import numpy as np
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.evaluation.held_out import HeldOut
 from pipeline_alex.evaluation.running import every_output, run_model
+from pipeline_alex.metrics.intervals import bootstrap_interval
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
-from pipeline_alex.models.feature_store import FeatureStore
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.records import Record
-from pipeline_alex.scoring.intervals import resampled_interval
-from pipeline_alex.scoring.outputs import Outputs
 from pipeline_alex.tasks import task_named
-from pipeline_alex.tasks.parts import Cases, Labelled
+from pipeline_alex.tasks.parts import Cases, ComparedOutputs
 from pipeline_alex.text import counted
 from pipeline_alex.training.seen import find_seen, renamed_since, seen_by
 from pipeline_alex.training.start import feature_cache
@@ -28,7 +27,7 @@ from pipeline_alex.workspace import Project
 
 Verdict = Literal["better", "worse", "same"]  # of B
 _RESAMPLES = 2000
-_FEWEST_UNITS = 6  # fewer cannot pass a sign test, however they fall
+_MIN_CLUSTERS = 6  # fewer cannot pass a sign test, however they fall
 _IN_WORDS = {
     "better": "B is better, by more than noise",
     "worse": "A is better, by more than noise",
@@ -63,7 +62,7 @@ class Comparison(Record):
         for name, score in self.scores.items():
             verdict = _IN_WORDS[score.verdict]
             if score.verdict == "same" and score.low * score.high > 0:
-                verdict += f", since it rests on fewer than {_FEWEST_UNITS} products or photos"
+                verdict += f", since it rests on fewer than {_MIN_CLUSTERS} products or photos"
             if self.caveat and name == self.lead:
                 verdict += f"; but {self.caveat}"
             lines.append(
@@ -74,7 +73,7 @@ class Comparison(Record):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ComparedModel:
     path: Path
     model: Checkpoint
 
@@ -83,7 +82,7 @@ def compare_files(
     first: Path, second: Path, images: Path | None, device: str, trust: Collection[str]
 ) -> Comparison:
     """On `images`, or else on the test split of the project in this folder."""
-    a, b = (Candidate(path, Checkpoint.read(path)) for path in (first, second))
+    a, b = (ComparedModel(path, Checkpoint.read(path)) for path in (first, second))
     if a.model.spec.task != b.model.spec.task:
         raise PipelineError(f"{a.path} and {b.path} are for different tasks.")
     if not (images or Path("results/pack").is_dir()):
@@ -97,13 +96,13 @@ def compare_files(
             if device != "auto":
                 cache = replace(cache, hardware=find_hardware(device))
         else:
-            cache = FeatureCache(FeatureStore(Path(scratch, "features")), find_hardware(device))
+            cache = FeatureCache(find_hardware(device))
         held_out = HeldOut(task_named(a.model.spec.task), Path(scratch), source)
         return compare(a, b, held_out, cache, trust)
 
 
 def compare(
-    a: Candidate, b: Candidate, images: HeldOut, cache: FeatureCache, trust: Collection[str]
+    a: ComparedModel, b: ComparedModel, images: HeldOut, cache: FeatureCache, trust: Collection[str]
 ) -> Comparison:
     packed = [images.packed(each.model.spec.framing) for each in (a, b)]
     left_out: set[str] = set()
@@ -143,9 +142,9 @@ def _kept_paths(data: Packed, left_out: set[str]) -> dict[str, int]:
     test = data["test"]
     rows = [row for row in np.flatnonzero(test.scored) if test.paths[row] not in left_out]
     is_by_item = task_named(data.task).label_kind == "item"
-    units = len(np.unique((test.labels if is_by_item else test.groups)[rows]))
-    if left_out and units < _FEWEST_UNITS:
-        items = f" of {counted(units, 'item')}" if is_by_item else ""
+    clusters = len(np.unique((test.labels if is_by_item else test.groups)[rows]))
+    if left_out and clusters < _MIN_CLUSTERS:
+        items = f" of {counted(clusters, 'item')}" if is_by_item else ""
         raise PipelineError(
             "too few test images are left to compare on: A or B has learnt from "
             f"{len(left_out):,}, which leaves {len(rows):,}{items}. Give labelled photos that are "
@@ -155,7 +154,7 @@ def _kept_paths(data: Packed, left_out: set[str]) -> dict[str, int]:
 
 
 def _cases(
-    candidate: Candidate,
+    candidate: ComparedModel,
     data: Packed,
     cache: FeatureCache,
     trust: Collection[str],
@@ -173,12 +172,9 @@ def _cases(
     network = cache.hardware.place(model.network(trust, candidate.path))
     outputs = run_model(network, test, cache)
 
-    def catalogue() -> Iterator[Outputs]:
-        others = [split for split in data.splits if len(split) and split is not test]
-        unknown = {split.name: Outputs.of(split, outputs.values[:0]) for split in others}
-        return every_output(network, cache, unknown | {"test": outputs})
-
-    found = task.answers(model.calibration).compared(Labelled(outputs, catalogue, labels), classes)
+    catalogue = partial(every_output, network, cache, data.splits, [outputs])
+    compared = ComparedOutputs(outputs, catalogue, labels)
+    found = task.predictor(model.calibration).compared(compared, classes)
     numbers = np.array([kept.get(path, -1) for path in test.paths])
     return {name: replace(cases, rows=numbers[cases.rows]) for name, cases in found.items()}
 
@@ -189,18 +185,18 @@ def _score(old: Cases, new: Cases) -> Score | None:
     counts = (numbers >= 0) & ~np.isnan(a + b)
     if not counts.any():
         return None
-    a, b, units = a[counts], b[counts], old.units[in_old][counts]
+    a, b, clusters = a[counts], b[counts], old.clusters[in_old][counts]
     gain = b - a
-    low, high = resampled_interval(gain, units, _RESAMPLES)
+    low, high = bootstrap_interval(gain, clusters, _RESAMPLES)
     verdict: Verdict = "same"
-    if low * high > 0 and len(np.unique(units[gain != 0])) >= _FEWEST_UNITS:
+    if low * high > 0 and len(np.unique(clusters[gain != 0])) >= _MIN_CLUSTERS:
         verdict = "better" if low > 0 else "worse"
     return Score(
         a=a.mean(), b=b.mean(), difference=gain.mean(), low=low, high=high, verdict=verdict
     )
 
 
-def _caveat(candidates: dict[str, Candidate]) -> str | None:
+def _caveat(candidates: dict[str, ComparedModel]) -> str | None:
     unrecorded = [
         letter
         for letter, each in candidates.items()

@@ -1,7 +1,7 @@
 """metrics.json, and what it warns of."""
 
 from pipeline_alex.records import Record
-from pipeline_alex.tasks.parts import Judge, Scores
+from pipeline_alex.tasks.parts import Evaluator, Scores
 
 BASELINES = {
     "chance": "Chance",
@@ -27,18 +27,18 @@ class Metrics(Record):
     test_baselines: dict[str, Figures]
     answers_needed: int = 0  # in review, while there is no score
 
-    def sentence(self, judge: Judge) -> str:
-        return judge.sentence(percent(self.test[judge.lead]))
+    def sentence(self, evaluator: Evaluator) -> str:
+        return evaluator.sentence(percent(self.test[evaluator.lead]))
 
-    def warnings(self, judge: Judge) -> list[str]:
-        score, interval = self.test[judge.headline], self.test_interval[judge.lead]
-        low = self.test_interval[judge.headline].low
-        warnings = [collapse] if (collapse := judge.collapse()) else []
+    def warnings(self, evaluator: Evaluator) -> list[str]:
+        score, interval = self.test[evaluator.headline], self.test_interval[evaluator.lead]
+        low = self.test_interval[evaluator.headline].low
+        warnings = [collapse] if (collapse := evaluator.collapse()) else []
         rivals = [
             BASELINES[name].lower()
             for name, scores in self.test_baselines.items()
             # A baseline from a sample of the test split searched a smaller, easier gallery.
-            if scores[judge.headline] >= (low if name in _UNLEARNT else score)
+            if scores[evaluator.headline] >= (low if name in _UNLEARNT else score)
             and scores.get("images") in (None, self.test["images"])
         ]
         if rivals:
@@ -54,12 +54,12 @@ class Metrics(Record):
         return warnings
 
 
-def measure(judge: Judge, baselines: dict[str, Scores]) -> Metrics:
+def measure(evaluator: Evaluator, baselines: dict[str, Scores]) -> Metrics:
     return Metrics(
         format=FORMAT,
-        val=judge.scores("val"),
-        test=judge.scores("test"),
-        test_interval={k: Interval(low=a, high=b) for k, (a, b) in judge.intervals().items()},
+        val=evaluator.scores("val"),
+        test=evaluator.scores("test"),
+        test_interval={k: Interval(low=a, high=b) for k, (a, b) in evaluator.intervals().items()},
         test_baselines=baselines,
     )
 

@@ -6,7 +6,7 @@ import torch
 import yaml
 
 from pipeline_alex.config.stored import stored_settings
-from pipeline_alex.evaluation.advice import Evidence
+from pipeline_alex.evaluation.advice import Evaluation
 from pipeline_alex.evaluation.charts import learning_curves
 from pipeline_alex.evaluation.metrics import BASELINES, percent
 from pipeline_alex.evaluation.starting import Standing
@@ -17,7 +17,7 @@ from pipeline_alex.models.transfer import Transfer
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
-from pipeline_alex.training.fit.views import describe
+from pipeline_alex.probe.sources import describe
 from pipeline_alex.training.loader import PixelFeed
 from pipeline_alex.training.sampler import Sample
 from pipeline_alex.training.snapshots import HISTORY
@@ -26,24 +26,24 @@ from pipeline_alex.workspace import Project
 _SAMPLES, _CAPTION = 11, 80
 
 
-def report_page(data: Packed, evidence: Evidence) -> str:
+def report_page(data: Packed, evaluation: Evaluation) -> str:
     """The task's report.html, which fills the blocks of the frame beside this file."""
-    project, model = evidence.project, evidence.model
-    judge, metrics = evidence.judge, evidence.metrics
+    project, model = evaluation.project, evaluation.model
+    evaluator, metrics = evaluation.evaluator, evaluation.metrics
     views = [stored_settings(view) for view in model.choice.views] if model.choice else None
     history = project.results("train") / HISTORY
     return _template(f"tasks/{project.task.name}/report.html").render(
         metrics=metrics,
-        judge=judge,
+        evaluator=evaluator,
         model=model,
         config=project.config,
-        sentence=metrics.sentence(judge),
-        warnings=metrics.warnings(judge),
+        sentence=metrics.sentence(evaluator),
+        warnings=metrics.warnings(evaluator),
         baseline_names=BASELINES,
-        curves=learning_curves(history, judge.val_score_title, model.epoch or 0),
+        curves=learning_curves(history, evaluator.val_score_title, model.epoch or 0),
         pinned_views=yaml.safe_dump(views, default_flow_style=True, sort_keys=False),
-        evidence=evidence,
-        audit=evidence.audit,
+        evaluation=evaluation,
+        audit=evaluation.audit,
         samples=_samples(project, data, model),
         settings=yaml.safe_dump(model.provenance and model.provenance.settings, sort_keys=False),
     )

@@ -11,12 +11,12 @@ from pipeline_alex.dataset.proposals import FEWEST_SAMPLED, MOST_DRAWN, SAMPLE_E
 from pipeline_alex.evaluation.metrics import FORMAT, Interval, Metrics, percent
 from pipeline_alex.evaluation.running import every_output, run_model
 from pipeline_alex.files import write_csv
+from pipeline_alex.metrics.intervals import score_interval
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.scoring.intervals import score_interval
-from pipeline_alex.tasks.parts import Judge, Results
+from pipeline_alex.tasks.parts import Evaluator, Results
 from pipeline_alex.text import counted
 from pipeline_alex.workspace import Project
 
@@ -28,11 +28,11 @@ class Standing:
     sentence: str
     metrics: Metrics
     interval: Interval | None = None
-    judge: Judge | None = None
+    evaluator: Evaluator | None = None
 
     def write_tables(self, folder: Path) -> None:
-        if self.judge:
-            self.judge.write_tables(folder)
+        if self.evaluator:
+            self.evaluator.write_tables(folder)
         else:  # dvc.yaml plots it
             write_csv(folder / "confusion.csv", ("actual", "predicted"), [])
 
@@ -67,19 +67,21 @@ def standing(
 def _tested(project: Project, data: Packed, model: Checkpoint, cache: FeatureCache) -> Standing:
     network = cache.hardware.place(model.network(project.config.train.model_names))
     outputs = {split.name: run_model(network, split, cache) for split in data.splits if len(split)}
-    # A judge wants all three splits. Only test is asked about, since val was fitted on.
+    # An evaluator wants all three splits. Only test is asked about, since val was fitted on.
     stand_ins = dict.fromkeys(SPLITS, outputs["test"])
-    judge = project.task.judge(
+    evaluator = project.task.evaluator(
         Results(
             stand_ins,
-            lambda: every_output(network, cache, outputs),
+            lambda: every_output(network, cache, data.splits, outputs.values()),
             data.names,
             model.calibration or {},
             project.config,
         )
     )
-    metrics = _metrics(judge.scores("test"), judge.intervals())
-    return Standing(metrics.sentence(judge), metrics, metrics.test_interval[judge.lead], judge)
+    metrics = _metrics(evaluator.scores("test"), evaluator.intervals())
+    return Standing(
+        metrics.sentence(evaluator), metrics, metrics.test_interval[evaluator.lead], evaluator
+    )
 
 
 def _checked(rights: np.ndarray, resamples: int) -> Standing:

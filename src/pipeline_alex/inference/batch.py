@@ -12,7 +12,8 @@ from pipeline_alex.dataset.walk import walk
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import replacing, write_csv
 from pipeline_alex.images.box import Box
-from pipeline_alex.inference.model import Floats, Model
+from pipeline_alex.inference.model import Model
+from pipeline_alex.metrics.arrays import Floats
 from pipeline_alex.text import counted
 
 NOTHING_READ = "none of the images could be read. The warnings above say why."
@@ -39,7 +40,7 @@ def find_images(places: Iterable[Path], out: Path | None = None) -> list[str]:
 def embed_files(model: Model, paths: list[str], box: Box | None = None) -> tuple[list[str], Floats]:
     """Those that can be read, and a row for each."""
     read: list[str] = []
-    for chunk in model.stream(paths, model.embedder(), lambda path: model.read_file(path, box)):
+    for chunk in model.stream(paths, model.embed_pixels, lambda path: model.read_file(path, box)):
         if not read:
             embeddings = np.empty((len(paths), chunk.values.shape[1]), np.float32)
         embeddings[len(read) : len(read) + len(chunk.paths)] = chunk.values
@@ -58,14 +59,12 @@ def write_embeddings(model: Model, paths: list[str], out: Path) -> None:
 
 def write_predictions(model: Model, paths: list[str], out: Path, top: int) -> None:
     """A row for each image with its `top` classes, or else for each tag that applies."""
-    classifier, top = (
-        model.classifier(),
-        1 if model.answers.selection else min(top, len(model.classes)),
-    )
+    model.check_has_classes()
+    top = 1 if model.predictor.tag_rule else min(top, len(model.classes))
 
     def rows() -> Iterator[list[object]]:
         read = 0
-        for chunk in model.stream(paths, classifier):
+        for chunk in model.stream(paths, model.outputs_of_pixels):
             read += len(chunk.paths)
             for path, best in zip(chunk.paths, model.ranked(chunk.values, top), strict=True):
                 ranks = ((best.label, best.confidence), *best.runners_up)

@@ -12,11 +12,17 @@ import numpy as np
 
 from pipeline_alex.dataset.inventory import Shrunk
 from pipeline_alex.errors import explained_os_errors
+from pipeline_alex.inference.catalogue_index import (
+    Assignment,
+    CatalogueIndex,
+    Match,
+    check_can_assign,
+)
 from pipeline_alex.inference.filters import Where
 from pipeline_alex.inference.labelled import LabelledImages
-from pipeline_alex.inference.model import Floats, Images, Model
-from pipeline_alex.inference.stock import Assignment, Match, Stock, check_can_assign
-from pipeline_alex.scoring.assigning import NEW, PRECISION
+from pipeline_alex.inference.model import Images, Model
+from pipeline_alex.matching.assignment import NEW, PRECISION
+from pipeline_alex.metrics.arrays import Floats
 
 __all__ = ["Assignment", "Catalogue", "Match"]
 
@@ -24,7 +30,7 @@ __all__ = ["Assignment", "Catalogue", "Match"]
 class Catalogue:
     """`images` is a project's folder, by default this one, or anything that the setting may be.
 
-    Any number of threads may ask while one updates: each answer comes from one whole `stock`.
+    Any number of threads may ask while one updates: each answer comes from one whole `index`.
     """
 
     def __init__(
@@ -35,27 +41,27 @@ class Catalogue:
         self._updating = threading.Lock()
         self._refused: tuple[object, str] | None = None  # in which state, and why
         with explained_os_errors():
-            self.stock = Stock.of(self.model, LabelledImages(self._place))
+            self.index = CatalogueIndex.of(self.model, LabelledImages(self._place))
 
     def __len__(self) -> int:
-        return len(self.stock.entries)
+        return len(self.index.entries)
 
     @property
     def labels(self) -> list[str]:
-        return list(self.stock.labels)
+        return list(self.index.labels)
 
     def update(self) -> bool:
         """Take in what has changed, and say whether anything has. A failure changes nothing."""
         with self._updating, explained_os_errors():
             images = LabelledImages(self._place)
-            if (state := images.state()) == self.stock.state:
+            if (state := images.state()) == self.index.state:
                 return False
             # A server asks every few seconds, and a refusal can take as long as an update.
             attempt = state, images.inventory.stamps()
             if self._refused and self._refused[0] == attempt:
                 raise Shrunk(self._refused[1])
             try:
-                self.stock = Stock.of(self.model, images, self.stock)
+                self.index = CatalogueIndex.of(self.model, images, self.index)
             except Shrunk as error:
                 self._refused = attempt, str(error)
                 raise
@@ -65,7 +71,7 @@ class Catalogue:
         """Another catalogue of the same place, which knows what this one has held."""
         other = copy.copy(self)
         other.model = model
-        other.stock = Stock.of(model, LabelledImages(self._place), self.stock)
+        other.index = CatalogueIndex.of(model, LabelledImages(self._place), self.index)
         return other
 
     def search(
@@ -76,7 +82,7 @@ class Catalogue:
         box: Sequence[float] | None = None,
     ) -> list[list[Match]]:
         """For each image, its likeliest items. `where` maps a column to a value, or to several."""
-        return self.stock.search(self.model.embed(images, box), top, where)
+        return self.index.search(self.model.embed(images, box), top, where)
 
     def assign(
         self, images: Images, precision: float = PRECISION, top: int = 3
@@ -86,13 +92,13 @@ class Catalogue:
         return self.assign_embedded(self.model.embed(images), precision, top)
 
     def assign_embedded(self, embeddings: Floats, precision: float, top: int) -> list[Assignment]:
-        stock = self.stock
-        found = stock.assign(embeddings, precision, top)
+        index = self.index
+        found = index.assign(embeddings, precision, top)
         new = np.flatnonzero([one.decision == NEW for one in found])
-        taken = set(stock.labels)
+        taken = set(index.labels)
         unused = (name for number in count(1) if (name := f"new-{number}") not in taken)
         names: dict[int, str] = {}
-        for row, group in zip(new, stock.groups_among(embeddings[new]), strict=True):
+        for row, group in zip(new, index.groups_among(embeddings[new]), strict=True):
             names[group] = names.get(group) or next(unused)
             found[row] = replace(found[row], new_name=names[group])
         return found

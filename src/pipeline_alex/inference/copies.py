@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pipeline_alex.scoring.assigning import Ranked
-from pipeline_alex.scoring.items import WEIGHED
-from pipeline_alex.scoring.photos import Floats
+from pipeline_alex.matching.assignment import Ranking
+from pipeline_alex.matching.item_index import SCORED_ITEMS
+from pipeline_alex.metrics.arrays import Floats
 
 # A copy's cosine distance, as a share of the largest among a query's items. In one shop's photos,
 # most copies that were saved again lay under this, and no two products under 0.39.
@@ -12,17 +12,19 @@ _COPY_DISTANCE = 0.1
 _ROUNDING = 1e-5
 
 
-def shared_among_copies(ranked: Ranked, unit: Floats) -> Ranked:
-    """Each such item gets their mean probability. `unit` holds the catalogue's embeddings.
+def shared_among_copies(ranked: Ranking, embeddings: Floats) -> Ranking:
+    """Each such item gets their mean probability. `embeddings` holds the catalogue's embeddings.
 
     No trial has such items, and the fitted model would give nearly all to any one of them.
     """
     probabilities = ranked.probabilities.copy()
-    for photos, row in zip(ranked.photos[:, :WEIGHED], probabilities[:, :WEIGHED], strict=True):
-        distances = 1 - unit[photos] @ unit[photos].T
+    for photos, row in zip(
+        ranked.photos[:, :SCORED_ITEMS], probabilities[:, :SCORED_ITEMS], strict=True
+    ):
+        distances = 1 - embeddings[photos] @ embeddings[photos].T
         copies = distances <= _COPY_DISTANCE * distances.max() + _ROUNDING
         first_copy = copies.argmax(axis=1)
         sums, counts = np.bincount(first_copy, row), np.bincount(first_copy)
         row[:] = sums[first_copy] / counts[first_copy]
     order = np.arange(len(probabilities))[:, None], np.argsort(-probabilities, kind="stable")
-    return Ranked(ranked.photos[order], ranked.cosines[order], probabilities[order])
+    return Ranking(ranked.photos[order], ranked.cosines[order], probabilities[order])

@@ -7,15 +7,15 @@ from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import write_csv
 from pipeline_alex.inference.batch import find_images
+from pipeline_alex.inference.cached import gallery_embeddings
 from pipeline_alex.inference.model import Model
-from pipeline_alex.inference.store import gallery_embeddings
 from pipeline_alex.text import counted
 
 MAX_GROUPED = 1_000_000
 
 
 def write_groups(model: Model, places: list[Path], out: Path, prefer: str) -> None:
-    paths, matching = find_images(places, out), model.answers.matching
+    paths, matching = find_images(places, out), model.predictor.matching
     if matching is None:
         raise PipelineError(
             f"{model.path} has no grouping threshold. Use the model.pt of a match project."

@@ -46,7 +46,7 @@ class LabelledImages:
             self.inventory = replace(self.inventory, accept_command=command)
         if not survey.images.exists():
             raise PipelineError(f"the catalogue {survey.images} does not exist. Check the path.")
-        self.survey = replace(survey, cache=_hashes_folder(survey.images))
+        self.survey = replace(survey, cache=hashes_folder(survey.images))
         self.root = images_root(survey.images)
 
     def state(self) -> str:
@@ -80,7 +80,7 @@ class LabelledImages:
         return list(once.values())
 
 
-def searched_among(entries: list[Entry]) -> list[bool]:
+def in_gallery(entries: list[Entry]) -> list[bool]:
     """Where the data has queries and a gallery, the gallery is the catalogue."""
     directed = {QUERY, GALLERY} <= {entry.role for entry in entries}
     return [not directed or entry.role != QUERY for entry in entries]
@@ -90,7 +90,7 @@ def _cache_of(images: Path) -> Path:
     return cache_folder() / "catalogues" / digest(os.path.abspath(images))
 
 
-def _hashes_folder(images: Path) -> Path | None:
+def hashes_folder(images: Path) -> Path | None:
     """In the user's cache, since a server may not be allowed to write to the project."""
     folder = _cache_of(images)
     with suppress(OSError):

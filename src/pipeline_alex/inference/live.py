@@ -5,16 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from pipeline_alex.config.loading import CONFIG_FILE
 from pipeline_alex.console import log
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError, explained_os_errors
-from pipeline_alex.images.decode import Pixels
 from pipeline_alex.inference.catalogue import Catalogue
-from pipeline_alex.inference.model import Floats, Model
+from pipeline_alex.inference.model import Model
 
 LOOK_SECONDS = 2.0
 _REST = 20  # times as long as a look took, so that looking at a large catalogue costs little
@@ -26,15 +24,6 @@ class Serving:
 
     model: Model
     catalogue: Catalogue | None
-
-    @cached_property
-    def embed(self) -> Callable[[list[Pixels]], Floats]:
-        return lambda pixels: self.model.run(self.model.embedder(), pixels)
-
-    @cached_property
-    def classify(self) -> Callable[[list[Pixels]], Floats]:
-        classifier = self.model.classifier()
-        return lambda pixels: self.model.run(classifier, pixels)
 
 
 class Live:
@@ -73,7 +62,7 @@ class Live:
             while not stop.wait(min(max(LOOK_SECONDS, _REST * took), 30 * LOOK_SECONDS)):
                 before, started = self._versions(), time.thread_time()
                 self.look()
-                took = (time.thread_time() - started) * (self._versions() == before)
+                took = time.thread_time() - started if self._versions() == before else 0.0
 
         # A daemon, since embedding a catalogue for a new model must not hold up a stop.
         threading.Thread(target=watch, name="watch", daemon=True).start()
@@ -83,7 +72,7 @@ class Live:
             stop.set()
 
     def _versions(self) -> tuple[object, object]:
-        return self.now, self.now.catalogue and self.now.catalogue.stock
+        return self.now, self.now.catalogue and self.now.catalogue.index
 
     def _with_catalogue(self, model: Model) -> Serving:
         """A model with classes needs none. Nor does one that is only to embed."""

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pipeline_alex.console import Progress, log
@@ -25,15 +24,16 @@ from pipeline_alex.images.decode import Pixels, decode
 from pipeline_alex.images.opening import BadImage, file_bytes
 from pipeline_alex.images.sources import ImageLike, is_one_image, pixels_of
 from pipeline_alex.machine import usable_cores
+from pipeline_alex.metrics.arrays import Floats
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
-from pipeline_alex.models.features import network_chunk_size
+from pipeline_alex.models.encode import forward, network_chunk_size
+from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
 from pipeline_alex.tasks import task_named
 
 Images: TypeAlias = ImageLike | Iterable[ImageLike]
-Floats: TypeAlias = NDArray[np.float32]
-Forward: TypeAlias = Callable[[Tensor], Tensor]  # of uint8 `(N, H, W, 3)`
+RunModel: TypeAlias = Callable[[list[Pixels]], Floats]  # like `Model.embed_pixels`
 Reader: TypeAlias = Callable[[str], tuple[str, Pixels]]  # like `Model.read_file`
 _FREE_MEMORY = "Stop what else is using it, or give --device cpu."
 _Source = TypeVar("_Source")
@@ -49,21 +49,21 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Answered:
+class FileOutputs:
     paths: list[str]
     contents: list[str]  # hashes of the very bytes that were decoded
     values: Floats
 
 
-class Answerer(nn.Module):
-    """uint8 `(N, H, W, 3)` in, and one kind of the task's answers out."""
+class PredictorModule(nn.Module):
+    """uint8 `(N, H, W, 3)` in, and the task's embeddings or outputs out."""
 
-    def __init__(self, network: Network, answer: Callable[[Network, Tensor], Tensor]) -> None:
+    def __init__(self, network: Network, finish: Callable[[Network, Tensor], Tensor]) -> None:
         super().__init__()
-        self.network, self.answer = network, answer
+        self.network, self.finish = network, finish
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.answer(self.network, images)
+        return self.finish(self.network, self.network.features(images))
 
 
 class Model:
@@ -73,26 +73,16 @@ class Model:
         self.stamp = stamp(path)  # before it is read, to tell later whether it was replaced
         stored = Checkpoint.read(path)
         self.path, self.hardware = path, find_hardware(device)
-        self.spec, self._unbuilt = stored.spec, (stored, trust)
+        self.spec = stored.spec
         self.task: str = stored.spec.task
         self.classes: list[str] = stored.spec.classes
-        self.answers = task_named(self.task).answers(stored.calibration)
+        self.predictor = task_named(self.task).predictor(stored.calibration)
         self.framing = stored.spec.framing
         self.size: tuple[int, int] = self.framing.size
         self.batch_size = network_chunk_size(self.spec, self.hardware.device)
-        self._start()
-
-    def _start(self) -> None:
-        self.network.eval()  # built now, so that a model that cannot be is refused now
-
-    @cached_property
-    def network(self) -> Network:
-        stored, trust = self._unbuilt
-        network = stored.network(trust, self.path)
+        self.network = stored.network(trust, path)
         with self.hardware.exclusive():
-            self.hardware.place(network)
-        del self._unbuilt  # or the weights would be held twice
-        return network
+            self.hardware.place(self.network)
 
     @cached_property
     def digest(self) -> str | None:
@@ -104,36 +94,45 @@ class Model:
 
     def embed(self, images: Images, box: Sequence[float] | None = None) -> Floats:
         """A row of length 1 for each image, or for its part at `box`: x, y, width and height."""
-        return self._all(images, self.embedder(), None if box is None else Box.of(box))
+        return self._all(images, self.embed_pixels, None if box is None else Box.of(box))
 
     def predict(self, images: Images, top: int = 5) -> list[Prediction]:
-        return self.ranked(self._all(images, self.classifier()), top)
+        self.check_has_classes()
+        return self.ranked(self.outputs(images), top)
 
     def outputs(self, images: Images) -> Floats:
         """What the model is for: a probability for each of its classes, or else embeddings."""
-        return self._all(images, self.answerer())
+        return self._all(images, self.outputs_of_pixels)
 
-    def embedder(self) -> Forward:
-        return Answerer(self.network, self.answers.embeddings).eval()
+    def embed_pixels(self, images: list[Pixels]) -> Floats:
+        return self._forward(PredictorModule(self.network, self.predictor.embeddings), images)
 
-    def answerer(self) -> Answerer:
-        return Answerer(self.network, self.answers.outputs).eval()
+    def outputs_of_pixels(self, images: list[Pixels]) -> Floats:
+        return self._forward(PredictorModule(self.network, self.predictor.outputs), images)
 
-    def classifier(self) -> Answerer:
+    def embed_trained_pixels(self, images: list[Pixels]) -> Floats:
+        """Like `embed_pixels`, from the features that training has cached, where it has.
+
+        Some of those are in half precision, so the result can differ by that much.
+        """
+        with self.hardware.exclusive(), explained_memory_errors(_FREE_MEMORY), torch.no_grad():
+            features = self._read_features(np.stack(images)).to(self.hardware.device)
+            return self.predictor.embeddings(self.network, features).cpu().numpy()
+
+    def check_has_classes(self) -> None:
         if not self.classes:
             raise PipelineError(
                 f"{self.path} matches images, and has no classes. Use embed, search or group."
             )
-        return self.answerer()
 
     def ranked(self, probabilities: Floats, top: int) -> list[Prediction]:
-        predictions, selection = [], self.answers.selection
+        predictions, tag_rule = [], self.predictor.tag_rule
         for row in probabilities:
             order = np.argsort(-row, kind="stable")[: max(1, top)]
             first, *others = ((self.classes[number], float(row[number])) for number in order)
             tags = None
-            if selection:
-                applying = np.flatnonzero(selection.applying(row[None]))
+            if tag_rule:
+                applying = np.flatnonzero(tag_rule.applying(row[None]))
                 tags = tuple((self.classes[number], float(row[number])) for number in applying)
             predictions.append(Prediction(*first, tuple(others), tags))
         return predictions
@@ -144,8 +143,8 @@ class Model:
             return hash_bytes(data).stored(), decode(data, self.framing, box)
 
     def stream(
-        self, paths: list[str], answerer: Forward, read: Reader | None = None
-    ) -> Iterator[Answered]:
+        self, paths: list[str], run: RunModel, read: Reader | None = None
+    ) -> Iterator[FileOutputs]:
         """A few files at a time. A bad one is reported and left out."""
 
         def load(path: str) -> tuple[str, Pixels] | str:
@@ -165,9 +164,9 @@ class Model:
                 progress.advance(len(chunk))
                 if good:
                     names, contents, pixels = map(list, zip(*good, strict=True))
-                    yield Answered(names, contents, self.run(answerer, pixels))
+                    yield FileOutputs(names, contents, run(pixels))
 
-    def _all(self, images: Any, answerer: Forward, box: Box | None = None) -> Floats:
+    def _all(self, images: Any, run: RunModel, box: Box | None = None) -> Floats:
         def load(numbered: tuple[int, ImageLike]) -> Pixels:
             number, image = numbered
             try:
@@ -177,9 +176,9 @@ class Model:
                 raise PipelineError(f"{name}: {error.reason}") from error
 
         chunks = self._loaded(enumerate([images] if is_one_image(images) else images), load)
-        parts = [self.run(answerer, [pixels for _, pixels in chunk]) for chunk in chunks]
+        parts = [run([pixels for _, pixels in chunk]) for chunk in chunks]
         blank = np.zeros((*self.size, 3), np.uint8)
-        return np.concatenate(parts) if parts else self.run(answerer, [blank])[:0]
+        return np.concatenate(parts) if parts else run([blank])[:0]
 
     def _loaded(
         self, images: Iterable[_Source], load: Callable[[_Source], _Loaded]
@@ -195,8 +194,11 @@ class Model:
                 loading = pool.map(load, chunk)
                 yield ready
 
-    @torch.no_grad()
-    def run(self, answerer: Forward, images: list[Pixels]) -> Floats:
-        pixels = torch.from_numpy(np.stack(images))
+    def _forward(self, module: PredictorModule, images: list[Pixels]) -> Floats:
         with self.hardware.exclusive(), explained_memory_errors(_FREE_MEMORY):
-            return answerer(pixels.to(self.hardware.device)).cpu().numpy()
+            return forward(module, np.stack(images), self.hardware.device).numpy()
+
+    @cached_property
+    def _read_features(self) -> Callable[[Pixels], Tensor]:
+        as_trained = find_hardware(self.hardware.device.type, precision="auto")
+        return FeatureCache(as_trained).reader(self.network)

@@ -12,21 +12,22 @@ import torch
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import replacing
-from pipeline_alex.inference.model import Model
-from pipeline_alex.models.weights import probe_images
+from pipeline_alex.inference.model import Model, PredictorModule
+from pipeline_alex.models.weights import fixed_images
 
 _TOLERANCE = 1e-3
 
 
 def export_onnx(model: Model, out: Path) -> None:
-    answerer = model.answerer().to(memory_format=torch.contiguous_format)
-    images = probe_images(model.size, 3)
+    module = PredictorModule(model.network, model.predictor.outputs).eval()
+    module.to(memory_format=torch.contiguous_format)
+    images = fixed_images(model.size, 3)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                answerer,
+                module,
                 (images[:2],),
                 input_names=["images"],
                 output_names=["probabilities" if model.classes else "embeddings"],
@@ -40,8 +41,8 @@ def export_onnx(model: Model, out: Path) -> None:
         ) from error
     assert program is not None
     framing = {"classes": model.classes, **model.network.framing.stored()}
-    if selection := model.answers.selection:
-        framing |= selection.rule()
+    if tag_rule := model.predictor.tag_rule:
+        framing |= tag_rule.rule()
     program.model.metadata_props.update(
         {name: json.dumps(value) for name, value in framing.items()}
     )
@@ -50,7 +51,7 @@ def export_onnx(model: Model, out: Path) -> None:
         session = onnxruntime.InferenceSession(partial, providers=["CPUExecutionProvider"])
         with torch.no_grad():
             gap = max(
-                np.abs(session.run(None, {"images": x.numpy()})[0] - answerer(x).numpy()).max()
+                np.abs(session.run(None, {"images": x.numpy()})[0] - module(x).numpy()).max()
                 for x in (images, images[:1])
             )
         if not gap <= _TOLERANCE:

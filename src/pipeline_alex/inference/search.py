@@ -3,19 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.box import Box
 from pipeline_alex.inference.batch import embed_files, find_images
+from pipeline_alex.inference.cached import gallery_embeddings
 from pipeline_alex.inference.catalogue import Catalogue
 from pipeline_alex.inference.drawing import draw_results
-from pipeline_alex.inference.filing import search_lines, write_searches
 from pipeline_alex.inference.filters import filters
-from pipeline_alex.inference.model import Floats, Model
-from pipeline_alex.inference.store import gallery_embeddings
-from pipeline_alex.scoring.assigning import NEW
+from pipeline_alex.inference.model import Model
+from pipeline_alex.inference.tables import search_lines, write_searches
+from pipeline_alex.matching.assignment import NEW
+from pipeline_alex.metrics.neighbours import nearest
 
 _REMARKS = {
     NEW: "It is probably not in the catalogue.",
@@ -24,26 +22,26 @@ _REMARKS = {
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchOutput:
     lines: list[str]  # to print, best first
     remark: str | None = None
 
 
 def search(
     model: Model, query: Path, places: list[Path], top: int, draw: Path | None = None
-) -> Found:
-    wanted = model.embed(query)[0]
+) -> SearchOutput:
+    wanted = model.embed(query)
     find_images([query], draw)
     paths, embeddings = gallery_embeddings(model, find_images(places, draw))
-    rows, cosines = nearest(embeddings, wanted, top + 1)  # one more, in case the query is there
-    found = [(paths[row], cosine) for row, cosine in zip(rows, cosines.tolist(), strict=True)]
+    near = nearest(wanted, embeddings, top + 1)  # one more, in case the query is there
+    found = list(zip([paths[row] for row in near.rows[0]], near.cosines[0].tolist(), strict=True))
     best = next((cosine for path, cosine in found if not query.samefile(path)), -1.0)
-    matching, remark = model.answers.matching, None
+    matching, remark = model.predictor.matching, None
     if matching and best < (least := matching.same_item_cosine):
         remark = f"No other image is close enough to be the same product, which takes {least:.2f}."
     if draw:
         draw_results(query, [(path, f"{cosine:.3f}") for path, cosine in found[:top]], draw)
-    return Found([f"{cosine:.4f}\t{path}" for path, cosine in found[:top]], remark)
+    return SearchOutput([f"{cosine:.4f}\t{path}" for path, cosine in found[:top]], remark)
 
 
 def search_items(
@@ -55,16 +53,16 @@ def search_items(
     box: str | None,
     out: Path | None,
     draw: Path | None,
-) -> Found:
+) -> SearchOutput:
     paths, wanted, part = find_images(queries, draw), filters(where or []), box and Box.of(box)
     if out and out.suffix.lower() not in (".csv", ".json"):
         raise PipelineError(f"--out {out}: name a .csv or .json file.")
     if draw and len(paths) > 1:
         raise PipelineError("--draw takes one query. Search for one at a time, or use --out.")
-    stock = Catalogue(model, place).stock
-    stock.refuse_to_overwrite(out, draw)
+    index = Catalogue(model, place).index
+    index.refuse_to_overwrite(out, draw)
     paths, embeddings = embed_files(model, paths, part or None)
-    answers = stock.answers(embeddings, top, wanted)
+    answers = index.answers(embeddings, top, wanted)
     searches = {path: matches for path, (matches, _) in zip(paths, answers, strict=True)}
     if draw:
         draw_results(
@@ -72,15 +70,7 @@ def search_items(
         )
     if out:
         write_searches(searches, out)
-        return Found([])
-    return Found(
+        return SearchOutput([])
+    return SearchOutput(
         list(search_lines(searches)), _REMARKS.get(answers[0][1]) if len(paths) == 1 else None
     )
-
-
-def nearest(embeddings: Floats, query: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
-    cosines = embeddings @ query
-    count = min(count, len(cosines))
-    rows = np.argpartition(cosines, -count)[-count:]
-    rows = rows[np.lexsort((rows, -cosines[rows]))]
-    return rows, cosines[rows]

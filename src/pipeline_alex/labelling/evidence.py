@@ -11,15 +11,13 @@ from pipeline_alex.dataset.proposals import FEWEST_SAMPLED, MOST_DRAWN
 from pipeline_alex.dataset.splits import name_hash
 from pipeline_alex.evaluation.baselines import encoder_features
 from pipeline_alex.evaluation.running import all_outputs
+from pipeline_alex.metrics.arrays import Integers
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Packed, Split
-from pipeline_alex.tasks.parts import Indices
-from pipeline_alex.tasks.proposing import Evidence, Judged
-from pipeline_alex.training.builder import Builder
-from pipeline_alex.training.fit.basis import Basis
-from pipeline_alex.training.fit.reducing import kept_features, labelled_features
-from pipeline_alex.training.fit.views import views_of
+from pipeline_alex.probe.fit import ProbeFitter
+from pipeline_alex.probe.reduction import Basis, reduce_features
+from pipeline_alex.tasks.proposing import LabelledFeatures, ProposalInputs
 from pipeline_alex.training.snapshots import MODEL
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Project
@@ -28,13 +26,13 @@ _MOST_SAMPLED = 400  # which settles a score to within five points
 _BASIS_IMAGES, _MOST_UNFITTED = 1000, 20_000
 
 
-def gather_evidence(project: Project, data: Packed, answers: list[Correction]) -> Evidence:
+def proposal_inputs(project: Project, data: Packed, answers: list[Correction]) -> ProposalInputs:
     model = _Model(project, data)
     train, val, features = data["train"], data["val"], model.features()
     count = len(features) - len(val)
     paths = train.paths[:count] + val.paths
     settled = {row.target for row in answers if row.action in (CONFIRM, SAMPLE)}
-    judged = Judged(
+    labelled = LabelledFeatures(
         paths=paths,
         labels=np.append(train.labels[:count], val.labels),
         variants=np.append(train.variants[:count], val.variants + len(train)),
@@ -42,8 +40,8 @@ def gather_evidence(project: Project, data: Packed, answers: list[Correction]) -
         settled=np.array([spelling(path) in settled for path in paths], bool),
     )
     calibration = model.checkpoint.calibration or {}
-    return Evidence(
-        data, judged, model.outputs, calibration, answers, _drawn(project, data, answers)
+    return ProposalInputs(
+        data, labelled, model.outputs, calibration, answers, _drawn(project, data, answers)
     )
 
 
@@ -69,22 +67,27 @@ class _Model:
         data, spec, most = self.data, self.checkpoint.spec, self.settings.fit_images
         if not spec.projection:
             return self._unfitted_features(min(most, _MOST_UNFITTED))
-        if (kept := kept_features(spec, data, self.cache, most)) is not None:
-            return kept
-        network = self.network
-        if self.checkpoint.epoch and not (self.settings.is_frozen or self.settings.start_from):
-            untuned = Builder(self.project, data).network(views_of(network))
-            network = self.cache.hardware.place(untuned)
-        return labelled_features(network, data, self.cache, self.settings)
+        sources = self.checkpoint.choice.views if self.checkpoint.choice else []
+        if self.settings.start_from or not sources:  # its encoders may no longer be at hand
+            reduction = reduce_features(
+                self.network,
+                self.cache,
+                {data["train"]: most},
+                {data["val"]: None},
+                has_labels=True,
+            )
+        else:
+            reduction = ProbeFitter(self.project, data, self.cache).reduction(sources)
+        return torch.cat([reduction.of("train"), reduction.of("val")])
 
     def _unfitted_features(self, most: int) -> Tensor:
-        """A net that learnt from these labels has no other features, and will hide some faults."""
+        """A net that learnt from these labels has no other features, and will hide some issues."""
         encode, train, val = encoder_features(self.network, self.cache), *self.data.splits[:2]
         features = torch.cat([encode(train, most), encode(val, len(val))])
-        return Basis.of(features[:_BASIS_IMAGES])(features)
+        return Basis.fit(features[:_BASIS_IMAGES])(features)
 
 
-def _drawn(project: Project, data: Packed, answers: list[Correction]) -> Indices:
+def _drawn(project: Project, data: Packed, answers: list[Correction]) -> Integers:
     """A draw by name, so that it is the same whatever has been answered since."""
     if not data.learns_from_unlabelled:
         return np.empty(0, np.int64)

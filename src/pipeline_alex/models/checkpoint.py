@@ -16,25 +16,25 @@ from pipeline_alex.models.network import Network
 from pipeline_alex.models.shared_weights import read_whole
 from pipeline_alex.models.spec import NetworkSpec
 from pipeline_alex.models.tensor_files import Damaged, read_tensors, write_tensors
-from pipeline_alex.models.weights import Weights, load_weights, probe_images, weights_digest
+from pipeline_alex.models.weights import Weights, fixed_images, load_weights, weights_digest
 from pipeline_alex.records import Record, Stored
 
 _FORMAT = 3
-_FORMAT_1_GRID_NUMBERS = 16384
-_PROBE_NUMBERS, _PROBE_TOLERANCE = 256, 0.02  # a GPU's rounding stays well within it
+_FORMAT_1_MAP_VALUES = 16384
+_CHECKED_DIMENSIONS, _CHECK_TOLERANCE = 256, 0.02  # a GPU's rounding stays well within it
 
 
-class Trial(Record):
-    views: list[str]
-    score: float
-    headline: float
+class ScoredCandidate(Record):
+    views: list[str]  # its feature sources, in words
+    score: float  # on val, by which candidates were compared
+    headline: float  # the task's usual score, such as Recall@1
     chosen: bool
 
 
-class Choice(Record):
-    tried: list[Trial]
-    views: list[View]
-    method: str
+class EncoderChoice(Record):
+    tried: list[ScoredCandidate]
+    views: list[View]  # the feature sources that were chosen
+    method: str  # how the head was fitted
     unaffordable: tuple[str, ...] = ()  # what a larger budget would have tried
 
 
@@ -88,13 +88,13 @@ class Frozen(Record):
 class Checkpoint(Record):
     spec: NetworkSpec
     weights: Weights
-    choice: Choice | None = None
+    choice: EncoderChoice | None = None
     provenance: Provenance | None = None
     calibration: Stored | None = None  # the task's own record
     # Only in model.pt:
     epoch: int | None = None
     seconds: dict[str, float] | None = None
-    probe: Tensor | None = None  # what its encoders gave for a fixed image
+    probe: Tensor | None = None  # its features for a fixed image, to check other libraries by
     # Only in snapshots:
     training: Resumption | None = None
     frozen: Frozen | None = None
@@ -110,7 +110,7 @@ class Checkpoint(Record):
         if version == 1:
             with suppress(TypeError, KeyError):  # the record then says what is wrong
                 for tower in stored["spec"]["towers"]:
-                    tower["grid_numbers"] = _FORMAT_1_GRID_NUMBERS
+                    tower["grid_numbers"] = _FORMAT_1_MAP_VALUES
         found = cls.from_stored(stored, path)
         if found.frozen is None:
             return found
@@ -141,8 +141,8 @@ class Checkpoint(Record):
             cause = " ".join(str(error).split())[:200]
             raise self._cannot_rebuild(origin, f"{type(error).__name__}: {cause}") from error
         if self.probe is not None and self._other_versions():
-            gap = (probe_of(network) - self.probe).norm()
-            if not gap <= _PROBE_TOLERANCE * self.probe.norm():
+            gap = (fixed_image_features(network) - self.probe).norm()
+            if not gap <= _CHECK_TOLERANCE * self.probe.norm():
                 raise self._cannot_rebuild(origin, "its encoder now gives other features")
         return network
 
@@ -159,10 +159,10 @@ class Checkpoint(Record):
 
 
 @torch.no_grad()
-def probe_of(network: Network) -> Tensor:
-    images = probe_images(network.framing.size).to(network.each_tower[0].scale.device)
-    features = torch.cat(network.eval().views(images), dim=1)[0]
-    return features[:: -(-len(features) // _PROBE_NUMBERS)].cpu().clone()
+def fixed_image_features(network: Network) -> Tensor:
+    images = fixed_images(network.framing.size).to(network.each_tower[0].scale.device)
+    features = network.eval().features(images)[0]
+    return features[:: -(-len(features) // _CHECKED_DIMENSIONS)].cpu().clone()
 
 
 def share_frozen(folder: Path, weights: Weights) -> Frozen:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.machine import cpu_has_bfloat16
 from pipeline_alex.text import counted
 
 Module = TypeVar("Module", bound=torch.nn.Module)
@@ -78,7 +79,7 @@ def find_hardware(
         native = False
     else:
         # Emulated bfloat16 is many times slower than float32.
-        native = torch.cpu._is_avx512_bf16_supported()
+        native = cpu_has_bfloat16()
     bfloat16 = native if precision == "auto" else precision == "bfloat16"
     return Hardware(torch.device(f"cuda:{index}" if device == "cuda" else device), bfloat16)
 

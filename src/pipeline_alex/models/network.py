@@ -1,4 +1,4 @@
-"""The whole model: uint8 pixels in, an embedding or class scores out."""
+"""The whole model: uint8 pixels in, an embedding or class logits out."""
 
 from typing import cast
 
@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from pipeline_alex.models.encoders import rebuild_encoder
 from pipeline_alex.models.encoders.encoder import Encoder
-from pipeline_alex.models.projection import MixedProjection, view_shapes
+from pipeline_alex.models.projection import FactoredProjection, feature_shapes
 from pipeline_alex.models.spec import NetworkSpec
 from pipeline_alex.models.tower import Tower, centre
 
 
 class Network(nn.Module):
-    """Towers, then the fixed projection that the fit solved for, then the head."""
+    """Towers give features. Then come the linear probe's fixed projection, and the head."""
 
     def __init__(self, spec: NetworkSpec, encoders: list[Encoder] | None = None) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Network(nn.Module):
         )
         width = sum(sum(tower.widths) for tower in self.each_tower)
         self.projection = (
-            MixedProjection(view_shapes(self.each_tower), spec.mixed, spec.projection)
+            FactoredProjection(feature_shapes(self.each_tower), spec.mixed, spec.projection)
             if spec.mixed
             else _linear(width, spec.projection)
         ).requires_grad_(False)
@@ -40,26 +40,28 @@ class Network(nn.Module):
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
         if self.spec.projection:
-            self.towers.eval()  # the projection was solved for the stored batch-norm statistics
+            self.towers.eval()  # the projection was fitted for the stored batch-norm statistics
         return self
 
-    def views(self, pixels: Tensor, windows: Tensor | None = None) -> list[Tensor]:
-        """Training passes crops and their windows. Without windows, the centre is taken."""
+    def features(self, pixels: Tensor, windows: Tensor | None = None) -> Tensor:
+        """All sources side by side. Training passes crops and their windows; else the centre."""
         if windows is None:
             pixels = centre(pixels, self.crop)
-        average = self.spec.mirror_average and windows is None
-        return [
-            view
+        mirror_average = self.spec.mirror_average and windows is None
+        sources = [
+            source
             for tower in self.each_tower
-            for view in tower(tower.normalised(pixels, windows, self.spec.padded), average)
+            for source in tower(tower.normalised(pixels, windows, self.spec.padded), mirror_average)
         ]
+        return sources[0] if len(sources) == 1 else torch.cat(sources, dim=1)
 
-    def forward(self, pixels: Tensor, windows: Tensor | None = None) -> Tensor:
-        views = self.views(pixels, windows)
-        features = views[0] if len(views) == 1 else torch.cat(views, dim=1)
+    def from_features(self, features: Tensor) -> Tensor:
         # Whitening magnifies rounding, so the last layers stay in float32.
         with torch.autocast(features.device.type, enabled=False):
             return self.head(self.projection(features))
+
+    def forward(self, pixels: Tensor, windows: Tensor | None = None) -> Tensor:
+        return self.from_features(self.features(pixels, windows))
 
 
 def _linear(inputs: int, outputs: int) -> nn.Module:

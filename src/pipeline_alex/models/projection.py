@@ -1,25 +1,27 @@
-"""The fixed linear map from a network's views to what its head sees."""
+"""The fixed linear map from a network's features to what its head sees."""
+
+import math
 
 import torch
 from torch import Tensor, nn
 
-from pipeline_alex.models.encoders.encoder import GridPool
+from pipeline_alex.models.encoders.encoder import MapPool
 from pipeline_alex.models.tower import Tower
 
-Shape = tuple[int, int]  # a view's channels and cells
+Shape = tuple[int, int]  # a feature source's channels and spatial positions
 
 
-def view_shapes(towers: list[Tower]) -> list[Shape]:
+def feature_shapes(towers: list[Tower]) -> list[Shape]:
     shapes = []
     for tower in towers:
         for width, pool in zip(tower.widths, tower.pools, strict=True):
-            cells = pool.rows.shape[1] * pool.columns.shape[1] if isinstance(pool, GridPool) else 1
+            cells = pool.rows.shape[1] * pool.columns.shape[1] if isinstance(pool, MapPool) else 1
             shapes.append((width // cells, cells))
     return shapes
 
 
-class Mix(nn.Module):
-    """Fewer channels and cells, each a weighted sum of a grid's own."""
+class MapProjection(nn.Module):
+    """Projects a feature map's channels, and then its spatial positions (`cells`), to fewer."""
 
     channels: Tensor
     cells: Tensor
@@ -33,22 +35,26 @@ class Mix(nn.Module):
     def shape(self) -> Shape:
         return self.channels.shape[1], self.cells.shape[1]
 
-    def forward(self, view: Tensor) -> Tensor:
-        grid = view.unflatten(1, (len(self.channels), len(self.cells)))
-        return (self.channels.T @ grid @ self.cells).flatten(1)
+    def forward(self, source: Tensor) -> Tensor:
+        feature_map = source.unflatten(1, (len(self.channels), len(self.cells)))
+        return (self.channels.T @ feature_map @ self.cells).flatten(1)
 
 
-class MixedProjection(nn.Linear):
-    """As one matrix over the fine grids, it would be several times the encoders' size."""
+class FactoredProjection(nn.Linear):
+    """A `MapProjection` for each feature map, and then one matrix over all the sources.
 
-    def __init__(self, shapes: list[Shape], mixed: list[Shape | None], outputs: int) -> None:
-        pairs = list(zip(shapes, mixed, strict=True))
-        super().__init__(sum(a * b for a, b in (kept or whole for whole, kept in pairs)), outputs)
+    As a single matrix over the whole maps, it would be several times the encoders' size.
+    """
+
+    def __init__(self, shapes: list[Shape], projected: list[Shape | None], outputs: int) -> None:
+        pairs = list(zip(shapes, projected, strict=True))
+        super().__init__(sum(math.prod(kept or whole) for whole, kept in pairs), outputs)
         self.widths = [channels * cells for channels, cells in shapes]
         self.mixes = nn.ModuleList(
-            Mix(*map(torch.zeros, whole, kept)) if kept else nn.Identity() for whole, kept in pairs
+            MapProjection(*map(torch.zeros, whole, kept)) if kept else nn.Identity()
+            for whole, kept in pairs
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        views = zip(self.mixes, features.split(self.widths, dim=1), strict=True)
-        return super().forward(torch.cat([mix(view) for mix, view in views], dim=1))
+        sources = zip(self.mixes, features.split(self.widths, dim=1), strict=True)
+        return super().forward(torch.cat([project(source) for project, source in sources], dim=1))

@@ -7,8 +7,10 @@ from pipeline_alex.images.decode import StoredFraming
 from pipeline_alex.records import Record, Stored
 
 Size = tuple[int, int]  # height, width
-# For new models. Grids that are mixed can be finer, and a ViT's are then kept whole.
-GRID_NUMBERS, MIXED_PYRAMID_NUMBERS, MIXED_PATCH_NUMBERS = 16384, 40_000, 100_000
+# The most values that a new model keeps of one feature map, which is pooled down to that.
+CONV_MAP_VALUES = 40_000
+VIT_MAP_VALUES = 100_000  # which keeps every patch
+COARSE_MAP_VALUES = 16384  # of a first layer, and in a network that has no linear probe
 
 
 class EncoderSpec(Record):
@@ -24,10 +26,10 @@ class EncoderSpec(Record):
 class TowerSpec(Record):
     encoder: EncoderSpec
     grey: bool
-    layers: list[int | None]  # a grid for each number, and the pooled output for None
-    root: bool  # whether grids are square-rooted
-    unit: bool  # whether each view has length 1
-    grid_numbers: int = Field(gt=0)  # most numbers kept of one layer
+    layers: list[int | None]  # a feature map for each number, and the pooled output for None
+    root: bool  # whether feature maps get a signed square root (power normalisation)
+    unit: bool  # whether each feature source is L2-normalised
+    grid_numbers: int = Field(gt=0)  # the most values kept of one feature map
     size: tuple[int, int] | None = None  # that the crop is scaled to, with antialiasing
     cut: bool = False  # whether the encoder ends at the last layer that is read
 
@@ -42,4 +44,5 @@ class NetworkSpec(Record):
     towers: list[TowerSpec]
     projection: int  # its width, or 0 for none
     head: int  # likewise
-    mixed: list[tuple[int, int] | None] | None = None  # the channels and cells kept of each view
+    # For each feature map, the channels and spatial positions that it is projected to.
+    mixed: list[tuple[int, int] | None] | None = None

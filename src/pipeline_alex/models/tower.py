@@ -1,4 +1,7 @@
-"""An encoder with its preprocessing, and the views of its layers that become features."""
+"""An encoder with its preprocessing, giving features from some of its layers.
+
+Each is a feature source: the encoder's pooled output, or the feature map of one layer.
+"""
 
 import math
 
@@ -7,9 +10,9 @@ from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.device import is_device_error, memory_format
-from pipeline_alex.models.encoders.encoder import Encoder, GridPool, Resize
+from pipeline_alex.models.encoders.encoder import Encoder, MapPool, Resize
 from pipeline_alex.models.spec import Size, TowerSpec
-from pipeline_alex.models.weights import probe_images
+from pipeline_alex.models.weights import fixed_images
 from pipeline_alex.models.windows import cut, inside
 
 LUMA = (0.299, 0.587, 0.114)
@@ -35,13 +38,13 @@ class Tower(nn.Module):
         self.input_size = encoder.input_size or spec.size or crop
         self.resize = Resize(crop, self.input_size) if spec.size else None
         shapes = layer_shapes(encoder, spec.size or crop, self.layers, spec.encoder.name)
-        grids = [_grid(shape, spec.grid_numbers) for shape in shapes]
+        pooled_sizes = [_pooled_size(shape, spec.grid_numbers) for shape in shapes]
         self.pools = nn.ModuleList(
-            GridPool(shape[1:], grid) if grid else nn.Identity()
-            for shape, grid in zip(shapes, grids, strict=True)
+            MapPool(shape[1:], pooled) if pooled else nn.Identity()
+            for shape, pooled in zip(shapes, pooled_sizes, strict=True)
         )
         self.widths = [
-            shape[0] * math.prod(grid) for shape, grid in zip(shapes, grids, strict=True)
+            shape[0] * math.prod(pooled) for shape, pooled in zip(shapes, pooled_sizes, strict=True)
         ]
 
     def use_mean_image(self, mean: Tensor) -> None:
@@ -73,19 +76,25 @@ class Tower(nn.Module):
         return images.contiguous(memory_format=memory_format(images.device))
 
     def forward(self, images: Tensor, mirror_average: bool = False) -> list[Tensor]:
-        views = self._views(images)
+        sources = self._sources(images)
         if mirror_average:
-            views = [(a + b) / 2 for a, b in zip(views, self._views(images.flip(3)), strict=True)]
-        return [nn.functional.normalize(view) for view in views] if self.spec.unit else views
+            sources = [
+                (a + b) / 2 for a, b in zip(sources, self._sources(images.flip(3)), strict=True)
+            ]
+        return (
+            [nn.functional.normalize(source) for source in sources] if self.spec.unit else sources
+        )
 
-    def _views(self, images: Tensor) -> list[Tensor]:
-        views = []
+    def _sources(self, images: Tensor) -> list[Tensor]:
+        sources = []
         for pool, layer in zip(self.pools, self.encoder.layers(images, self.layers), strict=True):
-            view = pool(layer).flatten(1).float()
+            source = pool(layer).flatten(1).float()
             if layer.ndim == 4 and self.spec.root:
-                view = view * (view.abs() + 1e-4).rsqrt()  # a signed square root, finite in slope
-            views.append(view)
-        return views
+                source = (
+                    source * (source.abs() + 1e-4).rsqrt()
+                )  # a signed square root, finite in slope
+            sources.append(source)
+        return sources
 
 
 def centre(images: Tensor, crop: Size) -> Tensor:
@@ -113,7 +122,7 @@ def layer_shapes(
         ) from error
 
 
-def is_pyramid(encoder: Encoder, crop: Size, name: str) -> bool:
+def is_hierarchical(encoder: Encoder, crop: Size, name: str) -> bool:
     """Whether the layers shrink, as in a convolutional net and not in a ViT."""
     if encoder.depth < 3:
         return False
@@ -126,10 +135,10 @@ def survives_cut(encoder: Encoder, crop: Size, layers: list[int]) -> bool:
     """Some families treat whichever layer comes last differently, and some fail without theirs."""
     if max(layers) >= encoder.depth:
         return False
-    probe = probe_images(encoder.input_size or crop).permute(0, 3, 1, 2) / 128 - 1
+    images = fixed_images(encoder.input_size or crop).permute(0, 3, 1, 2) / 128 - 1
     try:
-        whole = encoder.eval().layers(probe, layers)
-        cut = encoder.cut_after(max(layers)).layers(probe, layers)
+        whole = encoder.eval().layers(images, layers)
+        cut = encoder.cut_after(max(layers)).layers(images, layers)
     except Exception as error:  # each library has kinds of its own
         if is_device_error(error):
             raise
@@ -137,7 +146,7 @@ def survives_cut(encoder: Encoder, crop: Size, layers: list[int]) -> bool:
     return all(a.equal(b) for a, b in zip(whole, cut, strict=True))
 
 
-def _grid(shape: tuple[int, ...], numbers: int) -> tuple[int, ...]:
-    """The finest grid, in the layer's proportions, that keeps within so many numbers."""
-    shrink = min(1.0, math.sqrt(numbers / math.prod(shape)))
+def _pooled_size(shape: tuple[int, ...], max_values: int) -> tuple[int, ...]:
+    """The largest size, in the layer's proportions, that keeps within so many values."""
+    shrink = min(1.0, math.sqrt(max_values / math.prod(shape)))
     return tuple(max(1, int(side * shrink)) for side in shape[1:])

@@ -51,7 +51,7 @@ def weights_digest(weights: Mapping[str, Tensor]) -> str:
     return hasher.hexdigest()
 
 
-def probe_images(size: Size, count: int = 1) -> Tensor:
+def fixed_images(size: Size, count: int = 1) -> Tensor:
     """uint8 blocks of colour, always the same. Most encoders map noise to nearly one point."""
     levels = (torch.arange(count * 108) ** 2 * 37 % 251).view(count, 6, 6, 3).byte()
     rows, columns = (torch.arange(side) * 6 // side for side in size)

@@ -2,11 +2,11 @@
 
 import math
 import time
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
+
+from pipeline_alex.machine import cpu_has_bfloat16
 
 USUAL_OPERATIONS = 60e9  # in a second, in float32. A faster core is not relied on.
 _EFFICIENCY = 0.85  # of an encoder, against a plain product of matrices
@@ -20,7 +20,9 @@ def core_operations() -> float:
         seconds = min(_product_seconds() for _ in range(_TRIALS))
     measured = _EFFICIENCY * 2 * _SIDE**3 / max(1e-6, seconds)
     steps = min(0, round(2 * math.log2(measured / USUAL_OPERATIONS)))
-    return float(USUAL_OPERATIONS * 2 ** (steps / 2) * (_BFLOAT16_GAIN if _has_bfloat16() else 1))
+    return float(
+        USUAL_OPERATIONS * 2 ** (steps / 2) * (_BFLOAT16_GAIN if cpu_has_bfloat16() else 1)
+    )
 
 
 def _product_seconds() -> float:
@@ -28,9 +30,3 @@ def _product_seconds() -> float:
     matrix, started = np.ones((_SIDE, _SIDE), np.float32), time.thread_time()
     np.matmul(matrix, matrix)
     return time.thread_time() - started
-
-
-def _has_bfloat16() -> bool:
-    with suppress(OSError):
-        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-    return False

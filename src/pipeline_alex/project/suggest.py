@@ -12,20 +12,20 @@ from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import upright_size
 from pipeline_alex.machine import gpu_gigabytes, has_nvidia_gpu, usable_cores
-from pipeline_alex.project.speed import USUAL_OPERATIONS, core_operations
-from pipeline_alex.tasks import checked_config, task_named
-from pipeline_alex.text import counted
-from pipeline_alex.training.fit.ladder import (
+from pipeline_alex.probe.backbones import (
+    BACKBONES,
     DINO,
     DINO_BASE,
     GREY_RESNET,
-    LADDER,
     RESNET,
     SIGLIP,
-    TRILLION,
-    Rung,
-    shaped,
+    TERAFLOP,
+    Backbone,
+    size_with_area,
 )
+from pipeline_alex.project.speed import USUAL_OPERATIONS, core_operations
+from pipeline_alex.tasks import checked_config, task_named
+from pipeline_alex.text import counted
 
 _SAMPLED = 200
 _MOST_HASHED = 2000  # of more images, a few shared pictures change no count that matters
@@ -153,26 +153,31 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
 
 
 def _shaped(facts: Facts, area: float, unit: int) -> list[int]:
-    return list(shaped((facts.height, facts.width), area, unit))
+    return list(size_with_area((facts.height, facts.width), area, unit))
 
 
 def racing(facts: Facts, given: Config) -> Settings:
     """The budget that the minutes buy, the encoders that race within it, and their pixels."""
     seconds = max(_LEAST_SECONDS, 60 * facts.minutes - _overhead(facts))
-    budget = float(f"{seconds * facts.operations_per_second / TRILLION:.2g}")
-    per_image, native = budget * TRILLION / facts.images, (facts.height, facts.width)
-    spare = per_image / (SIGLIP.cost((224, 224)) + DINO_BASE.cost((224, 224)))
+    budget = float(f"{seconds * facts.operations_per_second / TERAFLOP:.2g}")
+    per_image, native = budget * TERAFLOP / facts.images, (facts.height, facts.width)
+    spare = per_image / (SIGLIP.flops((224, 224)) + DINO_BASE.flops((224, 224)))
     task = task_named(given.task)
     dino = DINO_BASE if _is_generous(facts) and spare >= _AMPLE else DINO
-    rungs = [*([GREY_RESNET] if task.ignores_colour else []), RESNET, dino, SIGLIP]
+    backbones = [*([GREY_RESNET] if task.ignores_colour else []), RESNET, dino, SIGLIP]
     if given.train.model != "auto":
-        rungs = [rung for rung in LADDER if rung.name == given.train.model] or [DINO]
-    needed = rungs[-1] if given.index.classes else rungs[0]  # only SigLIP reads their names
-    sizes = [rung.size(native, per_image) or needed.least_size(native) for rung in rungs]
+        backbones = [backbone for backbone in BACKBONES if backbone.name == given.train.model] or [
+            DINO
+        ]
+    needed = backbones[-1] if given.index.classes else backbones[0]  # only SigLIP reads their names
+    sizes = [
+        backbone.affordable_size(native, per_image) or needed.least_size(native)
+        for backbone in backbones
+    ]
     area = max(_LEAST_PACKED, min(max(map(math.prod, sizes)), math.prod(native)))
     train: Settings = {"budget": budget}
     if given.train.model == "auto":
-        train["candidates"] = list(dict.fromkeys(rung.name for rung in rungs))
+        train["candidates"] = list(dict.fromkeys(backbone.name for backbone in backbones))
     return {"pack": {"size": _shaped(facts, area, 2)}, "train": train}
 
 
@@ -181,9 +186,9 @@ def _overhead(facts: Facts) -> float:
     return _START_SECONDS + facts.images * _CORE_SECONDS_PER_IMAGE / min(facts.cores, 8)
 
 
-def least_minutes(facts: Facts, rung: Rung = RESNET) -> float:
+def least_minutes(facts: Facts, backbone: Backbone = RESNET) -> float:
     """What the cheapest pretrained encoder takes."""
-    operations = facts.images * rung.cost(rung.least_size((facts.height, facts.width)))
+    operations = facts.images * backbone.flops(backbone.least_size((facts.height, facts.width)))
     return (_overhead(facts) + operations / facts.operations_per_second) / 60
 
 
@@ -194,7 +199,7 @@ def _is_generous(facts: Facts) -> bool:
 def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Settings:
     chosen = racing(facts, given)
     shape, train = list(size or chosen["pack"]["size"]), chosen["train"]
-    passes = train["budget"] * TRILLION / facts.images / SIGLIP.cost((224, 224))
+    passes = train["budget"] * TERAFLOP / facts.images / SIGLIP.flops((224, 224))
     if size and not given.train.budget:  # a race would scale the images down again
         del train["budget"]
         if not given.index.classes:  # their names are read by SigLIP, which is no default

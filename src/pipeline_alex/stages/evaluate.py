@@ -4,7 +4,7 @@ from pathlib import Path
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import SPLITS
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.evaluation.advice import Evidence
+from pipeline_alex.evaluation.advice import Evaluation
 from pipeline_alex.evaluation.baselines import baseline_scores
 from pipeline_alex.evaluation.breakdown import breakdown, write_breakdown
 from pipeline_alex.evaluation.metrics import measure
@@ -17,9 +17,9 @@ from pipeline_alex.models.device import explained_memory_errors
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.probe.validation import lacks_val
 from pipeline_alex.tasks.parts import Results
 from pipeline_alex.text import counted
-from pipeline_alex.training.fit.validation import lacks_val
 from pipeline_alex.training.seen import find_seen, seen_by
 from pipeline_alex.training.snapshots import MODEL
 from pipeline_alex.training.start import feature_cache
@@ -38,21 +38,23 @@ def evaluate(job: Job) -> str:
     with explained_memory_errors():
         sample_sizes = {"train": config.evaluate.train_images}
         outputs = {s: run_model(network, data[s], cache, sample_sizes.get(s)) for s in SPLITS}
-        everything = partial(every_output, network, cache, outputs)
+        everything = partial(every_output, network, cache, data.splits, outputs.values())
         results = Results(outputs, everything, data.names, model.calibration or {}, config)
-        judge = project.task.judge(results)
-        metrics = measure(judge, baseline_scores(project, data, model, network, cache, judge))
-    audit, slices = Audit.read(data.folder), breakdown(judge.cases(), data.columns("test"))
-    evidence = Evidence(project, model, judge, metrics, audit, slices)
-    page = report_page(data, evidence)
+        evaluator = project.task.evaluator(results)
+        metrics = measure(
+            evaluator, baseline_scores(project, data, model, network, cache, evaluator)
+        )
+    audit, slices = Audit.read(data.folder), breakdown(evaluator.cases(), data.columns("test"))
+    evaluation = Evaluation(project, model, evaluator, metrics, audit, slices)
+    page = report_page(data, evaluation)
     folder = _emptied(job)
-    judge.write_tables(folder)
+    evaluator.write_tables(folder)
     write_breakdown(folder, slices)
     write_json(folder / "metrics.json", metrics.stored(), indent=1)
     write_text(folder / "report.html", page)
-    for warning in metrics.warnings(judge):
+    for warning in metrics.warnings(evaluator):
         log.warning(warning)
-    log.info(f"evaluate: {metrics.sentence(judge)}. See {folder / 'report.html'}")
+    log.info(f"evaluate: {metrics.sentence(evaluator)}. See {folder / 'report.html'}")
     return digest(metrics.stored())
 
 

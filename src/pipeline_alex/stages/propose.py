@@ -5,7 +5,7 @@ from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.dataset.proposals import DOUBTFUL, Merger, Proposal
 from pipeline_alex.files import digest, digest_file, write_csv, write_json
 from pipeline_alex.labelling.agenda import QUESTIONS, Agenda
-from pipeline_alex.labelling.evidence import gather_evidence
+from pipeline_alex.labelling.evidence import proposal_inputs
 from pipeline_alex.models.device import explained_memory_errors
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
@@ -20,7 +20,7 @@ def propose(job: Job) -> str:
     audit = Audit.read(data.folder)
     with explained_memory_errors():
         found = job.project.task.proposer().propose(
-            gather_evidence(job.project, data, [*audit.answers])
+            proposal_inputs(job.project, data, [*audit.answers])
         )
     folder = job.start_writing()
     rows = (row._replace(confidence=round(row.confidence, 4)) for row in found.rows)

@@ -1,4 +1,4 @@
-"""The parts of a task that need torch: how it is learnt, how it answers, and how it is judged."""
+"""The parts of a task that need torch: how it is learnt, how it predicts, and how it is scored."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,34 +11,47 @@ from torch import Tensor
 
 from pipeline_alex.config.schema import Config
 from pipeline_alex.images.pictures import Gallery
+from pipeline_alex.matching.calibration import MatchCalibration
+from pipeline_alex.metrics.arrays import Integers
 from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Split
 from pipeline_alex.records import Record, Stored
-from pipeline_alex.scoring.matching import Matching
-from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.tasks.outputs import Outputs
 
-Indices = NDArray[np.int64]
 Scores = dict[str, float]
-# Features of a split's first images, given how many are wanted.
-Features = Callable[[Split, int], Tensor]
+# SplitFeatures of a split's first images, given how many are wanted.
+SplitFeatures = Callable[[Split, int], Tensor]
 
 
 @dataclass(frozen=True)
-class Solution:
-    """A head for centred features: `features @ projection @ weight.T + bias`."""
+class LinearProbe:
+    """For centred features: a fixed projection, and then a head that training may tune."""
 
-    score: float  # on val, from 0 to 1; what candidates are compared by
-    headline: float  # the judge's headline score, on val
-    method: str
-    projection: Tensor
-    weight: Tensor
+    method: str  # how it was fitted, in words
+    projection: Tensor  # (D, K)
+    weight: Tensor  # (outputs, K)
     bias: Tensor
-    parts: tuple[float, ...] = ()  # of `score`, if it is the mean over several questions
+    score: float = 0.0  # on val, from 0 to 1; what candidates are compared by
+    headline: float = 0.0  # the evaluator's headline score, on val
+    subscores: tuple[float, ...] = ()  # if `score` is their mean, as over a tagger's columns
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return features @ self.projection @ self.weight.T + self.bias
+
+
+@dataclass(frozen=True)
+class PartlyLabelled:
+    """Images to fit on, of which few or none have a label."""
+
+    features: Tensor  # centred
+    labels: Integers  # or NO_LABEL
+    # If the user gave class names, `features @ zero_shot` is how well each describes each image.
+    zero_shot: Tensor | None
 
 
 @dataclass(frozen=True)
 class Results:
-    """What a judge is given."""
+    """What an evaluator is given."""
 
     outputs: dict[str, Outputs]  # for val, test and a sample of train
     everything: Callable[[], Iterator[Outputs]]  # for all the images, in parts
@@ -51,13 +64,13 @@ class Results:
 class Cases:
     """The test images that a score is the mean of."""
 
-    rows: Indices  # in the split
+    rows: Integers  # in the split
     values: NDArray[np.float64]
-    units: Indices  # cases of one unit succeed or fail together
+    clusters: Integers  # cases of one cluster succeed or fail together
 
 
 @dataclass(frozen=True)
-class Labelled:
+class ComparedOutputs:
     """What a model gave for the images that it is compared on."""
 
     test: Outputs
@@ -74,15 +87,15 @@ class Objective(Protocol):
 
     classes: list[str]  # the names of the head's outputs, if they have names
     images_per_example: int  # which `order` lists together, and no epoch may part
-    uncalibrated: Record | None  # what a snapshot's `Answers` must know
+    uncalibrated: Record | None  # what a snapshot's `Predictor` must know
 
     def head_width(self) -> int:
         """The head's outputs, where no fit has settled them."""
 
-    def order(self, random: np.random.Generator | None) -> Indices:
+    def order(self, random: np.random.Generator | None) -> Integers:
         """One pass over the training images; in stored order without `random`."""
 
-    def targets(self, indices: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def targets(self, indices: Integers, random: np.random.Generator) -> list[NDArray[Any]]:
         """What `loss` needs to know about a batch."""
 
     def loss(self, outputs: Tensor, targets: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -91,16 +104,22 @@ class Objective(Protocol):
     def validate(self, outputs: Tensor) -> Scores:
         """`score`, `error`, `loss` and more, from an output for each image of val."""
 
-    def solve(
-        self, train: Tensor, val: Tensor, *, final: bool, widths: Sequence[int] = ()
-    ) -> Solution:
-        """The best head for the first images of each split, from views of `widths` side by side."""
+    def fit_probe(
+        self, train: Tensor, val: Tensor, *, quick: bool, widths: Sequence[int] = ()
+    ) -> LinearProbe:
+        """The best on val, for the first images of each split. `widths` are their sources'.
+
+        Encoder selection asks for `quick`, which tries fewer settings.
+        """
+
+    def fit_semi_supervised(self, images: PartlyLabelled) -> tuple[LinearProbe, Record]:
+        """A probe, and a calibration that stands in until there is a val to fit one on."""
 
     def calibrate(self, outputs: Tensor) -> Record:
-        """What `Answers` and `Judge` need to know, settled on val."""
+        """What `Predictor` and `Evaluator` need to know, settled on val."""
 
 
-class Selection(Protocol):
+class TagRule(Protocol):
     """For a model of whose classes any number may apply to an image."""
 
     def applying(self, probabilities: NDArray[np.float32]) -> NDArray[np.bool_]: ...
@@ -109,27 +128,29 @@ class Selection(Protocol):
         """The same as plain data, for whoever runs an exported model."""
 
 
-class Answers(Protocol):
-    """What inference asks. Pixels are uint8 `(N, H, W, 3)`."""
+class Predictor(Protocol):
+    """What inference asks. `features` are those of `Network.features`."""
 
-    matching: Matching | None  # how to tell items apart by their embeddings, if it has learnt that
-    selection: Selection | None
+    matching: (
+        MatchCalibration | None
+    )  # how to tell items apart by their embeddings, if it has learnt that
+    tag_rule: TagRule | None
 
-    def embeddings(self, network: Network, pixels: Tensor) -> Tensor:
-        """Of length 1."""
+    def embeddings(self, network: Network, features: Tensor) -> Tensor:
+        """L2-normalised."""
 
-    def outputs(self, network: Network, pixels: Tensor) -> Tensor:
+    def outputs(self, network: Network, features: Tensor) -> Tensor:
         """What the model is for: a probability for each of its classes, or else embeddings."""
 
-    def compared(self, found: Labelled, classes: list[str]) -> dict[str, Cases]:
-        """For `compare`: each score's cases, the judge's lead score first. NaN is no case."""
+    def compared(self, found: ComparedOutputs, classes: list[str]) -> dict[str, Cases]:
+        """For `compare`: each score's cases, the evaluator's lead score first. NaN is no case."""
 
 
-class Judge(Protocol):
-    """What the report asks. The task's report.html fills the frame's blocks from its judge."""
+class Evaluator(Protocol):
+    """What the report asks. The task's report.html fills the frame's blocks from its evaluator."""
 
     lead: str  # the score of the model as it will be used
-    headline: str  # its kin within one split, which baselines and trials have too
+    headline: str  # the same within one split, which baselines and candidates have too
     columns: tuple[tuple[str, str], ...]  # the first table's scores, each with its title
     val_score_title: str
 
@@ -141,7 +162,7 @@ class Judge(Protocol):
 
     def chance(self) -> Scores: ...
 
-    def baseline(self, features: Features, sample_size: int) -> Scores:
+    def baseline(self, features: SplitFeatures, sample_size: int) -> Scores:
         """The test scores of features that nothing was learnt on."""
 
     def sentence(self, score: str) -> str: ...

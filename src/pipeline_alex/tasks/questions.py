@@ -14,7 +14,9 @@ def excluding(path: str) -> Option:
     return Option(text="Exclude it", rows=[Correction(EXCLUDE, path)])
 
 
-def doubt(path: str, label: str, better: str, chance: float, beside: list[Picture]) -> Question:
+def label_issue_question(
+    path: str, label: str, better: str, probability: float, beside: list[Picture]
+) -> Question:
     """Keep, move or exclude. `beside` are pictures of both labels."""
     return Question(
         text=f"This photo is labelled {label}. Is it {better}?",
@@ -24,7 +26,7 @@ def doubt(path: str, label: str, better: str, chance: float, beside: list[Pictur
             labelling(f"Keep it in {label}", [path], label),
             excluding(path),
         ],
-        confidence=chance,
+        confidence=probability,
         typed=Correction(CONFIRM, path),
         about=[path],
     )

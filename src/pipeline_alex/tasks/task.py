@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from pipeline_alex.dataset.layouts.reading import LabelKind
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
-    from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
+    from pipeline_alex.tasks.parts import Evaluator, Objective, Predictor, Results
     from pipeline_alex.tasks.proposing import Proposer
 
 from pipeline_alex.dataset.splits import Splitting
@@ -25,16 +25,17 @@ class Task(Splitting, Batching, Auditing, Protocol):
     losses: tuple[str, ...]  # what train.loss may name
     head_rate: float  # that `init` writes for a head alone
     encoder_rate: float  # and for an encoder under a fitted head
-    ignores_colour: bool  # so grey views are worth trying
+    ignores_colour: bool  # so grey feature maps are worth trying
     names_colours: bool  # so an early layer is worth adding
+    starts_with_feature_maps: bool  # before any labels, if the photos are framed alike
 
     def objection(self, config: Config) -> str | None:
         """Why these settings do not suit the task."""
 
     def objective(self, data: Packed, settings: TrainSettings) -> Objective: ...
 
-    def answers(self, calibration: Stored | None) -> Answers: ...
+    def predictor(self, calibration: Stored | None) -> Predictor: ...
 
-    def judge(self, results: Results) -> Judge: ...
+    def evaluator(self, results: Results) -> Evaluator: ...
 
     def proposer(self) -> Proposer: ...

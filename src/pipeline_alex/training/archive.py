@@ -24,7 +24,7 @@ _FROZEN = "frozen-*.pt"
 
 
 @dataclass
-class Run:
+class TrainingRun:
     """Training from one start, under settings that differ only in those that let it continue."""
 
     job: Job

@@ -19,42 +19,42 @@ from torch.cuda import device_count
 from pipeline_alex.console import log
 from pipeline_alex.errors import Interrupted, PipelineError
 from pipeline_alex.files import write_json
+from pipeline_alex.training.distributed.group import PATIENCE, ProcessGroup, under_torchrun
 from pipeline_alex.training.distributed.heartbeat import SILENCE_SECONDS, Heartbeat, left_key
-from pipeline_alex.training.distributed.team import PATIENCE, Team, under_torchrun
+from pipeline_alex.training.jobs import FitJob, TrainingJob
 from pipeline_alex.training.loop import tune
-from pipeline_alex.training.order import Brief, Order
 from pipeline_alex.training.saving import save_untuned
 from pipeline_alex.training.start import prepare
 
-_ORDER_KEY = "order"
-BRIEF, ORDER = "brief.json", "order.pt"
+_JOB_KEY = "job"
+FIT_JOB, TRAINING_JOB = "fit-job.json", "training-job.pt"
 _CARRY_ON = "The same command, on every machine, carries on from the newest snapshot."
 
 
-def prepared(brief: Brief, scratch: Path) -> Order:
+def prepared(fit_job: FitJob, scratch: Path) -> TrainingJob:
     """A process keeps its GPU's context until it ends, so one that only supervises uses no GPU."""
-    train = brief.config.train
+    train = fit_job.config.train
     if train.workers == 1 or under_torchrun() or train.device == "cpu" or not device_count():
-        return prepare(brief)
+        return prepare(fit_job)
     with _meeting_place(scratch) as folder:
-        write_json(folder / BRIEF, brief.stored())
+        write_json(folder / FIT_JOB, fit_job.stored())
         _supervise(folder, "prepare", 1)
-        return Order.read(folder / ORDER)
+        return TrainingJob.read(folder / TRAINING_JOB)
 
 
-def launch(order: Order, workers: int, scratch: Path) -> None:
-    if order.is_final:
-        save_untuned(order)
+def launch(job: TrainingJob, workers: int, scratch: Path) -> None:
+    if job.is_final:
+        save_untuned(job)
         return
     if workers == 1 and not under_torchrun():
-        tune(order, Team())
+        tune(job, ProcessGroup())
         return
     with _meeting_place(scratch) as folder:
-        order.save(folder / ORDER)
+        job.save(folder / TRAINING_JOB)
         if under_torchrun():
             with _explained_network_errors():
-                _torchrun_team().store.set(_ORDER_KEY, str(folder))
-                work(folder, _torchrun_team())
+                _torchrun_group().store.set(_JOB_KEY, str(folder))
+                work(folder, _torchrun_group())
         else:
             _supervise(folder, "tune", workers)
 
@@ -67,21 +67,23 @@ def _meeting_place(scratch: Path) -> Iterator[Path]:
         yield Path(name).absolute()
 
 
-def work(folder: Path, team: Team) -> None:
-    team.join()
-    tune(Order.read(folder / ORDER), team)
-    team.any(True)  # the order stays on disk, and the leader's store up, until all are done
+def work(folder: Path, group: ProcessGroup) -> None:
+    group.join()
+    tune(TrainingJob.read(folder / TRAINING_JOB), group)
+    group.any(True)  # the job stays on disk, and the leader's store up, until all are done
     dist.destroy_process_group()
 
 
 @cache
-def _torchrun_team() -> Team:
+def _torchrun_group() -> ProcessGroup:
     rendezvous, rank, size = next(dist.rendezvous("env://", timeout=PATIENCE))
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     local = (int(os.environ[name]) for name in ("LOCAL_RANK", "LOCAL_WORLD_SIZE"))
-    team = Team(rank, size, dist.PrefixStore(f"pipeline-alex/{attempt}", rendezvous), *local)
-    atexit.register(Heartbeat(team, _end_without).stop)
-    return team
+    group = ProcessGroup(
+        rank, size, dist.PrefixStore(f"pipeline-alex/{attempt}", rendezvous), *local
+    )
+    atexit.register(Heartbeat(group, _end_without).stop)
+    return group
 
 
 def _end_without(rank: int) -> None:
@@ -111,18 +113,18 @@ def _explained_network_errors() -> Iterator[None]:
 @_explained_network_errors()
 def assist_torchrun() -> None:
     """The first process owns the project. The others wait to hear whether there is training."""
-    team = _torchrun_team()
-    if folder := team.store.get(_ORDER_KEY).decode():
-        work(Path(folder), team)
-    team.store.set(left_key(team.rank), "")
+    group = _torchrun_group()
+    if folder := group.store.get(_JOB_KEY).decode():
+        work(Path(folder), group)
+    group.store.set(left_key(group.rank), "")
 
 
 @_explained_network_errors()
 def dismiss_torchrun() -> None:
-    team = _torchrun_team()
-    if not team.store.check([_ORDER_KEY]):
-        team.store.set(_ORDER_KEY, "")
-    team.store.wait([left_key(rank) for rank in range(1, team.size)])
+    group = _torchrun_group()
+    if not group.store.check([_JOB_KEY]):
+        group.store.set(_JOB_KEY, "")
+    group.store.wait([left_key(rank) for rank in range(1, group.size)])
 
 
 def _supervise(folder: Path, duty: str, count: int) -> None:

@@ -7,23 +7,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
 from torch import Tensor, nn
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.device import Hardware
-from pipeline_alex.models.features import chunks, collected, forward, network_chunk_size
+from pipeline_alex.models.encode import encode, network_chunk_size
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.transfer import Transfer, ahead, copy_stream
 from pipeline_alex.models.weights import as_stored_now, load_weights
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks import task_named
+from pipeline_alex.training.cuda_graph import CudaGraphStep, Tensors
 from pipeline_alex.training.distributed.single import Single
+from pipeline_alex.training.jobs import TrainingJob
 from pipeline_alex.training.loader import FeatureFeed, PixelFeed
 from pipeline_alex.training.optimise import make_optimizer, update_average
-from pipeline_alex.training.order import Order
-from pipeline_alex.training.replay import Replay, Tensors
 from pipeline_alex.training.sampler import Sample, Sampler
 from pipeline_alex.training.stopwatch import Stopwatch
 
@@ -31,27 +32,33 @@ _STATISTICS_STEPS = 20
 
 
 @dataclass(frozen=True)
-class Batch:
+class DeviceBatch:
     sample: Sample
     transfer: Transfer  # the feed's arrays by name, and the objective's targets by number
 
 
 class Learner:
-    """`live` takes the steps. `shown` is validated and saved: `live`, its average, or the centre.
+    """`live` takes the steps. `evaluated` is validated and saved.
 
+    That is `live` itself, its moving average, or the centre variable of elastic averaging.
     Given the `features` of a frozen encoder, both are only the head.
     """
 
     def __init__(
-        self, network: Network, order: Order, hardware: Hardware, strategy: Single, clock: Stopwatch
+        self,
+        network: Network,
+        job: TrainingJob,
+        hardware: Hardware,
+        strategy: Single,
+        clock: Stopwatch,
     ) -> None:
-        config, data, features = order.config, Packed(order.packed), order.features
+        config, data, features = job.config, Packed(job.packed), job.features
         self.settings, self.seed = config.train, config.train_seed
         self.val, self.features, self._spec = data["val"], features, network.spec
         self.hardware, self.strategy, self.clock = hardware, strategy, clock
         self.objective = task_named(config.task).objective(data, self.settings)
         self.sampler = Sampler(self.objective, self.settings, self.seed)
-        if self.sampler.images < strategy.team.size:
+        if self.sampler.images < strategy.group.size:
             raise PipelineError("train.workers is more than the images of an epoch. Lower it.")
         self.feed: PixelFeed | FeatureFeed
         if features:
@@ -60,21 +67,21 @@ class Learner:
             self.feed = PixelFeed(data["train"], self.settings.augment, hardware.device)
             module = _without_unused(network)
         self.live: nn.Module = hardware.place(module)
-        stored_order = list(as_stored_now(network, order.start.weights))
+        stored_order = list(as_stored_now(network, job.start.weights))
         self.optimizer = make_optimizer(self.live, self.settings, stored_order)
-        if resumed := order.start.training:
+        if resumed := job.start.training:
             state = self.optimizer.state_dict() | {"state": resumed.optimizer}
             self.optimizer.load_state_dict(state)
         _freeze_resized(network, self.optimizer)
         apart = self.settings.is_averaged or strategy.has_centre
-        self.shown = copy.deepcopy(self.live) if apart else self.live
+        self.evaluated = copy.deepcopy(self.live) if apart else self.live
         if resumed and resumed.live:
             load_weights(self.live, resumed.live)
         self._stream = copy_stream(hardware.device)
-        self._replay: Replay | None = None
-        self._replays = (
+        self._graph_step: CudaGraphStep | None = None
+        self._uses_cuda_graph = (
             hardware.device.type == "cuda"
-            and strategy.team.size == self.settings.accumulate == 1
+            and strategy.group.size == self.settings.accumulate == 1
             # A user's own encoder may branch in Python, which a replay would not follow.
             and not any(tower.encoder.is_own for tower in network.spec.towers)
         )
@@ -84,22 +91,22 @@ class Learner:
         if self.settings.compile:
             self._call = torch.compile(self._call)
 
-    def batches(self, epoch: int, steps: Iterable[int]) -> Generator[Batch, None, None]:
+    def batches(self, epoch: int, steps: Iterable[int]) -> Generator[DeviceBatch, None, None]:
         return ahead(self._batch(s) for step in steps for s in self.sampler.samples(epoch, step))
 
-    def _batch(self, sample: Sample) -> Batch:
+    def _batch(self, sample: Sample) -> DeviceBatch:
         inputs = self.feed.gather(sample, self.strategy.mine(len(sample.indices)))
         targets = {
             str(n): a for n, a in enumerate(self.objective.targets(sample.indices, sample.random))
         }
-        return Batch(sample, Transfer(inputs | targets, self.hardware.device, self._stream))
+        return DeviceBatch(sample, Transfer(inputs | targets, self.hardware.device, self._stream))
 
-    def learn(self, batch: Batch, rate: float) -> Tensor:
+    def learn(self, batch: DeviceBatch, rate: float) -> Tensor:
         """The batch's loss and error, left on the device. A step's last batch moves the weights."""
         sample, tensors = batch.sample, batch.transfer.arrived()
         step: Callable[[Tensors], Tensor] = partial(self._differentiate, sample)
-        if self._replays and len(sample.indices) == self.settings.batch_size:
-            step = self._replay = self._replay or Replay(step, self.live, tensors)
+        if self._uses_cuda_graph and len(sample.indices) == self.settings.batch_size:
+            step = self._graph_step = self._graph_step or CudaGraphStep(step, self.live, tensors)
         self._seed_dropout(sample)
         loss_and_error = step(tensors)
         if sample.last:
@@ -110,7 +117,7 @@ class Learner:
             self.strategy.after_step()
             if self.settings.is_averaged:
                 steps = sample.epoch * self.sampler.steps + sample.step
-                update_average(self.shown, self.live, self.settings.average, steps)
+                update_average(self.evaluated, self.live, self.settings.average, steps)
         return loss_and_error
 
     def _differentiate(self, sample: Sample, tensors: Tensors) -> Tensor:
@@ -126,7 +133,7 @@ class Learner:
         return torch.stack([loss.detach(), error])
 
     def _seed_dropout(self, sample: Sample) -> None:
-        place = f"{sample.epoch} {sample.step} {sample.indices[0]} {self.strategy.team.rank}"
+        place = f"{sample.epoch} {sample.step} {sample.indices[0]} {self.strategy.group.rank}"
         seed = xxhash.xxh32_intdigest(place.encode(), self.seed)
         if self.hardware.device.type == "cuda":
             torch.cuda.manual_seed(seed)
@@ -137,27 +144,24 @@ class Learner:
 
     def refresh_statistics(self) -> None:
         """The centre never saw an image, so its batch norms are measured afresh."""
-        layers = [m for m in self.shown.train().modules() if m.training]
+        layers = [m for m in self.evaluated.train().modules() if m.training]
         if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in layers):
             steps = range(min(_STATISTICS_STEPS, self.sampler.steps))
             inputs = (self.feed.inputs(b.transfer.arrived()) for b in self.batches(0, steps))
-            torch.optim.swa_utils.update_bn(((pair,) for pair in inputs), _Unpacking(self.shown))
+            torch.optim.swa_utils.update_bn(
+                ((pair,) for pair in inputs), _Unpacking(self.evaluated)
+            )
 
     @torch.no_grad()
     def val_outputs(self) -> Tensor:
         """In float32 and in fixed chunks, so that the number of workers changes no bit."""
-        model, device, team = self.shown.eval(), self.hardware.device, self.strategy.team
+        model, device, group = self.evaluated.eval(), self.hardware.device, self.strategy.group
         if self.features:
             outputs: Tensor = model(self.features["val"].to(device)).cpu()
             return outputs
-        size = network_chunk_size(self._spec, device)
-        parts = chunks(range(len(self.val)), size)
-        mine = parts[team.rank :: team.size]
-        passes = (forward(model, self.val, rows, device) for rows in mine)
-        found = collected(passes, sum(map(len, mine)))
-        # One tensor travels: pickling its pieces would send the whole of it with each.
-        shares = [share.split(size) for share in team.share(found)]
-        return torch.cat([shares[n % team.size][n // team.size] for n in range(len(parts))])
+        mine = np.array_split(np.arange(len(self.val)), group.size)[group.rank].tolist()
+        chunk = network_chunk_size(self._spec, device)
+        return torch.cat(group.share(encode(model, self.val.take, mine, device, chunk)))
 
 
 class _Unpacking(nn.Module):

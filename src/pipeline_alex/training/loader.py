@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pipeline_alex.config.schema import Augment
 from pipeline_alex.images.decode import Pixels
-from pipeline_alex.models.features import chunks
+from pipeline_alex.models.encode import chunks
 from pipeline_alex.models.transfer import Arrays
 from pipeline_alex.models.windows import cut
 from pipeline_alex.packing.packed import Split
@@ -35,7 +35,7 @@ class PixelFeed:
         if resident:
             self.resident = torch.empty(shape, dtype=torch.uint8, device=device)
             for rows in chunks(range(len(split)), 256):
-                self.resident[rows.start : rows.stop] = torch.from_numpy(split.take(rows))
+                self.resident[rows[0] : rows[-1] + 1] = torch.from_numpy(split.take(rows))
 
     def gather(self, sample: Sample, mine: slice) -> Arrays:
         """The host's half. It draws for the whole batch, so the worker count changes nothing."""

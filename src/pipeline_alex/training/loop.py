@@ -2,19 +2,19 @@
 
 from pipeline_alex.errors import Interrupted
 from pipeline_alex.models.device import explained_memory_errors
-from pipeline_alex.training.distributed.team import Team
-from pipeline_alex.training.order import Order
+from pipeline_alex.training.distributed.group import ProcessGroup
+from pipeline_alex.training.jobs import TrainingJob
 from pipeline_alex.training.trainer import Trainer
 
 _SMALLER_STEPS = "Lower train.batch_size (train.accumulate makes up for it) or pack.size."
 
 
-def tune(order: Order, team: Team) -> None:
+def tune(job: TrainingJob, group: ProcessGroup) -> None:
     """Train from `order.start` until the last epoch, and write model.pt from the best."""
-    settings = order.config.train
-    with explained_memory_errors(_SMALLER_STEPS), Trainer(order, team) as trainer:
+    settings = job.config.train
+    with explained_memory_errors(_SMALLER_STEPS), Trainer(job, group) as trainer:
         state, learner, saver = trainer.state, trainer.learner, trainer.saver
-        if not order.start.training and not (order.starts_untrained and settings.epochs):
+        if not job.start.training and not (job.starts_untrained and settings.epochs):
             trainer.record_epoch({})
             saver.snapshot(state)
         while state.epoch < settings.epochs and not state.has_stalled(settings.patience):
@@ -25,7 +25,7 @@ def tune(order: Order, team: Team) -> None:
             trainer.synchronise()
             if state.step == learner.sampler.steps:
                 trainer.record_epoch({"lr": trainer.rate(state.step - 1)} | state.close_epoch())
-            stopping = team.any(trainer.asked_to_stop)
+            stopping = group.any(trainer.asked_to_stop)
             if stopping or saver.is_overdue or state.epoch % settings.snapshot_every == 0:
                 saver.snapshot(state)
             if stopping:

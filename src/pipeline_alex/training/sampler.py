@@ -7,7 +7,8 @@ from functools import lru_cache
 import numpy as np
 
 from pipeline_alex.config.schema import TrainSettings
-from pipeline_alex.tasks.parts import Indices, Objective
+from pipeline_alex.metrics.arrays import Integers
+from pipeline_alex.tasks.parts import Objective
 
 _ORDER, _BATCH = 0, 1  # separate streams of randomness
 
@@ -16,7 +17,7 @@ _ORDER, _BATCH = 0, 1  # separate streams of randomness
 class Sample:
     epoch: int
     step: int
-    indices: Indices  # the whole batch, before workers share it out
+    indices: Integers  # the whole batch, before workers share it out
     random: np.random.Generator
     share: float  # of the step's images
     last: bool  # of the step's batches
@@ -37,11 +38,11 @@ class Sampler:
             self.batches = max(1, self.batches - 1)
         self.steps = -(-self.batches // settings.accumulate)
 
-    def _make_pass(self, number: int) -> Indices:
+    def _make_pass(self, number: int) -> Integers:
         random = np.random.default_rng([self.seed, _ORDER, number])
         return self.objective.order(random if self.settings.shuffle else None)
 
-    def _cut(self, start: int, count: int) -> Indices:
+    def _cut(self, start: int, count: int) -> Integers:
         first, offset = divmod(start, self._pass_size)
         parts = [self._pass(first)[offset : offset + count]]
         for number, done in enumerate(range(len(parts[0]), count, self._pass_size), first + 1):

@@ -6,12 +6,17 @@ import numpy as np
 
 from pipeline_alex.console import log
 from pipeline_alex.files import write_array, write_csv
-from pipeline_alex.models.checkpoint import Checkpoint, Resumption, probe_of, share_frozen
+from pipeline_alex.models.checkpoint import (
+    Checkpoint,
+    Resumption,
+    fixed_image_features,
+    share_frozen,
+)
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.weights import Weights, as_stored_now, weights_of
 from pipeline_alex.records import Record
+from pipeline_alex.training.jobs import TrainingJob
 from pipeline_alex.training.learner import Learner
-from pipeline_alex.training.order import Order
 from pipeline_alex.training.snapshots import HISTORY, MODEL, note_seconds, save_snapshot
 from pipeline_alex.training.state import TrainState
 
@@ -19,16 +24,16 @@ _HEAD = "head."
 
 
 class Saver:
-    def __init__(self, order: Order, network: Network, learner: Learner) -> None:
-        self.order, self.network, self.learner = order, network, learner
-        self.is_leader, self.settings = learner.strategy.team.is_leader, order.config.train
-        self._start = as_stored_now(network, order.start.weights)
-        resumed = order.start.training
+    def __init__(self, job: TrainingJob, network: Network, learner: Learner) -> None:
+        self.job, self.network, self.learner = job, network, learner
+        self.is_leader, self.settings = learner.strategy.group.is_leader, job.config.train
+        self._start = as_stored_now(network, job.start.weights)
+        resumed = job.start.training
         self._saved_position = (resumed.epoch, resumed.step) if resumed else None
         self._frozen = None
-        if order.features and self.is_leader:
+        if job.features and self.is_leader:
             fixed = {name: w for name, w in self._start.items() if not name.startswith(_HEAD)}
-            self._frozen = share_frozen(order.folder, fixed)
+            self._frozen = share_frozen(job.folder, fixed)
         self._saved_at = time.monotonic()
 
     @property
@@ -46,19 +51,19 @@ class Saver:
                     training=self._resumption(state),
                     frozen=self._frozen,
                 )
-                save_snapshot(self.order.folder, snapshot, self.settings.keep_snapshots)
+                save_snapshot(self.job.folder, snapshot, self.settings.keep_snapshots)
         self._saved_position, self._saved_at = state.position, time.monotonic()
 
     def model(self, state: TrainState, calibration: Record) -> None:
-        """From the weights that `shown` holds now."""
-        whole = self.network if self.order.features else self.learner.shown
+        """From the weights that `evaluated` holds now."""
+        whole = self.network if self.job.features else self.learner.evaluated
         assert isinstance(whole, Network)
         self._checkpoint(self._start | self._tuned()).replace(
             calibration=calibration.stored(),
             epoch=state.best_row["epoch"],
             seconds=self.learner.clock.read(),
-            probe=probe_of(whole),
-        ).save(self.order.folder / MODEL)
+            probe=fixed_image_features(whole),
+        ).save(self.job.folder / MODEL)
 
     def history(self, state: TrainState) -> None:
         if not self.is_leader:
@@ -66,16 +71,16 @@ class Saver:
         first = ["epoch", "lr", "train_loss", "train_error"]
         columns = list(dict.fromkeys([*first, *(name for row in state.history for name in row)]))
         rows = ([row.get(name, "") for name in columns] for row in state.history)
-        write_csv(self.order.folder / HISTORY, columns, rows)
+        write_csv(self.job.folder / HISTORY, columns, rows)
         record = [(row["val_error"], row["val_loss"]) for row in state.validated]
-        write_array(self.order.folder / "val_record.npy", np.array(record).reshape(-1, 2))
+        write_array(self.job.folder / "val_record.npy", np.array(record).reshape(-1, 2))
 
     def _tuned(self) -> Weights:
-        prefix = _HEAD if self.order.features else ""
-        return {prefix + name: w for name, w in weights_of(self.learner.shown).items()}
+        prefix = _HEAD if self.job.features else ""
+        return {prefix + name: w for name, w in weights_of(self.learner.evaluated).items()}
 
     def _checkpoint(self, weights: Weights) -> Checkpoint:
-        start, provenance = self.order.start, self.order.provenance
+        start, provenance = self.job.start, self.job.provenance
         return Checkpoint(
             spec=start.spec, weights=weights, choice=start.choice, provenance=provenance
         )
@@ -83,7 +88,7 @@ class Saver:
     def _resumption(self, state: TrainState) -> Resumption:
         moments = self.learner.optimizer.state_dict()["state"]
         return Resumption(
-            run=self.order.run_key,
+            run=self.job.run_key,
             epoch=state.epoch,
             step=state.step,
             history=state.history,
@@ -98,17 +103,17 @@ class Saver:
         )
 
 
-def save_untuned(order: Order) -> None:
+def save_untuned(job: TrainingJob) -> None:
     """The fit as it is, with a history that has no score."""
     log.info("train: too few images have a label to validate on, so the fit is not tuned")
-    model, total = order.start, sum(order.seconds.values())
+    model, total = job.start, sum(job.seconds.values())
     model.replace(
-        provenance=order.provenance,
+        provenance=job.provenance,
         epoch=0,
-        seconds=order.seconds | {"total": total},
-        probe=probe_of(model.network(order.config.train.model_names)),
-    ).save(order.folder / MODEL)
+        seconds=job.seconds | {"total": total},
+        probe=fixed_image_features(model.network(job.config.train.model_names)),
+    ).save(job.folder / MODEL)
     columns = ("epoch", "train_loss", "val_loss", "val_score")
-    write_csv(order.folder / HISTORY, columns, [(0, "", "", "")])
-    write_array(order.folder / "val_record.npy", np.empty((0, 2)))
-    note_seconds(order.folder, total)
+    write_csv(job.folder / HISTORY, columns, [(0, "", "", "")])
+    write_array(job.folder / "val_record.npy", np.empty((0, 2)))
+    note_seconds(job.folder, total)

@@ -2,36 +2,27 @@
 
 import time
 from collections import deque
-from contextlib import suppress
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.console import log
-from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import digest, digest_file, read_json, write_json
 from pipeline_alex.machine import has_nvidia_gpu, keep_freed_memory, library_versions, usable_cores
-from pipeline_alex.models.checkpoint import Checkpoint, Choice, Provenance
+from pipeline_alex.models.checkpoint import Checkpoint, Provenance
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
-from pipeline_alex.models.feature_store import FeatureStore
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.training.builder import Builder
-from pipeline_alex.training.distributed.team import under_torchrun
-from pipeline_alex.training.fit.validation import can_fit, lacks_val
-from pipeline_alex.training.order import Brief, Order
+from pipeline_alex.probe.fit import ProbeFitter
+from pipeline_alex.probe.networks import NetworkFactory
+from pipeline_alex.probe.validation import can_fit, lacks_val
+from pipeline_alex.training.distributed.group import under_torchrun
+from pipeline_alex.training.first_model import model_from, untrained_model
+from pipeline_alex.training.jobs import FitJob, TrainingJob
 from pipeline_alex.training.seen import record_photos
 from pipeline_alex.training.snapshots import newest_snapshot
 from pipeline_alex.versioning import git
-from pipeline_alex.workspace import Inputs, Project
-
-# All that choosing and fitting read. A change to any other setting reuses their result.
-_FIT_SETTINGS = {
-    *("model", "pretrained", "candidates", "views", "fit_images", "mirror_average", "embedding"),
-    *("budget", "balance", "precision", "seed", "augment.crop", "augment.pad"),
-}
+from pipeline_alex.workspace import Project
 
 
 def feature_cache(project: Project, *, workers: int = 1, anywhere: bool = False) -> FeatureCache:
@@ -42,14 +33,12 @@ def feature_cache(project: Project, *, workers: int = 1, anywhere: bool = False)
     # A model trained on a GPU can be scored in a clone that has none.
     device = "auto" if anywhere and settings.device != "cpu" else settings.device
     hardware = find_hardware(device, settings.precision, workers=workers)
-    store = FeatureStore(project.scratch / "features")
-    store.evict()
-    return FeatureCache(store, hardware)
+    return FeatureCache(hardware)
 
 
-def prepare(brief: Brief) -> Order:
-    """Find the snapshot to carry on from, or else choose and fit. It writes only caches."""
-    project, settings, started = brief.project, brief.config.train, time.monotonic()
+def prepare(fit_job: FitJob) -> TrainingJob:
+    """Find the snapshot to carry on from, or else make the first model. It writes only caches."""
+    project, settings, started = fit_job.project, fit_job.config.train, time.monotonic()
     cache = feature_cache(project, workers=1 if under_torchrun() else settings.workers)
     if cache.hardware.device.type == "cpu" and settings.device == "auto" and has_nvidia_gpu():
         log.warning(
@@ -60,84 +49,58 @@ def prepare(brief: Brief) -> Order:
     data.check_rewritten()
     is_final = lacks_val(data, settings)
     with explained_memory_errors():
-        snapshot = newest_snapshot(brief.continued, brief.run_key) if brief.continued else None
-        start = snapshot or _first_model(brief, data, cache)
+        snapshot = (
+            newest_snapshot(fit_job.continued, fit_job.run_key) if fit_job.continued else None
+        )
+        start = snapshot or _first_model(fit_job, data, cache)
         features = None if is_final else _frozen_features(project, start, data, cache)
-    return Order(
+    return TrainingJob(
         config=project.config,
         folder=project.results("train"),
         packed=data.folder,
         logs=project.logs,
-        run_key=brief.run_key,
+        run_key=fit_job.run_key,
         start=start,
         features=features,
         seconds={"choosing and fitting": time.monotonic() - started},
-        provenance=_provenance(brief).replace(photos=record_photos(project, data, start)),
+        provenance=_provenance(fit_job).replace(photos=record_photos(project, data, start)),
         is_final=is_final,
     )
 
 
-def _first_model(brief: Brief, data: Packed, cache: FeatureCache) -> Checkpoint:
-    project, settings = brief.project, brief.project.config.train
-    builder = Builder(project, data)
+def _first_model(fit_job: FitJob, data: Packed, cache: FeatureCache) -> Checkpoint:
+    project = fit_job.project
     if path := project.start_file():
-        return builder.taken_from(path)
-    if not (settings.fit and settings.has_pretrained_encoder):
-        return builder.plain()
-    kept = _kept_fit(brief, cache)
-    # An installed encoder's code can change unseen, so its fit is never reused.
-    reusable = not brief.fresh and not any(":" in name for name in settings.model_names)
-    if reusable:
-        with suppress(PipelineError):
-            return Checkpoint.read(kept)
-    choice = _kept_choice(kept) if reusable else None
-    fitted = builder.fitted(choice or builder.chosen(cache), cache)
-    for old in project.scratch.glob("fit-*"):
-        old.unlink()
-    fitted.save(kept)
-    return fitted
+        return model_from(path, NetworkFactory(project, data))
+    if can_fit(project.config.train):
+        return ProbeFitter(project, data, cache, fresh=fit_job.fresh).checkpoint()
+    return untrained_model(NetworkFactory(project, data))
 
 
-def choose_ahead(brief: Brief) -> None:
-    """Settle the views, if training is going to fit, so that several jobs can encode them."""
-    project, settings = brief.project, brief.config.train
-    kept = _kept_fit(brief, cache := feature_cache(project))
-    if can_fit(settings) and not (brief.continued or kept.exists() or _kept_choice(kept)):
+def choose_ahead(fit_job: FitJob) -> None:
+    """Choose the feature sources, so that several jobs can encode them."""
+    if fitter := _fitter(fit_job):
         with explained_memory_errors():
-            choice = Builder(project, Packed(project.results("pack"))).chosen(cache)
-        write_json(kept.with_suffix(".json"), choice.stored())
+            fitter.choice()
 
 
-def encode_ahead(brief: Brief, part: int) -> None:
-    """One job's share of the batches, into the cache where training and scoring will look."""
-    project, cache = brief.project, feature_cache(brief.project)
-    if choice := _kept_choice(_kept_fit(brief, cache)):
-        data, jobs = Packed(project.results("pack")), brief.config.train.jobs
+def encode_ahead(fit_job: FitJob, part: int) -> None:
+    """One job's share of the images, into the cache where training and scoring will look."""
+    if fitter := _fitter(fit_job):
+        data, jobs = fitter.data, fit_job.config.train.jobs
         with explained_memory_errors():
-            network = cache.hardware.place(Builder(project, data).network(choice.views))
-            for turn, split in enumerate([*data.splits, data.unlabelled]):
-                spans = split.spans()[(part + turn) % jobs :: jobs]
-                deque(cache.views_of_spans(network, split, spans), maxlen=0)
+            network = fitter.network(fitter.choice().views)
+            for split in (*data.splits, data.unlabelled):
+                rows = range(part, len(split), jobs)
+                deque(fitter.cache.features_of_rows(network, split, rows), maxlen=0)
 
 
-def _kept_fit(brief: Brief, cache: FeatureCache) -> Path:
-    inputs = Inputs.from_stored(brief.inputs)
-    read = {name: v for name, v in inputs.settings.items() if name in _FIT_SETTINGS}
-    how = [brief.revision, _fitting_code(), str(cache.hardware), torch.get_num_threads()]
-    key = digest([how, brief.upstream, Inputs(read, inputs.hashes).stored()])
-    return brief.project.scratch / f"fit-{key}.pt"
-
-
-def _fitting_code() -> str:
-    package = Path(__file__).parents[1]
-    folders = ("models", "scoring", "tasks", "training")
-    files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
-    return digest([list(map(digest_file, files)), library_versions()])
-
-
-def _kept_choice(fit: Path) -> Choice | None:
-    stored = read_json(path := fit.with_suffix(".json"))
-    return Choice.from_stored(stored, path) if stored else None
+def _fitter(fit_job: FitJob) -> ProbeFitter | None:
+    """If training is going to fit a linear probe."""
+    project = fit_job.project
+    if fit_job.continued or not can_fit(project.config.train):
+        return None
+    return ProbeFitter(project, Packed(project.results("pack")), feature_cache(project))
 
 
 def _frozen_features(
@@ -152,11 +115,11 @@ def _frozen_features(
     return {"train": train, "val": cache.projected(network, data["val"])}
 
 
-def _provenance(brief: Brief) -> Provenance:
+def _provenance(fit_job: FitJob) -> Provenance:
     return Provenance(
-        settings=stored_settings(brief.project.config),
-        data_fingerprint=brief.upstream["pack"],
-        git_commit=git(brief.project.root, "rev-parse", "HEAD"),
+        settings=stored_settings(fit_job.project.config),
+        data_fingerprint=fit_job.data_fingerprint,
+        git_commit=git(fit_job.project.root, "rev-parse", "HEAD"),
         threads=torch.get_num_threads(),
         versions=library_versions(),
     )

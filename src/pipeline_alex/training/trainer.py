@@ -13,10 +13,10 @@ from pipeline_alex.machine import keep_freed_memory, usable_cores
 from pipeline_alex.models.device import find_hardware
 from pipeline_alex.models.weights import Weights, load_weights, weights_of
 from pipeline_alex.training.distributed import make_strategy
-from pipeline_alex.training.distributed.team import Team
-from pipeline_alex.training.learner import Batch, Learner
+from pipeline_alex.training.distributed.group import ProcessGroup
+from pipeline_alex.training.jobs import TrainingJob
+from pipeline_alex.training.learner import DeviceBatch, Learner
 from pipeline_alex.training.optimise import learning_rate
-from pipeline_alex.training.order import Order
 from pipeline_alex.training.sampler import Sample
 from pipeline_alex.training.saving import Saver
 from pipeline_alex.training.state import Row, TrainState
@@ -30,22 +30,22 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 class Trainer:
     """As a context, it turns Ctrl-C and SIGTERM into `asked_to_stop`."""
 
-    def __init__(self, order: Order, team: Team) -> None:
-        self.order, self.team, self.settings = order, team, order.config.train
-        settings, resumed = self.settings, order.start.training
+    def __init__(self, job: TrainingJob, group: ProcessGroup) -> None:
+        self.job, self.group, self.settings = job, group, job.config.train
+        settings, resumed = self.settings, job.start.training
         keep_freed_memory()
-        torch.set_num_threads(max(1, (settings.threads or usable_cores()) // team.local_size))
+        torch.set_num_threads(max(1, (settings.threads or usable_cores()) // group.local_size))
         hardware = find_hardware(
-            settings.device, settings.precision, workers=team.local_size, index=team.local_rank
+            settings.device, settings.precision, workers=group.local_size, index=group.local_rank
         )
-        self.clock = Stopwatch(resumed.seconds if resumed else order.seconds)
-        self.strategy = make_strategy(settings, team)
-        network = order.start.network(settings.model_names)
-        self.learner = Learner(network, order, hardware, self.strategy, self.clock)
-        self.saver = Saver(order, network, self.learner)
-        workers = f", {team.size} workers under {settings.strategy}" if team.size > 1 else ""
+        self.clock = Stopwatch(resumed.seconds if resumed else job.seconds)
+        self.strategy = make_strategy(settings, group)
+        network = job.start.network(settings.model_names)
+        self.learner = Learner(network, job, hardware, self.strategy, self.clock)
+        self.saver = Saver(job, network, self.learner)
+        workers = f", {group.size} workers under {settings.strategy}" if group.size > 1 else ""
         self._say(f"on {hardware}{workers}")
-        self.state = TrainState(self._copy_of_shown())
+        self.state = TrainState(self._copy_of_evaluated())
         if resumed:
             best = resumed.best or self.state.best
             self.state = TrainState(
@@ -71,23 +71,23 @@ class Trainer:
         steps = self.learner.sampler.steps
         return learning_rate(self.settings, self.state.epoch, step, steps, self.state.history)
 
-    def batches_until_snapshot(self) -> Iterator[Batch]:
+    def batches_until_snapshot(self) -> Iterator[DeviceBatch]:
         """The rest of the epoch, or as much of it as comes before a snapshot is due."""
         state, sampler, settings = self.state, self.learner.sampler, self.settings
         self.learner.live.train()
         # Elastic workers' tallies are added up, so only one of them carries the earlier part.
-        carries = self.team.is_leader or not self.strategy.has_centre
+        carries = self.group.is_leader or not self.strategy.has_centre
         state.tally = (state.tally * carries).to(self.learner.hardware.device)
         warm = state.epoch >= min(1, settings.epochs - 1)
-        if settings.profile and warm and self.team.is_leader and not self._trace:
-            self._trace = Trace(self.order.logs / "profile.json")
+        if settings.profile and warm and self.group.is_leader and not self._trace:
+            self._trace = Trace(self.job.logs / "profile.json")
         title, done = (
             f"epoch {state.epoch + 1}/{settings.epochs}",
             sampler.images_before(state.step),
         )
         steps = self.strategy.claim(range(state.step, sampler.steps))
         with (
-            Progress(title, sampler.images, done=done, shown=self.team.is_leader) as progress,
+            Progress(title, sampler.images, done=done, shown=self.group.is_leader) as progress,
             closing(self.learner.batches(state.epoch, steps)) as batches,
         ):
             while True:
@@ -114,10 +114,10 @@ class Trainer:
             self._trace.step(last=sample.step + 1 == steps_per_epoch)
 
     def synchronise(self) -> None:
-        """Agree on the position, and bring `shown` up to date."""
-        state, shown = self.state, self.learner.shown
-        state.step, state.tally = self.strategy.meet(state.step, state.tally.cpu(), shown)
-        state.check_finite(get_total_norm([weight.detach() for weight in shown.parameters()]))
+        """Agree on the position, and bring `evaluated` up to date."""
+        state, evaluated = self.state, self.learner.evaluated
+        state.step, state.tally = self.strategy.meet(state.step, state.tally.cpu(), evaluated)
+        state.check_finite(get_total_norm([weight.detach() for weight in evaluated.parameters()]))
         state.check_finite(state.tally[0])
         if self.strategy.has_centre:
             self.learner.refresh_statistics()
@@ -134,12 +134,12 @@ class Trainer:
         seconds = round(self.clock.read()["total"], 2)
         state.history.append({"epoch": state.epoch, **row, "seconds": seconds})
         if state.is_at_best:
-            state.best = self._copy_of_shown()
+            state.best = self._copy_of_evaluated()
         self._say(f"epoch {state.epoch}: " + ", ".join(f"{k} {v:.4g}" for k, v in row.items()))
         self.saver.history(state)
 
     def leave_together(self) -> None:
-        self.team.any(True)  # nobody leaves before the snapshot is on disk
+        self.group.any(True)  # nobody leaves before the snapshot is on disk
         self.strategy.finish()
 
     def keep_best(self) -> None:
@@ -147,11 +147,11 @@ class Trainer:
         state, patience = self.state, self.settings.patience
         if state.has_stalled(patience):
             self._say(f"stopping early: no better score in {patience} validations")
-        load_weights(self.learner.shown, state.best)
+        load_weights(self.learner.evaluated, state.best)
         with self.clock("validating"):
             outputs = self.learner.val_outputs()
         self.strategy.finish()
-        if not self.team.is_leader:
+        if not self.group.is_leader:
             return
         with self.clock("validating"):
             calibration = self.learner.objective.calibrate(outputs)
@@ -161,9 +161,9 @@ class Trainer:
         self._say(f"kept epoch {best['epoch']}, with a val score of {best['val_score']:.4f}")
         self._say("time: " + ", ".join(f"{name} {s:.1f} s" for name, s in seconds.items()))
 
-    def _copy_of_shown(self) -> Weights:
-        return {name: weight.clone() for name, weight in weights_of(self.learner.shown).items()}
+    def _copy_of_evaluated(self) -> Weights:
+        return {name: weight.clone() for name, weight in weights_of(self.learner.evaluated).items()}
 
     def _say(self, message: str) -> None:
-        if self.team.is_leader:
+        if self.group.is_leader:
             log.info(f"train: {message}")

@@ -21,16 +21,18 @@ def main(duty: str, folder: Path, parent: int, rank: int, size: int) -> None:
     try:
         from torch.distributed import FileStore
 
-        from pipeline_alex.training.distributed.team import Team
-        from pipeline_alex.training.launch import BRIEF, ORDER, work
-        from pipeline_alex.training.order import Brief
+        from pipeline_alex.training.distributed.group import ProcessGroup
+        from pipeline_alex.training.jobs import FitJob
+        from pipeline_alex.training.launch import FIT_JOB, TRAINING_JOB, work
         from pipeline_alex.training.start import prepare
 
         with explained_os_errors(), copied_to(folder.parents[1] / "logs" / "train.log"):
             if duty == "prepare":
-                prepare(Brief.from_stored(read_json(folder / BRIEF), BRIEF)).save(folder / ORDER)
+                prepare(FitJob.from_stored(read_json(folder / FIT_JOB), FIT_JOB)).save(
+                    folder / TRAINING_JOB
+                )
             else:
-                work(folder, Team(rank, size, FileStore(str(folder / "store")), rank, size))
+                work(folder, ProcessGroup(rank, size, FileStore(str(folder / "store")), rank, size))
     except Exception as error:
         message = str(error)
         if not isinstance(error, PipelineError):

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pipeline_alex.inference.catalogue_index import Assignment, Match
 from pipeline_alex.inference.live import Live
 from pipeline_alex.inference.model import Prediction
-from pipeline_alex.inference.stock import Assignment, Match
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Health:
     @classmethod
     def of(cls, live: Live) -> "Health":
         now, problems = live.now, list(live.problems.values())
-        model, stock = now.model, now.catalogue.stock if now.catalogue else None
+        model, index = now.model, now.catalogue.index if now.catalogue else None
         return cls(
             "stale" if problems else "ok",
             ModelFacts(str(model.path), model.digest, model.task, len(model.classes)),
-            CatalogueFacts(len(stock.entries), len(stock.labels), stock.columns) if stock else None,
+            CatalogueFacts(len(index.entries), len(index.labels), index.columns) if index else None,
             problems,
         )
 
@@ -74,7 +74,7 @@ class Result(Match):
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchReply:
     decision: str | None
     results: list[Result]
 
@@ -89,4 +89,4 @@ def predicted(best: Prediction) -> dict[str, object]:
 
 
 def _guesses(pairs: Iterable[tuple[str, float]]) -> list[dict[str, object]]:
-    return [{"label": label, "confidence": chance} for label, chance in pairs]
+    return [{"label": label, "confidence": probability} for label, probability in pairs]

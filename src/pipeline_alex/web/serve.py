@@ -15,12 +15,12 @@ from pipeline_alex.images.box import Box
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.images.sources import pixels_of
+from pipeline_alex.inference.catalogue_index import CatalogueIndex, check_can_assign
 from pipeline_alex.inference.filters import filters
 from pipeline_alex.inference.live import Live, Serving
-from pipeline_alex.inference.model import Floats
-from pipeline_alex.inference.stock import Stock, check_can_assign
 from pipeline_alex.machine import usable_cores
-from pipeline_alex.scoring.assigning import PRECISION
+from pipeline_alex.matching.assignment import PRECISION
+from pipeline_alex.metrics.arrays import Floats
 from pipeline_alex.web import replies
 from pipeline_alex.web.batching import Batcher
 from pipeline_alex.web.guards import Access
@@ -65,16 +65,19 @@ def serve_app(live: Live, access: Access) -> FastAPI:
     async def embed(image: Upload, box: Part = "") -> Response:
         """A vector of length 1, to compare by cosine."""
         now = live.now
-        return Json({"embedding": (await through(now, now.embed, image, box))[0].tolist()})
+        return Json(
+            {"embedding": (await through(now, now.model.embed_pixels, image, box))[0].tolist()}
+        )
 
     @app.post("/predict", response_model=replies.Predicted | replies.Tagged)
     async def predict(image: Upload, box: Part = "", top: Top = 5) -> Response:
         """The likeliest classes. A model that tags also gives all the tags that apply."""
         now = live.now
-        [best] = now.model.ranked(await through(now, now.classify, image, box), top)
+        now.model.check_has_classes()
+        [best] = now.model.ranked(await through(now, now.model.outputs_of_pixels, image, box), top)
         return Json(replies.predicted(best))
 
-    @app.post("/search", response_model=replies.Found)
+    @app.post("/search", response_model=replies.SearchReply)
     async def search(
         image: Upload,
         box: Part = "",
@@ -83,11 +86,11 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         precision: Precision = PRECISION,
     ) -> Response:
         """The catalogue's likeliest items, best first, each once."""
-        stock, wanted = _stock(now := live.now), filters(list(filter(None, where or ())))
-        query = await through(now, now.embed, image, box)
-        [(matches, decision)] = await in_a_worker(stock.answers, query, top, wanted, precision)
+        index, wanted = _index(now := live.now), filters(list(filter(None, where or ())))
+        query = await through(now, now.model.embed_pixels, image, box)
+        [(matches, decision)] = await in_a_worker(index.answers, query, top, wanted, precision)
         results = [
-            asdict(match) | {"picture": f"pictures/{quote(stock.entry_of(match).content)}"}
+            asdict(match) | {"picture": f"pictures/{quote(index.entry_of(match).content)}"}
             for match in matches
         ]
         return Json({"decision": decision, "results": results})
@@ -99,8 +102,8 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         """The likeliest item, the probability that it is right, and known, new or unsure."""
         now = live.now
         check_can_assign(now.model)
-        stock, query = _stock(now), await through(now, now.embed, image, box)
-        [best] = await in_a_worker(stock.assign, query, precision, top)
+        index, query = _index(now), await through(now, now.model.embed_pixels, image, box)
+        [best] = await in_a_worker(index.assign, query, precision, top)
         return Json(replies.with_runners_up(best) | {"decision": best.decision})
 
     @app.get("/pictures/{key}", response_class=Response)
@@ -108,8 +111,8 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         """A picture of the catalogue, by the address that /search gave."""
         if live.now.catalogue is None:
             raise HTTPException(404, "there is no such picture.")
-        stock = _stock(live.now)
-        return await in_a_worker(picture_response, stock.root, stock.entry_with(key), _PICTURE_SIDE)
+        index = _index(live.now)
+        return await in_a_worker(picture_response, index.root, index.entry_with(key), _PICTURE_SIDE)
 
     return app
 
@@ -129,9 +132,9 @@ async def _refuse_unread_fields(request: Request) -> None:
         raise PipelineError("a request takes one image. Send each in its own.")
 
 
-def _stock(now: Serving) -> Stock:
+def _index(now: Serving) -> CatalogueIndex:
     if now.catalogue is None:
         raise PipelineError(
             "this server has no catalogue. See /health, or start it with --catalogue."
         )
-    return now.catalogue.stock
+    return now.catalogue.index

@@ -14,14 +14,14 @@ from pipeline_alex.dataset.splits import assign_splits
 from pipeline_alex.dataset.tags import label_of, tags_of
 from pipeline_alex.tasks.tag import TASK, fit, heads
 from pipeline_alex.tasks.tag.calibration import calibrate
-from pipeline_alex.tasks.tag.columns import Column, columns_of, truth_of
-from pipeline_alex.tasks.tag.doubts import cross_fit, doubted
+from pipeline_alex.tasks.tag.columns import TagColumn, columns_of, truth_of
+from pipeline_alex.tasks.tag.label_issues import cross_fit, doubted
 from pipeline_alex.tasks.tag.losses import column_loss, error_rate, total_loss
-from pipeline_alex.tasks.tag.scores import Marked
+from pipeline_alex.tasks.tag.scores import TagPredictions
 
 
 def column(name, size, exclusive):
-    return Column(name=name, tags=[f"{name}={n}" for n in range(size)], exclusive=exclusive)
+    return TagColumn(name=name, tags=[f"{name}={n}" for n in range(size)], exclusive=exclusive)
 
 
 def one_hot(labels, size):
@@ -56,25 +56,25 @@ def test_the_scores_equal_scikit_learns(seed):
     kinds = random.integers(3, size=60)
     truth = np.hstack([one_hot(kinds, 3), (random.random((60, 4)) < 0.4).astype(np.int8)])
     values = (random.random(truth.shape) + 0.3 * truth).round(1).astype(np.float32)  # with ties
-    said, columns = values > 0.6, [column("c", 3, True), column("m", 4, False)]
-    assert Marked(columns, values, said, truth).scores() == pytest.approx(
+    predicted, columns = values > 0.6, [column("c", 3, True), column("m", 4, False)]
+    assert TagPredictions(columns, values, predicted, truth).scores() == pytest.approx(
         {
             "mean_average_precision": average_precision_score(truth, values),
-            "micro_f1": f1_score(truth, said, average="micro"),
-            "macro_f1": f1_score(truth, said, average="macro"),
-            "image_f1": f1_score(truth, said, average="samples"),
+            "micro_f1": f1_score(truth, predicted, average="micro"),
+            "macro_f1": f1_score(truth, predicted, average="macro"),
+            "image_f1": f1_score(truth, predicted, average="samples"),
             "accuracy_c": accuracy_score(kinds, values[:, :3].argmax(axis=1)),
         }
     )
     truth[:10, :3], truth[50:, 3:], truth[:50, 6] = -1, -1, 0  # so no image has the last tag
     known = truth >= 0
-    tags = [(truth[k, t], values[k, t], said[k, t]) for t, k in enumerate(known.T[:6])]
-    found = Marked(columns, values, said, truth).scores()
+    tags = [(truth[k, t], values[k, t], predicted[k, t]) for t, k in enumerate(known.T[:6])]
+    found = TagPredictions(columns, values, predicted, truth).scores()
     del found["image_f1"]
     assert found == pytest.approx(
         {
             "mean_average_precision": np.mean([average_precision_score(*t[:2]) for t in tags]),
-            "micro_f1": f1_score(truth[known], said[known]),
+            "micro_f1": f1_score(truth[known], predicted[known]),
             "macro_f1": np.mean([f1_score(t[0], t[2]) for t in tags]),
             "accuracy_c": accuracy_score(kinds[10:], values[10:, :3].argmax(axis=1)),
         }
@@ -82,15 +82,15 @@ def test_the_scores_equal_scikit_learns(seed):
 
 
 def test_intervals_hold_the_true_scores_although_a_products_photos_agree():
-    def marked(seed, products, photos):
+    def predictions(seed, products, photos):
         random = np.random.default_rng(seed)
         truth = (random.random((products, 4)) < 0.3).astype(np.int8)
         values = (random.normal(size=truth.shape) + 1.5 * truth).astype(np.float32)
         arrays = (array.repeat(photos, axis=0) for array in (values, values > 0.8, truth))
-        return Marked([column("m", 4, False)], *arrays)
+        return TagPredictions([column("m", 4, False)], *arrays)
 
-    true, units = marked(0, 200_000, 1).scores(), np.arange(80).repeat(5)
-    found = [marked(seed, 80, 5).intervals(units, 100) for seed in range(1, 151)]
+    true, units = predictions(0, 200_000, 1).scores(), np.arange(80).repeat(5)
+    found = [predictions(seed, 80, 5).intervals(units, 100) for seed in range(1, 151)]
     for name, score in true.items():
         low, high = np.array([intervals[name] for intervals in found]).T
         assert np.mean((low < score) & (score < high)) >= 0.88
@@ -103,9 +103,9 @@ def test_the_loss_is_the_likelihood_of_the_filled_cells(exclusive):
     truth = one_hot(np.arange(9) % 3, 3)
     truth[6:] = -1
     loss = column_loss(column("c", 3, exclusive), logits, torch.from_numpy(truth))
-    chances = logits[:6].softmax(dim=1) if exclusive else logits[:6].sigmoid().flatten()
+    probabilities = logits[:6].softmax(dim=1) if exclusive else logits[:6].sigmoid().flatten()
     known = truth[:6] if exclusive else truth[:6].flatten()
-    assert loss.item() == pytest.approx(log_loss(known, chances.detach(), normalize=False))
+    assert loss.item() == pytest.approx(log_loss(known, probabilities.detach(), normalize=False))
     loss.backward()
     assert not logits.grad[6:].any()
 
@@ -115,7 +115,7 @@ def classes():
     random, labels = np.random.default_rng(0), np.arange(300) % 4
     points = random.normal(size=(4, 8))[labels] + 2 * random.normal(size=(300, 8))
     points = points @ random.normal(size=(8, 8))
-    return heads.Space.of(floats(points - points.mean(axis=0)), slice(None)), labels
+    return heads.PcaSpace.of(floats(points - points.mean(axis=0)), slice(None)), labels
 
 
 def test_the_discriminant_equals_scikit_learns(classes):
@@ -163,15 +163,15 @@ def test_each_column_takes_the_view_that_tells_it():
 def test_confidences_become_honest_and_thresholds_beat_one_half():
     random = np.random.default_rng(0)
     true = random.normal([-3, -1.5, 0], [1.5, 0.7, 3], size=(6000, 3))
-    chances = 1 / (1 + np.exp(-true))
-    truth = (random.random(true.shape) < chances).astype(np.int8)
+    probabilities = 1 / (1 + np.exp(-true))
+    truth = (random.random(true.shape) < probabilities).astype(np.int8)
     logits, columns = floats(true * [4, 6, 3] + [2, -3, 0]), [column("m", 3, False)]
     calibration = calibrate(columns, logits[:3000], truth[:3000], np.arange(3000))
     found = calibration.probabilities(logits[3000:]).numpy()
-    assert np.abs(found - chances[3000:]).mean(axis=0).max() < 0.025
+    assert np.abs(found - probabilities[3000:]).mean(axis=0).max() < 0.025
     ours, half = (
-        f1_score(truth[3000:], said, average="macro")
-        for said in (calibration.applying(found), found > 0.5)
+        f1_score(truth[3000:], predicted, average="macro")
+        for predicted in (calibration.applying(found), found > 0.5)
     )
     assert ours > half + 0.05
 
@@ -184,10 +184,10 @@ def test_wrong_cells_are_doubted_and_a_column_that_photos_cannot_tell_is_not():
     truth = np.hstack([one_hot(given, 4), one_hot(on_sale * 1, 2)])
     kind, sale = column("kind", 4, True), column("sale", 2, True)
     logits = cross_fit([kind, sale], floats(features - features.mean(0)), truth, products).logits
-    chances = calibrate([kind, sale], logits, truth, products).probabilities(logits).numpy()
-    found = {image: cell.argmax() for image, cell, _ in doubted(kind, chances[:, :4], truth[:, :4])}
+    probabilities = calibrate([kind, sale], logits, truth, products).probabilities(logits).numpy()
+    found = {image: cell.argmax() for image, cell, _ in doubted(kind, probabilities[:, :4], truth[:, :4])}
     assert found == dict(enumerate(kinds[:15]))
-    assert not list(doubted(sale, chances[:, 4:], truth[:, 4:]))
+    assert not list(doubted(sale, probabilities[:, 4:], truth[:, 4:]))
 
 
 @pytest.mark.parametrize("seed", range(5))

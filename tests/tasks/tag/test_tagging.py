@@ -61,10 +61,10 @@ def test_predict_gives_a_row_for_each_tag_and_scikit_learn_scores_them_alike(
 
     model, each = pipeline_alex.load(model_of(root)), []
     labels = [rows[path.rpartition("/")[2]]["label"] for path in paths]
-    for tag, chances in zip(model.classes, model.outputs(paths).T, strict=True):
+    for tag, probabilities in zip(model.classes, model.outputs(paths).T, strict=True):
         known = [n for n, label in enumerate(labels) if tag.split("=")[0] in label]
-        has, said = [tag in labels[n] for n in known], [tag in given[paths[n]] for n in known]
-        each.append((average_precision_score(has, chances[known]), f1_score(has, said)))
+        has, predicted = [tag in labels[n] for n in known], [tag in given[paths[n]] for n in known]
+        each.append((average_precision_score(has, probabilities[known]), f1_score(has, predicted)))
     test = metrics(root)["test"]
     assert [test[MAP], test["macro_f1"]] == pytest.approx(np.mean(each, axis=0))
     assert test["macro_f1"] < 0.95
@@ -86,9 +86,9 @@ def test_a_snapshot_answers_by_column_too_and_compare_tells_it_from_the_model(
     assert model.outputs(shop[0] / "1-0.png")[0, :3].sum() == pytest.approx(1)
     assert np.linalg.norm(model.embed(shop[0] / "1-0.png")) == pytest.approx(1)
     monkeypatch.chdir(tagged)
-    said = cli("compare", snapshots(weak)[-1], model_of(tagged)).out
+    predicted = cli("compare", snapshots(weak)[-1], model_of(tagged)).out
     for name in ("image_f1", "accuracy_colour"):
-        assert re.search(f"{name}: .* B {metrics(tagged)['test'][name]:.4f},.*B is better", said)
+        assert re.search(f"{name}: .* B {metrics(tagged)['test'][name]:.4f},.*B is better", predicted)
 
 
 def test_a_run_carries_on_to_the_same_weights(tagged, tag_project, tmp_path):
@@ -138,9 +138,9 @@ def test_the_export_carries_all_that_it_takes_to_give_the_same_tags(tagged, shop
     facts = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     [outputs] = session.run(None, {"images": np.stack([Image.open(path) for path in paths])})
     for row, ours in zip(outputs, pipeline_alex.load(model_of(tagged)).predict(paths), strict=True):
-        chance = dict(zip(facts["classes"], row, strict=True))
-        tags = {max(column, key=chance.get) for column in facts["exclusive"].values()}
-        tags |= {tag for tag, least in facts["thresholds"].items() if chance[tag] >= least}
+        probability = dict(zip(facts["classes"], row, strict=True))
+        tags = {max(column, key=probability.get) for column in facts["exclusive"].values()}
+        tags |= {tag for tag, least in facts["thresholds"].items() if probability[tag] >= least}
         assert tags == set(dict(ours.tags))
 
 

@@ -6,7 +6,7 @@ from pipeline_alex.config.schema import TrainSettings
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.distributed import make_strategy
-from pipeline_alex.training.distributed.team import Team
+from pipeline_alex.training.distributed.group import ProcessGroup
 from pipeline_alex.training.optimise import make_optimizer
 from pipeline_alex.training.stopwatch import Stopwatch
 
@@ -28,7 +28,7 @@ def test_the_rules_on_a_quadratic_worked_by_hand(strategy, worker, centre):
     )
     module = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.ones_(module.weight)
-    elastic, optimizer = make_strategy(settings, Team()), make_optimizer(module, settings)
+    elastic, optimizer = make_strategy(settings, ProcessGroup()), make_optimizer(module, settings)
     elastic.start(module, Stopwatch({}))
     for _ in range(4):
         module.weight.grad = module.weight.detach().clone()
@@ -38,8 +38,8 @@ def test_the_rules_on_a_quadratic_worked_by_hand(strategy, worker, centre):
 
 
 def test_alpha_is_beta_over_the_workers_and_an_exchange_conserves_the_sum():
-    elastic = make_strategy(TrainSettings(strategy="easgd", beta=0.9), Team())
-    assert make_strategy(TrainSettings(strategy="easgd", beta=0.9), Team(size=6)).alpha == 0.15
+    elastic = make_strategy(TrainSettings(strategy="easgd", beta=0.9), ProcessGroup())
+    assert make_strategy(TrainSettings(strategy="easgd", beta=0.9), ProcessGroup(size=6)).alpha == 0.15
     module = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.ones_(module.weight)
     elastic.start(module, Stopwatch({}))

@@ -2,7 +2,7 @@
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.encoders.bn_inception import BNInception
-from pipeline_alex.models.encoders.classic import AlexNet, ConvNet, Linear
+from pipeline_alex.models.encoders.classic import AlexNet, ConvNet, RawPixels
 from pipeline_alex.models.encoders.encoder import Encoder
 from pipeline_alex.models.encoders.request import Request
 from pipeline_alex.models.encoders.speedrun import Speedrun
@@ -13,12 +13,12 @@ BUILT_IN: dict[str, type[Encoder]] = {
     "alexnet": AlexNet,
     "bn_inception": BNInception,
     "convnet": ConvNet,
-    "linear": Linear,
+    "linear": RawPixels,
     "speedrun": Speedrun,
 }
 
 
-class Details(Record):
+class BuiltInDetails(Record):
     dropout: float
     maxout: int
     width: float
@@ -30,7 +30,7 @@ def rebuild(name: str, details: Stored, size: Size) -> Encoder:
             f"train.model: {name} needs {BUILT_IN[name].smallest} pixels a side or more, and gets "
             f"{size[0]}×{size[1]}. Raise pack.size or train.augment.crop."
         )
-    return BUILT_IN[name](size, **dict(Details.from_stored(details, f"the model's {name}")))
+    return BUILT_IN[name](size, **dict(BuiltInDetails.from_stored(details, f"the model's {name}")))
 
 
 def recognises(request: Request) -> bool:
@@ -38,5 +38,7 @@ def recognises(request: Request) -> bool:
 
 
 def open_new(request: Request) -> tuple[Encoder, Record]:
-    details = Details(**request.settings.model_dump(include=set(Details.model_fields)))
+    details = BuiltInDetails(
+        **request.settings.model_dump(include=set(BuiltInDetails.model_fields))
+    )
     return rebuild(request.name, details.stored(), request.size), details

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from pipeline_alex.models.encoders.encoder import Encoder, GridPool
+from pipeline_alex.models.encoders.encoder import Encoder, MapPool
 from pipeline_alex.models.spec import Size
 
 _LARGEST_GRID = 12
@@ -63,7 +63,7 @@ class ConvNet(Encoder):
         self.body = nn.Sequential(
             *(nn.Conv2d(3, 32, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
             *(nn.Conv2d(32, 64, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
-            GridPool(pooled, grid),
+            MapPool(pooled, grid),
             nn.Flatten(),
             *_wide(64 * grid[0] * grid[1], 512, maxout, dropout),
         )
@@ -72,7 +72,7 @@ class ConvNet(Encoder):
         return self.body(images)
 
 
-class Linear(Encoder):
+class RawPixels(Encoder):
     """No encoder at all: the head is then a softmax on the pixels."""
 
     std = (1.0, 1.0, 1.0)

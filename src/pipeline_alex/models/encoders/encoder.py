@@ -19,13 +19,13 @@ class Encoder(nn.Module):
     mean: Sequence[float] | None = None
     std: Sequence[float] = (0.25, 0.25, 0.25)
     smallest = 1  # side, in pixels
-    # How many layers `layers` can return as grids.
+    # How many layers `layers` can return as feature maps.
     depth = 0
     # Images are scaled to this first, where patches or fixed shapes call for it.
     input_size: Size | None = None
 
     def layers(self, images: Tensor, wanted: Sequence[int | None]) -> list[Tensor]:
-        """A grid `(N, C, h, w)` for each number in `wanted`, and the features for None."""
+        """A feature map `(N, C, h, w)` for each number in `wanted`, and the output for None."""
         return [self(images)]
 
     def cut_after(self, layer: int) -> "Encoder":
@@ -76,18 +76,18 @@ class Resize(nn.Module):
         return self.rows.T @ (images @ self.columns)
 
 
-class GridPool(nn.Module):
+class MapPool(nn.Module):
     """Adaptive average pooling as two products, which every device and ONNX can run."""
 
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, size: Sequence[int], grid: Sequence[int]) -> None:
+    def __init__(self, size: Sequence[int], pooled_size: Sequence[int]) -> None:
         super().__init__()
-        self.idle = tuple(size) == tuple(grid)
-        for name, length, cells in zip(("rows", "columns"), size, grid, strict=True):
+        self.idle = tuple(size) == tuple(pooled_size)
+        for name, length, cells in zip(("rows", "columns"), size, pooled_size, strict=True):
             weights = nn.functional.adaptive_avg_pool1d(torch.eye(length), cells)
             self.register_buffer(name, weights, persistent=False)
 
-    def forward(self, grid: Tensor) -> Tensor:
-        return grid if self.idle else self.rows.T @ grid @ self.columns
+    def forward(self, feature_map: Tensor) -> Tensor:
+        return feature_map if self.idle else self.rows.T @ feature_map @ self.columns

@@ -34,7 +34,7 @@ _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _TRIAL_COLOUR = (200, 40, 100)
 
 
-class Details(Record):
+class HubDetails(Record):
     config: str  # as JSON
     mean: list[float]
     std: list[float]
@@ -44,7 +44,7 @@ class Details(Record):
 
 
 class HubEncoder(Encoder):
-    def __init__(self, details: Details, model: Any = None) -> None:
+    def __init__(self, details: HubDetails, model: Any = None) -> None:
         """`details` alone rebuilds the shape, offline."""
         super().__init__()
         self.details = details
@@ -101,7 +101,7 @@ class HubEncoder(Encoder):
         return [
             self._pooled(output, images)
             if layer is None
-            else self._grid(output.hidden_states[layer + 1], images)
+            else self._feature_map(output.hidden_states[layer + 1], images)
             for layer in wanted
         ]
 
@@ -116,7 +116,7 @@ class HubEncoder(Encoder):
             return last.mean(dim=1)
         return torch.cat([last[:, 0], last[:, -rows * columns :].mean(dim=1)], dim=1)
 
-    def _grid(self, state: Tensor, images: Tensor) -> Tensor:
+    def _feature_map(self, state: Tensor, images: Tensor) -> Tensor:
         if state.ndim == 4:
             return state
         rows, columns = self._patches(images)
@@ -134,7 +134,7 @@ class HubEncoder(Encoder):
 
 def rebuild(name: str, details: Stored, size: Size) -> Encoder:
     with no_init_weights():  # the stored ones replace them
-        return HubEncoder(Details.from_stored(details, f"the model's {name}"))
+        return HubEncoder(HubDetails.from_stored(details, f"the model's {name}"))
 
 
 def recognises(request: Request) -> bool:
@@ -153,7 +153,7 @@ def open_new(request: Request) -> tuple[Encoder, Record]:
     if head := vision.model_type == "siglip_vision_model":
         config = vision  # the text side is three times as large
     patch, (mean, std) = getattr(vision, "patch_size", None), _normalisation(name)
-    details = Details(
+    details = HubDetails(
         config=json.dumps(
             json.loads(config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
         ),

@@ -17,7 +17,7 @@ from pipeline_alex.models.spec import Size
 from pipeline_alex.records import Record, Stored
 
 
-class Details(Record):
+class TimmDetails(Record):
     architecture: str
     mean: list[float]
     std: list[float]
@@ -26,7 +26,7 @@ class Details(Record):
 
 
 class TimmEncoder(Encoder):
-    def __init__(self, details: Details, weights: str | None = None) -> None:
+    def __init__(self, details: TimmDetails, weights: str | None = None) -> None:
         """`weights` names those to load. `details` alone rebuilds the shape, offline."""
         super().__init__()
         if not timm.is_model(details.architecture):
@@ -61,18 +61,18 @@ class TimmEncoder(Encoder):
             return [self(images)]
         found: dict[int | None, Tensor] = {}
         if None in wanted:
-            last, grids = self.model.forward_intermediates(images, indices=numbers)
+            last, maps = self.model.forward_intermediates(images, indices=numbers)
             found[None] = self.model.forward_head(last, pre_logits=True)
         else:
-            grids = self.model.forward_intermediates(
+            maps = self.model.forward_intermediates(
                 images, indices=numbers, stop_early=True, intermediates_only=True
             )
-        found.update(zip(numbers, grids, strict=True))
+        found.update(zip(numbers, maps, strict=True))
         return [found[layer] for layer in wanted]
 
 
 def rebuild(name: str, details: Stored, size: Size) -> Encoder:
-    return TimmEncoder(Details.from_stored(details, f"the model's {name}"))
+    return TimmEncoder(TimmDetails.from_stored(details, f"the model's {name}"))
 
 
 def recognises(request: Request) -> bool:
@@ -87,7 +87,7 @@ def open_new(request: Request) -> tuple[Encoder, Record]:
     else:
         architecture = published = request.place
         facts = _published_facts(request.place, request.pretrained)
-    details = Details(
+    details = TimmDetails(
         architecture=architecture.partition(".")[0],
         mean=facts["mean"],
         std=facts["std"],

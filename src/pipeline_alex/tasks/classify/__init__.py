@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from pipeline_alex.config.schema import Config, TrainSettings
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
-    from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
+    from pipeline_alex.tasks.parts import Evaluator, Objective, Predictor, Results
     from pipeline_alex.tasks.proposing import Proposer
 
 
-class Classify(ClassifyData):
+class ClassifyTask(ClassifyData):
     name = "classify"
     purpose = "names the class of a photo"
     commands: tuple[str, ...] = ("predict NEW_PHOTOS --out classes.csv",)
@@ -23,6 +23,7 @@ class Classify(ClassifyData):
     head_rate, encoder_rate = 1e-3, 1e-5
     ignores_colour = False  # some classes differ in nothing else
     names_colours = False
+    starts_with_feature_maps = False
 
     def objection(self, config: Config) -> str | None:
         return None
@@ -32,15 +33,15 @@ class Classify(ClassifyData):
 
         return ClassifyObjective(data, settings)
 
-    def answers(self, calibration: Stored | None) -> Answers:
-        from pipeline_alex.tasks.classify.answers import ClassifyAnswers
+    def predictor(self, calibration: Stored | None) -> Predictor:
+        from pipeline_alex.tasks.classify.predictor import ClassifyPredictor
 
-        return ClassifyAnswers(calibration)
+        return ClassifyPredictor(calibration)
 
-    def judge(self, results: Results) -> Judge:
-        from pipeline_alex.tasks.classify.judge import ClassifyJudge
+    def evaluator(self, results: Results) -> Evaluator:
+        from pipeline_alex.tasks.classify.evaluator import ClassifyEvaluator
 
-        return ClassifyJudge(results)
+        return ClassifyEvaluator(results)
 
     def proposer(self) -> Proposer:
         from pipeline_alex.tasks.classify.proposer import ClassifyProposer
@@ -48,4 +49,4 @@ class Classify(ClassifyData):
         return ClassifyProposer()
 
 
-TASK: Task = Classify()
+TASK: Task = ClassifyTask()

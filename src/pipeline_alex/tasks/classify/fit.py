@@ -1,26 +1,23 @@
-"""The classifying head: discriminant analysis, and at the end also logistic regression."""
+"""The classifying head: PCA, and then shrinkage LDA or logistic regression, as val prefers."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from pipeline_alex.scoring.algebra import WIDEST, label_means, main_directions, within_label_spread
-from pipeline_alex.scoring.classification import best_temperature, class_scores
-from pipeline_alex.scoring.outputs import Outputs
-from pipeline_alex.tasks.parts import Solution
+from pipeline_alex.linear.logistic import MAX_LOGITS, logistic_path
+from pipeline_alex.linear.pca import MAX_DIMENSIONS, Pca
+from pipeline_alex.linear.within_class import Lda
+from pipeline_alex.metrics.classification import best_temperature, class_scores
+from pipeline_alex.tasks.outputs import Outputs
+from pipeline_alex.tasks.parts import LinearProbe
 
 _SHRINKAGES = (30.0, 5.0, 1.0, 0.2)
-_PENALTIES = (0.3, 0.1, 0.03, 0.01, 0.003)  # on the sum of losses, for features of length 1
-_ITERATIONS = 60
-_MOST_LOGISTIC_LOGITS = 20_000_000  # images times classes
-
-Head = tuple[str, Tensor, Tensor]
+_PENALTIES = (0.3, 0.1, 0.03, 0.01, 0.003)
 
 
-def solve(
+def fit_probe(
     train: Tensor,
     labels: Tensor,
     weights: Tensor,
@@ -28,55 +25,37 @@ def solve(
     classes: int,
     *,
     balance: bool,
-    final: bool,
-) -> Solution:
-    length = train.square().sum(1).mean().sqrt().clamp(min=1e-6)
-    projection = main_directions(train.T @ train, WIDEST) / length
-    train, held_out, truth = train @ projection, val.values @ projection, val.labels
-    heads = list(_discriminants(train, labels, classes, balance))
-    if final and len(train) * classes <= _MOST_LOGISTIC_LOGITS:
-        heads += _regressions(train, labels, classes, weights)
-    solutions = []
-    for method, weight, bias in heads:
-        logits = held_out @ weight.T + bias
-        temperature = best_temperature(logits, truth)
-        scores = class_scores(logits / temperature, truth)
-        # Top-1 alone is too coarse on a small val, so the likelihood counts as much.
-        score = (scores["top1"] + math.exp(-scores["loss"])) / 2
-        head = weight / temperature, bias / temperature
-        solutions.append(Solution(score, scores["top1"], method, projection, *head))
-    return max(solutions, key=lambda solution: solution.score)
+    quick: bool,
+) -> LinearProbe:
+    mean_length = train.square().sum(dim=1).mean().sqrt().clamp(min=1e-6)
+    projection = Pca.of_covariance(train.T @ train).first(MAX_DIMENSIONS).components / mean_length
+    train, val_features = train @ projection, val.values @ projection
+    lda = Lda.fit(train, labels, classes)
+    heads = {
+        f"LDA with shrinkage {shrinkage:g}": lda.head_of_seen_classes(shrinkage, balanced=balance)
+        for shrinkage in _SHRINKAGES
+    }
+    if not quick and len(train) * classes <= MAX_LOGITS:
 
+        def loss(logits: Tensor) -> Tensor:
+            return cross_entropy(logits, labels, reduction="none") @ weights
 
-def _discriminants(train: Tensor, labels: Tensor, classes: int, balance: bool) -> Iterator[Head]:
-    means = label_means(train, labels, classes)
-    variances, directions = within_label_spread(train, labels)
-    counts = torch.bincount(labels, minlength=classes).float()
-    prior = (counts.sign() if balance else counts).clamp(min=1e-3).log()
-    for shrinkage in _SHRINKAGES:
-        shrunk = (variances + shrinkage * variances.mean()) / (1 + shrinkage)
-        weight = (means @ directions / shrunk) @ directions.T
-        bias = prior - (weight * means).sum(dim=1) / 2
-        # A class without training images sits at the centre, and must not win there.
-        bias = torch.where(counts > 0, bias, bias.min())
-        yield f"discriminant, shrinkage {shrinkage:g}", weight, bias
-
-
-def _regressions(train: Tensor, labels: Tensor, classes: int, weights: Tensor) -> Iterator[Head]:
-    """Each penalty starts from the solution of the one before."""
-    weight = torch.zeros(classes, train.shape[1], requires_grad=True)
-    bias = torch.zeros(classes, requires_grad=True)
-    for penalty in _PENALTIES:
-        solver = torch.optim.LBFGS(
-            [weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
+        path = logistic_path(train, loss, torch.zeros(classes), _PENALTIES)
+        for penalty, head in zip(_PENALTIES, path, strict=True):
+            heads[f"logistic regression with L2 penalty {penalty:g}"] = head
+    probes = []
+    for method, (weight, bias) in heads.items():
+        logits = val_features @ weight.T + bias
+        temperature = best_temperature(logits, val.labels)
+        scores = class_scores(logits / temperature, val.labels)
+        probe = LinearProbe(
+            method=method,
+            projection=projection,
+            weight=weight / temperature,
+            bias=bias / temperature,
+            # Top-1 alone is too coarse on a small val, so the likelihood counts as much.
+            score=(scores["top1"] + math.exp(-scores["loss"])) / 2,
+            headline=scores["top1"],
         )
-
-        def objective(penalty: float = penalty) -> Tensor:
-            weight.grad = bias.grad = None
-            losses = cross_entropy(train @ weight.T + bias, labels, reduction="none")
-            loss = (losses @ weights + penalty / 2 * weight.square().sum()) / len(train)
-            loss.backward()
-            return loss.detach()
-
-        solver.step(objective)
-        yield f"logistic, penalty {penalty:g}", weight.detach().clone(), bias.detach().clone()
+        probes.append(probe)
+    return max(probes, key=lambda probe: probe.score)

@@ -10,13 +10,15 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from pipeline_alex.config.schema import TrainSettings
+from pipeline_alex.metrics.arrays import Integers
+from pipeline_alex.metrics.classification import best_temperature, class_scores
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.records import Record
-from pipeline_alex.scoring.classification import best_temperature, class_scores
-from pipeline_alex.scoring.outputs import Outputs
-from pipeline_alex.tasks.classify import fit
-from pipeline_alex.tasks.classify.answers import ClassifyCalibration
-from pipeline_alex.tasks.parts import Indices, Scores, Solution
+from pipeline_alex.tasks.classify.fit import fit_probe
+from pipeline_alex.tasks.classify.predictor import ClassifyCalibration
+from pipeline_alex.tasks.classify.self_training import self_train
+from pipeline_alex.tasks.outputs import Outputs
+from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores
 
 
 class ClassifyObjective:
@@ -33,10 +35,10 @@ class ClassifyObjective:
     def head_width(self) -> int:
         return len(self.classes)
 
-    def order(self, random: np.random.Generator | None) -> Indices:
+    def order(self, random: np.random.Generator | None) -> Integers:
         return random.permutation(len(self.train)) if random else np.arange(len(self.train))
 
-    def targets(self, indices: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def targets(self, indices: Integers, random: np.random.Generator) -> list[NDArray[Any]]:
         return [self.train.labels[indices], self._weights[indices]]
 
     def loss(self, outputs: Tensor, targets: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -56,16 +58,21 @@ class ClassifyObjective:
         top1 = scores["top1"]
         return {"score": top1, "error": 1 - top1, "loss": scores["loss"], "top5": scores["top5"]}
 
-    def solve(
-        self, train: Tensor, val: Tensor, *, final: bool, widths: Sequence[int] = ()
-    ) -> Solution:
-        labels, weights = (
-            torch.from_numpy(values[: len(train)]) for values in (self.train.labels, self._weights)
+    def fit_probe(
+        self, train: Tensor, val: Tensor, *, quick: bool, widths: Sequence[int] = ()
+    ) -> LinearProbe:
+        return fit_probe(
+            train,
+            torch.from_numpy(self.train.labels[: len(train)]),
+            torch.from_numpy(self._weights[: len(train)]),
+            Outputs.of(self.val, val),
+            len(self.classes),
+            balance=self.settings.balance,
+            quick=quick,
         )
-        held_out, balance = Outputs.of(self.val, val), self.settings.balance
-        return fit.solve(
-            train, labels, weights, held_out, len(self.classes), balance=balance, final=final
-        )
+
+    def fit_semi_supervised(self, images: PartlyLabelled) -> tuple[LinearProbe, Record]:
+        return self_train(images, len(self.classes)), ClassifyCalibration(temperature=1.0)
 
     def calibrate(self, outputs: Tensor) -> ClassifyCalibration:
         val = Outputs.of(self.val, outputs)

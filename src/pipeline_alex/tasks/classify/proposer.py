@@ -23,66 +23,57 @@ from pipeline_alex.dataset.proposals import (
     Proposals,
     Question,
 )
-from pipeline_alex.scoring.doubting import LEAST_DOUBT, fault_chances
-from pipeline_alex.tasks.classify.answers import ClassifyAnswers, ClassifyCalibration
-from pipeline_alex.tasks.classify.doubts import FEWEST, find_doubts
-from pipeline_alex.tasks.classify.guessing import fit_on_guesses
-from pipeline_alex.tasks.parts import Solution
-from pipeline_alex.tasks.proposing import Evidence, Pool
-from pipeline_alex.tasks.questions import doubt, excluding, labelling
+from pipeline_alex.tasks.classify.label_issues import MIN_CLASS_IMAGES, find_label_issues
+from pipeline_alex.tasks.classify.predictor import ClassifyPredictor
+from pipeline_alex.tasks.label_noise import MIN_ISSUE_PROBABILITY, issue_probabilities
+from pipeline_alex.tasks.proposing import ProposalInputs
+from pipeline_alex.tasks.questions import excluding, label_issue_question, labelling
 
 _OFFERED = 7  # classes. Any other is typed.
 _SURE, _AT_ONCE = 0.95, 12  # photos that are this sure are shown so many at a time
 
 
 class ClassifyProposer:
-    likes_grids = False
-
-    def fit(self, pool: Pool) -> tuple[Solution, ClassifyCalibration]:
-        return fit_on_guesses(pool), ClassifyCalibration(temperature=1.0)
-
-    def propose(self, evidence: Evidence) -> Proposals:
-        found = Proposals(names=evidence.data.names)
-        if len(evidence.data.unlabelled):
-            guesses = _Guesses(evidence)
-            found.rows += guesses.proposals()
-            found.unlabelled += guesses.questions()
-            found.sample += (guesses.which(row, SAMPLE) for row in evidence.drawn)
-        if np.sum(np.bincount(evidence.judged.labels) >= FEWEST) > 1:
-            _add_doubts(evidence, found)
+    def propose(self, inputs: ProposalInputs) -> Proposals:
+        found = Proposals(names=inputs.data.names)
+        if len(inputs.data.unlabelled):
+            predictions = _Predictions(inputs)
+            found.rows += predictions.proposals()
+            found.unlabelled += predictions.questions()
+            found.sample += (predictions.which(row, SAMPLE) for row in inputs.drawn)
+        if np.sum(np.bincount(inputs.labelled.labels) >= MIN_CLASS_IMAGES) > 1:
+            _add_label_issues(inputs, found)
         return found
 
 
-class _Guesses:
-    def __init__(self, evidence: Evidence) -> None:
-        data, self.drawn = evidence.data, evidence.drawn
+class _Predictions:
+    def __init__(self, inputs: ProposalInputs) -> None:
+        data, self.drawn = inputs.data, inputs.drawn
         self.paths, self.names = data.unlabelled.paths, data.names
-        logits = (
-            evidence.outputs(data.unlabelled) / ClassifyAnswers(evidence.calibration).temperature
-        )
+        logits = inputs.outputs(data.unlabelled) / ClassifyPredictor(inputs.calibration).temperature
         rows, classes = (
             {spelling(name): n for n, name in enumerate(s)} for s in (self.paths, self.names)
         )
         self.refused = set()
-        for path, name in refusals(evidence.answers):
+        for path, name in refusals(inputs.answers):
             if path in rows and name in classes:
                 logits[rows[path], classes[name]] = logits[rows[path]].min() - 100
                 self.refused.add(rows[path])
         best = logits.topk(min(_OFFERED, len(self.names)))
         self.classes = best.indices.numpy()
-        self.chances = logits.softmax(dim=1).amax(dim=1).numpy()
+        self.probabilities = logits.softmax(dim=1).amax(dim=1).numpy()
         self.margins = (best.values[:, 0] - best.values[:, 1]).numpy()
 
     def proposals(self) -> Iterator[Proposal]:
         for row in np.argsort(-self.margins, kind="stable"):
             name = self.names[self.classes[row, 0]]
-            yield Proposal(self.paths[row], name, float(self.chances[row]), UNLABELLED)
+            yield Proposal(self.paths[row], name, float(self.probabilities[row]), UNLABELLED)
 
     def questions(self) -> Iterator[Question]:
         """The closest calls teach most. The sure ones teach least, and come last, in lots."""
         order = np.argsort(self.margins, kind="stable")
         order = order[~np.isin(order, self.drawn)]
-        is_sure = (self.chances[order] >= _SURE) & ~np.isin(order, list(self.refused))
+        is_sure = (self.probabilities[order] >= _SURE) & ~np.isin(order, list(self.refused))
         yield from (self.which(row, CONFIRM) for row in order[~is_sure][:MOST_QUESTIONS])
         lots: dict[str, list[int]] = defaultdict(list)
         for row in order[is_sure][: MOST_QUESTIONS * _AT_ONCE]:
@@ -97,7 +88,7 @@ class _Guesses:
             text="Which class is this?",
             pictures=[Picture(path=path)],
             options=[*(labelling(name, [path], name, action) for name in names), excluding(path)],
-            confidence=float(self.chances[row]),
+            confidence=float(self.probabilities[row]),
             typed=Correction(action, path),
             about=[path],
         )
@@ -117,16 +108,18 @@ class _Guesses:
         )
 
 
-def _add_doubts(evidence: Evidence, found: Proposals) -> None:
-    judged, names = evidence.judged, evidence.data.names
-    ratios, betters = find_doubts(judged.features, judged.labels, len(names))
-    chances, order = fault_chances(ratios), np.argsort(-ratios, kind="stable")
-    typical = {judged.labels[row]: judged.paths[row] for row in order}
-    for row in order[(chances[order] >= LEAST_DOUBT) & ~judged.settled[order]]:
-        path, label, better = judged.paths[row], judged.labels[row], betters[row]
-        found.rows.append(Proposal(path, names[better], float(chances[row]), DOUBTFUL))
+def _add_label_issues(inputs: ProposalInputs, found: Proposals) -> None:
+    labelled, names = inputs.labelled, inputs.data.names
+    ratios, betters = find_label_issues(labelled.features, labelled.labels, len(names))
+    probabilities, order = issue_probabilities(ratios), np.argsort(-ratios, kind="stable")
+    typical = {labelled.labels[row]: labelled.paths[row] for row in order}
+    for row in order[(probabilities[order] >= MIN_ISSUE_PROBABILITY) & ~labelled.settled[order]]:
+        path, label, better = labelled.paths[row], labelled.labels[row], betters[row]
+        found.rows.append(Proposal(path, names[better], float(probabilities[row]), DOUBTFUL))
         if len(found.doubts) < MOST_QUESTIONS:
             beside = [
                 Picture(path=typical[n], caption=names[n]) for n in (label, better) if n in typical
             ]
-            found.doubts.append(doubt(path, names[label], names[better], chances[row], beside))
+            found.doubts.append(
+                label_issue_question(path, names[label], names[better], probabilities[row], beside)
+            )

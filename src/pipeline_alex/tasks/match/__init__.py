@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from pipeline_alex.config.schema import Config, TrainSettings
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
-    from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
+    from pipeline_alex.tasks.parts import Evaluator, Objective, Predictor, Results
     from pipeline_alex.tasks.proposing import Proposer
 
 
-class Match(MatchData):
+class MatchTask(MatchData):
     name = "match"
     purpose = "finds which photos show the same product"
     commands: tuple[str, ...] = (
@@ -27,6 +27,7 @@ class Match(MatchData):
     head_rate, encoder_rate = 1e-4, 4e-5
     names_colours = False
     ignores_colour = True
+    starts_with_feature_maps = True
 
     def objection(self, config: Config) -> str | None:
         train = config.train
@@ -43,15 +44,15 @@ class Match(MatchData):
 
         return MatchObjective(data, settings)
 
-    def answers(self, calibration: Stored | None) -> Answers:
-        from pipeline_alex.tasks.match.answers import MatchAnswers
+    def predictor(self, calibration: Stored | None) -> Predictor:
+        from pipeline_alex.tasks.match.predictor import MatchPredictor
 
-        return MatchAnswers(calibration)
+        return MatchPredictor(calibration)
 
-    def judge(self, results: Results) -> Judge:
-        from pipeline_alex.tasks.match.judge import MatchJudge
+    def evaluator(self, results: Results) -> Evaluator:
+        from pipeline_alex.tasks.match.evaluator import MatchEvaluator
 
-        return MatchJudge(results)
+        return MatchEvaluator(results)
 
     def proposer(self) -> Proposer:
         from pipeline_alex.tasks.match.proposer import MatchProposer
@@ -59,4 +60,4 @@ class Match(MatchData):
         return MatchProposer()
 
 
-TASK: Task = Match()
+TASK: Task = MatchTask()

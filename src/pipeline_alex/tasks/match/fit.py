@@ -1,57 +1,79 @@
-"""The matching head, in closed form."""
+"""The matching head, in closed form: within-class whitening (WCCN), and then PCA.
 
-from dataclasses import replace
+Whitening scales down what differs between the photos of one item, such as their colour. PCA then
+keeps the directions in which items differ most. MAP@R on val chooses the shrinkage and the width.
+"""
+
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from pipeline_alex.scoring.algebra import WIDEST, eigen, within_label_spread
-from pipeline_alex.scoring.outputs import Outputs
+from pipeline_alex.linear.pca import MAX_DIMENSIONS, Pca
+from pipeline_alex.linear.within_class import WithinClass, class_residuals
 from pipeline_alex.tasks.match.search import search_split
-from pipeline_alex.tasks.parts import Solution
+from pipeline_alex.tasks.outputs import Outputs
+from pipeline_alex.tasks.parts import LinearProbe
 
-# Added to the within-item variances, in units of their mean. The first leaves features as they are.
-_SHRINKAGES = (1e6, 10.0, 2.0, 0.5, 0.15)
-_FIT_WIDTH = 256
-# Partly evening out the kept directions lifts the weak ones, which may be detail or noise.
-_EVENED_WIDTH, _EVENING = 320, 0.125
-_ROUNDING = 1e-5  # a smaller share of the largest variance is no variance
+_NO_WHITENING = 1e6  # a shrinkage that leaves the features as they are
+_SHRINKAGES = (_NO_WHITENING, 10.0, 2.0, 0.5, 0.15)
+_QUICK_SHRINKAGES = (_NO_WHITENING, 2.0, 0.3)
 
 
-def solve(
-    train: Tensor, labels: Tensor, val: Outputs, asked: int | None, *, final: bool, evens: bool
-) -> Solution:
-    """Whiten by what varies within an item, then keep the directions that vary most.
+@dataclass(frozen=True)
+class _PcaSetting:
+    dimensions: int
+    whiten_power: float = 0.0  # partial whitening lifts weak components: detail, or noise
 
-    `asked` is the embedding's width, if the user has set one.
-    """
-    variances, directions = within_label_spread(train, labels)
-    covariance = directions.T @ (train.T @ train) @ directions
-    shapes = [(width, 0.0) for width in ([asked] if asked else [_FIT_WIDTH, WIDEST])]
-    shapes += [(asked or _EVENED_WIDTH, _EVENING)] * (final and evens)
-    solutions = []
-    for shrinkage in _SHRINKAGES if final else (_SHRINKAGES[0], 2.0, 0.3):
-        scale = (variances / variances.mean() + shrinkage).rsqrt()
-        scale /= scale.max()
-        spread, main = (part.flip(-1) for part in eigen(covariance * scale * scale[:, None]))
-        spread = (spread / spread[0].clamp(min=1e-12)).clamp(min=1e-6)
-        if final and len(train) < min(WIDEST, len(main)):
-            main = _with_seeded_null_space(main, int((spread > _ROUNDING).sum()), directions)
-        for width, evening in shapes:
-            projection = (directions * scale) @ (main * spread**-evening)[:, :width]
+
+_QUICK_PCA_SETTINGS = (_PcaSetting(256), _PcaSetting(MAX_DIMENSIONS))
+_PCA_SETTINGS = (*_QUICK_PCA_SETTINGS, _PcaSetting(320, whiten_power=0.125))
+
+
+def fit_probe(
+    train: Tensor, labels: Tensor, val: Outputs, width: int | None, *, quick: bool
+) -> LinearProbe:
+    """`width` is the embedding's, if the user has set one."""
+    within = WithinClass.of(class_residuals(train, labels))
+    covariance = train.T @ train
+    settings = list(_QUICK_PCA_SETTINGS if quick else _PCA_SETTINGS)
+    if width:
+        settings = list(dict.fromkeys(replace(each, dimensions=width) for each in settings))
+    probes = []
+    for shrinkage in _QUICK_SHRINKAGES if quick else _SHRINKAGES:
+        whitening = within.whitening(shrinkage)
+        whitening /= whitening.norm(dim=0).max()
+        pca = Pca.of_covariance(whitening.T @ covariance @ whitening)
+        if not quick and len(train) < min(MAX_DIMENSIONS, len(covariance)):
+            pca = _with_seeded_null_space(pca, whitening)
+        for setting in settings:
+            projection = whitening @ pca.first(setting.dimensions).whitening(setting.whiten_power)
             scores = search_split(replace(val, values=val.values @ projection)).scores()
             kept = projection.shape[1]
-            how = "not whitened" if shrinkage == _SHRINKAGES[0] else f"shrinkage {shrinkage:g}"
-            method = f"{how}, {kept} numbers" + (", evened" if evening else "")
-            head = torch.eye(asked or kept, kept), torch.zeros(asked or kept)
-            score = scores["map_at_r"], scores["recall_at_1"]
-            solutions.append(Solution(*score, method, projection, *head))
-    return max(solutions, key=lambda solution: solution.score)
+            probe = LinearProbe(
+                method=_describe(shrinkage, kept, setting),
+                projection=projection,
+                weight=torch.eye(width or kept, kept),
+                bias=torch.zeros(width or kept),
+                score=scores["map_at_r"],
+                headline=scores["recall_at_1"],
+            )
+            probes.append(probe)
+    return max(probes, key=lambda probe: probe.score)
 
 
-def _with_seeded_null_space(main: Tensor, rank: int, directions: Tensor) -> Tensor:
-    """Few images leave the eigenvectors past their rank to rounding, which differs by device."""
-    null = main[:, rank:]
+def _describe(shrinkage: float, dimensions: int, setting: _PcaSetting) -> str:
+    pca = f"PCA to {dimensions} dimensions"
+    if setting.whiten_power:
+        pca += ", partly whitened"
+    if shrinkage == _NO_WHITENING:
+        return pca
+    return f"within-item whitening with shrinkage {shrinkage:g}, then {pca}"
+
+
+def _with_seeded_null_space(pca: Pca, whitening: Tensor) -> Pca:
+    """Few images leave the components past their rank to rounding, which differs by device."""
+    spanned, null = pca.components[:, : pca.rank], pca.components[:, pca.rank :]
     seeded = torch.randn(null.shape, generator=torch.Generator().manual_seed(0))
-    rotation = torch.linalg.qr(null.T @ directions.T @ seeded).Q
-    return torch.cat([main[:, :rank], null @ rotation], dim=1)
+    rotation = torch.linalg.qr((whitening @ null).T @ seeded).Q
+    return replace(pca, components=torch.cat([spanned, null @ rotation], dim=1))

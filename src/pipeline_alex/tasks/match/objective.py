@@ -10,14 +10,16 @@ from torch import Tensor
 from torch.nn.functional import normalize, softplus
 
 from pipeline_alex.config.schema import TrainSettings
+from pipeline_alex.matching.calibration import MatchCalibration, calibrate_matching
+from pipeline_alex.metrics.arrays import Integers
+from pipeline_alex.metrics.retrieval import one_of_n
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.records import Record
-from pipeline_alex.scoring.matching import Matching, fit_matching
-from pipeline_alex.scoring.outputs import Outputs
-from pipeline_alex.scoring.retrieval import one_of_n
-from pipeline_alex.tasks.match import fit
+from pipeline_alex.tasks.match.fit import fit_probe
 from pipeline_alex.tasks.match.search import photos_of, search_split, without_excess
-from pipeline_alex.tasks.parts import Indices, Scores, Solution
+from pipeline_alex.tasks.match.semi_supervised import fit_semi_supervised
+from pipeline_alex.tasks.outputs import Outputs
+from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores
 
 _SCRATCH_WIDTH = 128
 _MASKED = -1e4
@@ -33,20 +35,22 @@ class MatchObjective:
         labels, roles = self.train.labels, self.train.roles
         # Photos of one kind are no positives for each other: one variant, or one side of a search.
         self._kinds = self.train.variants
-        self._faced = np.zeros(len(labels), bool)  # whether its item has queries and a gallery
+        self._has_both_roles = np.zeros(
+            len(labels), bool
+        )  # whether its item has queries and a gallery
         if self.train.directed:
             share = np.bincount(labels, roles == "A") / np.bincount(labels).clip(min=1)
-            self._faced = (share[labels] > 0) & (share[labels] < 1)
+            self._has_both_roles = (share[labels] > 0) & (share[labels] < 1)
             sides = len(labels) + 2 * labels + (roles == "A")
-            self._kinds = np.where(self._faced, sides, self._kinds)
+            self._kinds = np.where(self._has_both_roles, sides, self._kinds)
         firsts = np.unique(self._kinds, return_index=True)[1]
         # An item of one kind can only be paired with itself, differently augmented.
-        self._alone = np.bincount(labels[firsts])[labels] == 1
+        self._has_one_kind = np.bincount(labels[firsts])[labels] == 1
 
     def head_width(self) -> int:
         return _SCRATCH_WIDTH if self.settings.embedding is None else self.settings.embedding
 
-    def order(self, random: np.random.Generator | None) -> Indices:
+    def order(self, random: np.random.Generator | None) -> Integers:
         """Pairs, query first. Pairing an item's halves sets roles and variants face to face."""
         train, count = self.train, len(self.train)
         draw = random.permutation(count) if random else np.arange(count)
@@ -56,13 +60,13 @@ class MatchObjective:
         start, stop = (np.searchsorted(labels, labels, side) for side in ("left", "right"))
         half = (stop - start + 1) // 2
         if train.directed:
-            asking = np.bincount(train.labels, train.roles == "A").astype(int)[labels]
-            half = np.where(self._faced[photos], asking, half)
+            item_queries = np.bincount(train.labels, train.roles == "A").astype(int)[labels]
+            half = np.where(self._has_both_roles[photos], item_queries, half)
         first = np.flatnonzero(np.arange(count) - start < half)
         second = np.where(first + half[first] < stop[first], first + half[first], start[first])
         # Each query takes the next of its item's gallery photos, round and round.
         turn = (first - start[first]) % (stop - start - half)[first].clip(min=1)
-        second = np.where(self._faced[photos[first]], (start + half)[first] + turn, second)
+        second = np.where(self._has_both_roles[photos[first]], (start + half)[first] + turn, second)
         # Two pairs of an item travel together, which gives each photo more positives.
         together = 1 if self.settings.loss == "rolled" else 2
         clump = first - (first - start[first]) % together
@@ -70,11 +74,11 @@ class MatchObjective:
         pairs = np.stack([photos[first], photos[second]], axis=1)
         return pairs[np.argsort(place, kind="stable")].ravel()
 
-    def targets(self, indices: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def targets(self, indices: Integers, random: np.random.Generator) -> list[NDArray[Any]]:
         labels = self.train.labels[indices]
         if self.settings.loss != "rolled":
             variants = np.where(
-                self._alone[indices], -1 - np.arange(len(indices)), self._kinds[indices]
+                self._has_one_kind[indices], -1 - np.arange(len(indices)), self._kinds[indices]
             )
             return [labels, variants]
         pairs = len(indices) // 2
@@ -102,22 +106,24 @@ class MatchObjective:
             "recall_at_1": scores["recall_at_1"],
         }
 
-    def solve(
-        self, train: Tensor, val: Tensor, *, final: bool, widths: Sequence[int] = ()
-    ) -> Solution:
-        labels, width = torch.from_numpy(self.train.labels[: len(train)]), self.settings.embedding
-        evens = bool(self.settings.budget)  # older settings keep giving the model that they gave
-        return fit.solve(train, labels, self._scored(val), width, final=final, evens=evens)
+    def fit_probe(
+        self, train: Tensor, val: Tensor, *, quick: bool, widths: Sequence[int] = ()
+    ) -> LinearProbe:
+        labels = torch.from_numpy(self.train.labels[: len(train)])
+        return fit_probe(train, labels, self._scored(val), self.settings.embedding, quick=quick)
 
-    def calibrate(self, outputs: Tensor) -> Matching:
-        return fit_matching(photos_of(self._scored(outputs)))
+    def fit_semi_supervised(self, images: PartlyLabelled) -> tuple[LinearProbe, Record]:
+        return fit_semi_supervised(images, self.settings.embedding)
+
+    def calibrate(self, outputs: Tensor) -> MatchCalibration:
+        return calibrate_matching(photos_of(self._scored(outputs)))
 
 
 def contrastive_loss(
-    unit: Tensor, labels: Tensor, variants: Tensor, temperature: float
+    embeddings: Tensor, labels: Tensor, variants: Tensor, temperature: float
 ) -> tuple[Tensor, Tensor]:
     """Each positive pair in a softmax against all the batch's photos of other items."""
-    logits = unit @ unit.T / temperature
+    logits = embeddings @ embeddings.T / temperature
     same_item = labels[:, None] == labels
     positive = same_item & (variants[:, None] != variants)
     negatives = logits.masked_fill(same_item, _MASKED)
@@ -128,10 +134,10 @@ def contrastive_loss(
 
 
 def rolled_loss(
-    unit: Tensor, rolled: Tensor, own_item: Tensor, temperature: float
+    embeddings: Tensor, rolled: Tensor, own_item: Tensor, temperature: float
 ) -> tuple[Tensor, Tensor]:
     """Rows alternate A and B. Each A meets the Bs in its row of `rolled`, its own match first."""
-    logits = (unit[::2] @ unit[1::2].T).gather(1, rolled) / temperature
+    logits = (embeddings[::2] @ embeddings[1::2].T).gather(1, rolled) / temperature
     logits = logits.masked_fill(own_item, _MASKED)
     wrong = (logits[:, 1:] >= logits[:, :1]).any(dim=1)
     return -logits.log_softmax(dim=1)[:, 0].mean(), wrong.float().mean()

@@ -1,16 +1,15 @@
-"""Which photos ask and which answer: within a split, and against the whole catalogue."""
+"""Searching held-out photos: within their split, and against the whole catalogue."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch.nn.functional import normalize
 
-from pipeline_alex.scoring.outputs import Outputs
-from pipeline_alex.scoring.photos import Photos
-from pipeline_alex.scoring.retrieval import Integers, Retrieval, retrieve, similarity_blocks
+from pipeline_alex.matching.labelled import LabelledEmbeddings
+from pipeline_alex.metrics.arrays import Doubles, Integers, Mask, l2_normalised
+from pipeline_alex.metrics.neighbours import Neighbours, nearest
+from pipeline_alex.metrics.retrieval import Retrieval, first_hits, retrieve
+from pipeline_alex.tasks.outputs import Outputs
 
 MOST_OF_AN_ITEM = 1000  # photos that are scored: the cost grows with their square
 MOST_QUERIES = 10_000  # of a split, against the whole catalogue
@@ -30,31 +29,32 @@ def without_excess(outputs: Outputs) -> Outputs:
     return replace(outputs, rows=outputs.rows[keep], values=outputs.values[keep])
 
 
-def sides(outputs: Outputs) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Which photos ask, and which are searched."""
+def queries_and_gallery(outputs: Outputs) -> tuple[Mask, Mask]:
+    """Unless the data has the two roles, every photo is in both."""
     if not outputs.split.directed:
-        return (everyone := np.ones(len(outputs.rows), bool)), everyone
-    asks = outputs.split.roles[outputs.rows] == "A"
-    return asks, ~asks
+        everyone = np.ones(len(outputs.rows), bool)
+        return everyone, everyone
+    is_query = outputs.split.roles[outputs.rows] == "A"
+    return is_query, ~is_query
 
 
-def photos_of(outputs: Outputs) -> Photos:
-    unit = normalize(outputs.values.float()).numpy()
-    return Photos(unit, outputs.labels, outputs.variants, *sides(outputs))
+def photos_of(outputs: Outputs) -> LabelledEmbeddings:
+    embeddings, roles = l2_normalised(outputs.values), queries_and_gallery(outputs)
+    return LabelledEmbeddings(embeddings, outputs.labels, outputs.variants, *roles)
 
 
 def search_split(outputs: Outputs) -> Retrieval:
     """Queries against their gallery where the data has them, and else each against all."""
-    return retrieve(outputs.values, outputs.labels, outputs.variants, *sides(outputs))
+    return retrieve(outputs.values, outputs.labels, outputs.variants, *queries_and_gallery(outputs))
 
 
 @dataclass(frozen=True)
 class CatalogueHits:
-    queries: Integers  # rows of the outputs that asked
+    queries: Integers  # rows of the outputs that are queries
     first_hit: Integers  # the rank of the first right answer, from 0
     images: int  # that were searched
 
-    def per_query(self) -> dict[str, NDArray[np.float64]]:
+    def per_query(self) -> dict[str, Doubles]:
         return {f"catalogue_recall_at_{k}": (self.first_hit < k).astype(float) for k in _RANKS}
 
     def scores(self) -> dict[str, float]:
@@ -62,42 +62,45 @@ class CatalogueHits:
         return recalls | {"catalogue_images": self.images, "catalogue_queries": len(self.queries)}
 
 
-class _Asking:
-    def __init__(self, outputs: Outputs) -> None:
-        self.outputs = outputs
-        self.rows = np.flatnonzero(sides(outputs)[0])[:MOST_QUERIES]
-        self.unit = normalize(outputs.values[self.rows].float())
-        self.labels = torch.from_numpy(outputs.labels[self.rows, None])
-        self.variants = torch.from_numpy(outputs.variants[self.rows, None])
-        self.right = torch.full((len(self.rows),), -torch.inf)  # the best cosine of its own item
-        self.wrong = torch.full((len(self.rows), _RANKS[-1]), -torch.inf)  # and the best of others
+class _CatalogueSearch:
+    """One split's queries, with their nearest photos among the parts of the catalogue so far."""
 
-    def meet(self, part: Outputs, searched: NDArray[np.bool_]) -> None:
-        labels, variants = (torch.from_numpy(a[searched]) for a in (part.labels, part.variants))
-        unit = normalize(part.values[torch.from_numpy(searched)].float())
-        for block, cosines in similarity_blocks(self.unit, unit, 1 << 23):
-            if part.split is self.outputs.split:
-                cosines.masked_fill_(self.variants[block] == variants, -torch.inf)
-            own = self.labels[block] == labels
-            best = cosines.masked_fill(~own, -torch.inf).amax(dim=1)
-            self.right[block] = self.right[block].maximum(best)
-            rivals = torch.cat([self.wrong[block], cosines.masked_fill_(own, -torch.inf)], dim=1)
-            self.wrong[block] = rivals.topk(_RANKS[-1]).values
+    def __init__(self, outputs: Outputs) -> None:
+        self.split = outputs.split
+        self.rows = np.flatnonzero(queries_and_gallery(outputs)[0])[:MOST_QUERIES]
+        self.queries = photos_of(outputs).take(self.rows)
+        self.nearest_labels = Neighbours.none(len(self.rows), _RANKS[-1])
+        self.answers = np.zeros(len(self.rows), np.int64)
+
+    def search(self, part: Outputs, gallery: LabelledEmbeddings) -> None:
+        queries, same_variant = self.queries, None
+        self.answers += _occurrences(queries.labels, gallery.labels)
+        if part.split is self.split:  # each split numbers its own variants
+            same_variant = queries.variants, gallery.variants
+            self.answers -= _occurrences(*same_variant)
+        found = nearest(queries.embeddings, gallery.embeddings, _RANKS[-1], same_variant)
+        labels = Neighbours(gallery.labels[found.rows], found.cosines)
+        self.nearest_labels = self.nearest_labels.merged(labels)
 
     def hits(self, images: int) -> CatalogueHits:
-        answerable = self.right.isfinite().numpy()
-        ranks = (self.wrong >= self.right[:, None]).sum(dim=1).numpy()
-        return CatalogueHits(self.rows[answerable], ranks[answerable], images)
+        found, is_answerable = self.nearest_labels, self.answers > 0
+        hits = (found.rows == self.queries.labels[:, None]) & np.isfinite(found.cosines)
+        return CatalogueHits(self.rows[is_answerable], first_hits(hits)[is_answerable], images)
 
 
 def search_catalogue(
-    asking: dict[str, Outputs], catalogue: Iterable[Outputs]
+    queries: dict[str, Outputs], catalogue: Iterable[Outputs]
 ) -> dict[str, CatalogueHits]:
     """One pass over the catalogue, of which only a part is in memory at a time."""
-    searches, images = {name: _Asking(outputs) for name, outputs in asking.items()}, 0
+    searches, images = {name: _CatalogueSearch(outputs) for name, outputs in queries.items()}, 0
     for part in catalogue:
-        if (searched := sides(part)[1]).any():
-            images += int(searched.sum())
+        photos = photos_of(part)
+        if len(gallery := photos.take(photos.is_gallery)):
+            images += len(gallery)
             for search in searches.values():
-                search.meet(part, searched)
+                search.search(part, gallery)
     return {name: search.hits(images) for name, search in searches.items()}
+
+
+def _occurrences(values: Integers, among: Integers) -> Integers:
+    return np.bincount(among, minlength=values.max(initial=0) + 1)[values]

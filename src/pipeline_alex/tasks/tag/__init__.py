@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from pipeline_alex.config.schema import Config, TrainSettings
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
-    from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results
+    from pipeline_alex.tasks.parts import Evaluator, Objective, Predictor, Results
     from pipeline_alex.tasks.proposing import Proposer
 
 
-class Tag(TagData):
+class TagTask(TagData):
     name = "tag"
     purpose = "gives a photo all the tags that apply"
     commands: tuple[str, ...] = ("predict NEW_PHOTOS --out tags.csv",)
@@ -23,14 +23,13 @@ class Tag(TagData):
     head_rate, encoder_rate = 1e-3, 1e-5
     ignores_colour = False  # it may be what a tag names
     names_colours = True
+    starts_with_feature_maps = False
 
     def objection(self, config: Config) -> str | None:
         if config.index.classes:
             return "index.classes is for the task classify. Tags come from a table."
         if config.train.balance:
             return "train.balance is not for tags, which get a threshold each. Remove it."
-        if config.index.classes:
-            return "index.classes is for classify. Tags start from a table in which some are given."
         return None
 
     def objective(self, data: Packed, settings: TrainSettings) -> Objective:
@@ -38,15 +37,15 @@ class Tag(TagData):
 
         return TagObjective(data, settings)
 
-    def answers(self, calibration: Stored | None) -> Answers:
-        from pipeline_alex.tasks.tag.answers import TagAnswers
+    def predictor(self, calibration: Stored | None) -> Predictor:
+        from pipeline_alex.tasks.tag.predictor import TagPredictor
 
-        return TagAnswers(calibration)
+        return TagPredictor(calibration)
 
-    def judge(self, results: Results) -> Judge:
-        from pipeline_alex.tasks.tag.judge import TagJudge
+    def evaluator(self, results: Results) -> Evaluator:
+        from pipeline_alex.tasks.tag.evaluator import TagEvaluator
 
-        return TagJudge(results)
+        return TagEvaluator(results)
 
     def proposer(self) -> Proposer:
         from pipeline_alex.tasks.tag.proposer import TagProposer
@@ -54,4 +53,4 @@ class Tag(TagData):
         return TagProposer()
 
 
-TASK: Task = Tag()
+TASK: Task = TagTask()

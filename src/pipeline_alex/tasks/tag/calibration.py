@@ -1,4 +1,4 @@
-"""Honest confidences and a threshold for each tag, both settled on val."""
+"""Platt scaling and a decision threshold for each tag, both fitted on val."""
 
 from collections.abc import Sequence
 
@@ -6,46 +6,47 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipeline_alex.metrics.arrays import Floats, Integers, Mask
+from pipeline_alex.metrics.classification import best_temperature
+from pipeline_alex.metrics.logit import newton_fit
 from pipeline_alex.records import Record, Stored
-from pipeline_alex.scoring.classification import best_temperature
-from pipeline_alex.tasks.parts import Indices
-from pipeline_alex.tasks.tag.columns import UNKNOWN, YES, Column, Truth, all_tags, with_places
+from pipeline_alex.tasks.tag.columns import UNKNOWN, YES, TagColumn, Truth, all_tags, with_places
 from pipeline_alex.tasks.tag.losses import by_column
-from pipeline_alex.tasks.tag.scores import Flags, Floats, ranked_counts
+from pipeline_alex.tasks.tag.scores import ranked_counts
 
 _MOST_CELLS = 1_000_000  # in one regression
-_STEPS, _SETTLED = 40, 0.02
-_COLUMN_PULL = (0.1, 2.0, 0.5)  # on the slope, the weight of each tag's centre, and the shift
-_TAG_PULL = 2.0  # on one tag's own shift, and on its slope as a share of its column's
-_STEEPEST_START, _FLATTEST = 3.0, 0.05  # of the spread of a column's logits
-_LOWEST_THRESHOLD, _TRUSTED = 0.25, 5
+# L2 penalties on the change of:
+_COLUMN_RIDGES = (0.1, 2.0, 0.5)  # the slope, the weight of each tag's mean logit, and the shift
+_TAG_RIDGES = (4.0, 2.0)  # one tag's slope, as a share of its column's, and its shift
+_MAX_FIRST_SLOPE, _MIN_SLOPE = 3.0, 0.05  # of the spread of a column's logits
+_LOWEST_THRESHOLD, _PRIOR_EXAMPLES = 0.25, 5
 
 
 class TagCalibration(Record):
     """The lists have a number for each tag, whose calibrated logit is `logit * scale + shift`."""
 
-    columns: list[Column]
+    columns: list[TagColumn]
     scale: list[float]
     shift: list[float]
     threshold: list[float]
 
     @classmethod
-    def plain(cls, columns: list[Column]) -> "TagCalibration":
+    def plain(cls, columns: list[TagColumn]) -> "TagCalibration":
         n = len(all_tags(columns))
         return cls(columns=columns, scale=[1.0] * n, shift=[0.0] * n, threshold=[0.5] * n)
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        honest = logits * logits.new_tensor(self.scale) + logits.new_tensor(self.shift)
-        parts = by_column(self.columns, honest)
+        calibrated = logits * logits.new_tensor(self.scale) + logits.new_tensor(self.shift)
+        parts = by_column(self.columns, calibrated)
         return torch.cat([x.softmax(dim=1) if c.exclusive else x.sigmoid() for c, (x,) in parts], 1)
 
-    def applying(self, probabilities: Floats) -> Flags:
-        said = probabilities >= np.array(self.threshold, np.float32)
+    def applying(self, probabilities: Floats) -> Mask:
+        predicted = probabilities >= np.array(self.threshold, np.float32)
         for column, place in with_places(self.columns):
             if column.exclusive:
                 likeliest = probabilities[:, place].argmax(axis=1)
-                said[:, place] = likeliest[:, None] == np.arange(len(column.tags))
-        return said
+                predicted[:, place] = likeliest[:, None] == np.arange(len(column.tags))
+        return predicted
 
     def rule(self) -> Stored:
         columns = list(with_places(self.columns))
@@ -61,7 +62,7 @@ class TagCalibration(Record):
 
 
 def calibrate(
-    columns: list[Column], logits: Tensor, truth: Truth, groups: Indices
+    columns: list[TagColumn], logits: Tensor, truth: Truth, groups: Integers
 ) -> TagCalibration:
     # The photos of one product are one piece of evidence.
     weights = torch.from_numpy(1 / np.bincount(groups)[groups]).float()
@@ -80,7 +81,7 @@ def calibrate(
     return TagCalibration(columns=columns, scale=scales, shift=shifts, threshold=thresholds)
 
 
-def column_scaling(column: Column, logits: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+def column_scaling(column: TagColumn, logits: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     """Each tag's scale and shift, from a temperature or else one Platt scaling for them all."""
     ones, filled = torch.ones(len(column.tags)), (truth != UNKNOWN).any(dim=1)
     if not filled.any() or (column.exclusive and len(ones) == 1):
@@ -90,12 +91,11 @@ def column_scaling(column: Column, logits: Tensor, truth: Tensor) -> tuple[Tenso
         return ones / best_temperature(logits, truth.argmax(dim=1).numpy()), ones * 0
     centre, rows = logits.mean(dim=0), _MOST_CELLS // len(ones)
     spread = float((logits - centre).square().mean().sqrt().clamp(min=1e-4))
-    away, slope = (logits[:rows] - centre) / spread, min(spread, _STEEPEST_START)
+    away, slope = (logits[:rows] - centre) / spread, min(spread, _MAX_FIRST_SLOPE)
     inputs = torch.stack([away, centre.expand_as(away), torch.ones_like(away)], dim=2)
     start, known = (centre + slope * away).reshape(1, -1), truth[:rows].reshape(1, -1)
-    pull = torch.tensor([_COLUMN_PULL])
-    steeper, more, shift = _regress(inputs.reshape(1, -1, 3), start, known, 1.0, pull)[0]
-    scale = (slope + steeper).clamp(min=_FLATTEST) / spread
+    steeper, more, shift = _regress(inputs.reshape(1, -1, 3), start, known, 1.0, _COLUMN_RIDGES)[0]
+    scale = (slope + steeper).clamp(min=_MIN_SLOPE) / spread
     return ones * scale, centre * (1 + more - scale) + shift
 
 
@@ -108,45 +108,35 @@ def _tag_scaling(
     found = []
     for own, middle, known in zip(*(x.split(tags) for x in (start, centre, truth.T)), strict=True):
         inputs = torch.stack([own - middle[:, None], torch.ones_like(own)], dim=2)
-        pull = _TAG_PULL * torch.tensor([[2.0, 1.0]])
-        found.append(_regress(inputs, own, known, weights, pull))
+        found.append(_regress(inputs, own, known, weights, _TAG_RIDGES))
     steeper, moved = torch.cat(found).T
-    steeper = steeper.clamp(min=_FLATTEST - 1)  # so that no tag's ranking is turned round
+    steeper = steeper.clamp(min=_MIN_SLOPE - 1)  # so that no tag's ranking is turned round
     return scale * (1 + steeper), shift + steeper * (shift - centre) + moved
 
 
 def _regress(
-    inputs: Tensor, start: Tensor, truth: Tensor, weights: Tensor | float, pull: Tensor
+    inputs: Tensor, offsets: Tensor, truth: Tensor, weights: Tensor | float, ridges: Sequence[float]
 ) -> Tensor:
-    """Many small ridge logistic regressions at once, on `(regressions, cases, inputs)`.
-
-    Newton's steps, damped so that they always descend. `start` is added to the logits.
-    """
-    wanted, counted = (truth == YES).float(), (truth != UNKNOWN) * weights
-    found, logits, ridge = torch.zeros(inputs.shape[::2]), start, torch.diag_embed(pull)
-    for _ in range(_STEPS):
-        chance = logits.sigmoid()
-        slope = (((chance - wanted) * counted)[:, None] @ inputs)[:, 0] + pull * found
-        curvature = (inputs * (chance * (1 - chance) * counted)[..., None]).mT @ inputs + ridge
-        step = torch.linalg.solve(curvature.double(), slope.double()[..., None]).float()
-        change = (inputs @ step)[..., 0]
-        largest = change.abs().amax(dim=1, keepdim=True).clamp(min=1e-6)
-        damping = largest.log1p() / largest
-        found, logits = found - damping * step[..., 0], logits - damping * change
-        if largest.max() < _SETTLED:
-            break
-    return found
+    """Many small logistic regressions at once, on `(regressions, cases, inputs)`."""
+    fitted = newton_fit(
+        inputs[:, :, None].double().numpy(),
+        right=(truth == YES)[..., None].numpy(),
+        offsets=offsets[..., None].numpy(),
+        case_weights=torch.where(truth == UNKNOWN, 0.0, weights).numpy(),
+        ridges=np.array(ridges),
+    )
+    return torch.from_numpy(fitted).float()
 
 
 def _thresholds(logits: Floats, truth: Truth) -> Sequence[float]:
-    """Half of each tag's best F1 on val, which is where honest confidences give that F1.
+    """Half of each tag's best F1 on val, which is where calibrated confidences give that F1.
 
     The very cut that won on val would follow its noise. A rare tag leans on its column.
     """
     best, examples = np.zeros(truth.shape[1]), (truth == YES).sum(axis=0)
     for tag in np.flatnonzero(examples):
-        hits, said = ranked_counts(logits[:, tag], truth[:, tag], np.ones((1, len(truth))))
-        best[tag] = (2 * hits / (said + examples[tag])).max()
+        hits, predicted = ranked_counts(logits[:, tag], truth[:, tag], np.ones((1, len(truth))))
+        best[tag] = (2 * hits / (predicted + examples[tag])).max()
     usual = best[examples > 0].mean() if examples.any() else 1.0
-    steadied = (best * examples + usual * _TRUSTED) / (examples + _TRUSTED)
-    return np.maximum(_LOWEST_THRESHOLD, steadied / 2).tolist()
+    shrunk = (best * examples + usual * _PRIOR_EXAMPLES) / (examples + _PRIOR_EXAMPLES)
+    return np.maximum(_LOWEST_THRESHOLD, shrunk / 2).tolist()

@@ -15,7 +15,7 @@ YES, NO, UNKNOWN = 1, 0, -1
 Truth = NDArray[np.int8]  # `(images, tags)`
 
 
-class Column(Record):
+class TagColumn(Record):
     name: str  # "" for the tags that name no column
     tags: list[str]
     exclusive: bool  # whether an image has exactly one of them
@@ -33,7 +33,7 @@ class Column(Record):
         return [tag.removeprefix(self.prefix) for tag in self.tags]
 
 
-def columns_of(labels: Iterable[str]) -> list[Column]:
+def columns_of(labels: Iterable[str]) -> list[TagColumn]:
     tags: set[str] = set()
     several: set[str] = set()
     for label in labels:
@@ -44,15 +44,15 @@ def columns_of(labels: Iterable[str]) -> list[Column]:
             several.add("")
     ordered = groupby(sorted(tags, key=lambda tag: (column_of(tag), tag)), column_of)
     return [
-        Column(name=name, tags=list(own), exclusive=name not in several) for name, own in ordered
+        TagColumn(name=name, tags=list(own), exclusive=name not in several) for name, own in ordered
     ]
 
 
-def all_tags(columns: Iterable[Column]) -> list[str]:
+def all_tags(columns: Iterable[TagColumn]) -> list[str]:
     return [tag for column in columns for tag in column.tags]
 
 
-def with_places(columns: Iterable[Column]) -> Iterator[tuple[Column, slice]]:
+def with_places(columns: Iterable[TagColumn]) -> Iterator[tuple[TagColumn, slice]]:
     start = 0
     for column in columns:
         yield column, slice(start, start := start + len(column.tags))
@@ -61,7 +61,7 @@ def with_places(columns: Iterable[Column]) -> Iterator[tuple[Column, slice]]:
 class Labels:
     """Held sparse, since nearly every image may have a label of its own."""
 
-    def __init__(self, columns: Sequence[Column], labels: Sequence[str]) -> None:
+    def __init__(self, columns: Sequence[TagColumn], labels: Sequence[str]) -> None:
         tags, each = all_tags(columns), [tags_of(label) for label in labels]
         self._yes = _marks(each, tags)
         self._unsure = _marks(map(unknown_tags_of, labels), tags)
@@ -77,7 +77,7 @@ class Labels:
         return np.where(known, self._yes[numbers].toarray(), np.int8(UNKNOWN))
 
 
-def truth_of(columns: Sequence[Column], labels: Sequence[str]) -> Truth:
+def truth_of(columns: Sequence[TagColumn], labels: Sequence[str]) -> Truth:
     number = {label: n for n, label in enumerate(dict.fromkeys(labels))}
     return Labels(columns, list(number)).truth(np.array([number[n] for n in labels], np.int64))
 

@@ -1,4 +1,7 @@
-"""The tagging head. Each column takes the views and the fits that suit it best on val."""
+"""The tagging head. Each column takes the feature sources and the fits that suit it best on val.
+
+Its head is the mean of up to four of them, by greedy ensemble selection.
+"""
 
 import math
 from collections import Counter
@@ -10,16 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline_alex.tasks.parts import Solution
+from pipeline_alex.linear.logistic import MAX_LOGITS
+from pipeline_alex.linear.within_class import Head
+from pipeline_alex.tasks.parts import LinearProbe
 from pipeline_alex.tasks.tag.calibration import column_scaling
-from pipeline_alex.tasks.tag.columns import YES, Column, with_places
-from pipeline_alex.tasks.tag.heads import Head, Space, discriminants, regressions
+from pipeline_alex.tasks.tag.columns import YES, TagColumn, with_places
+from pipeline_alex.tasks.tag.heads import PcaSpace, closed_form_heads, logistic_heads
 from pipeline_alex.tasks.tag.losses import by_column, column_loss
 from pipeline_alex.tasks.tag.scores import average_precisions, column_score, mean_of_known
 
 _SHRINKAGES, _QUICK_SHRINKAGES = (30.0, 5.0, 1.0, 0.2), (5.0, 0.5)
-_BLENDED = 4
-_MOST_LOGISTIC_LOGITS = 20_000_000  # images times tags
+_ENSEMBLE_SIZE = 4
 _MOST_VAL_LOGITS = 5_000_000
 _COMPONENTS = 256
 
@@ -31,37 +35,37 @@ class Examples:
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class CalibratedHead:
     """A calibrated head for one column."""
 
-    space: Space
+    space: PcaSpace
     head: Head
     val_logits: Tensor
     loss: float
 
 
-class Contest:
+class HeadSelection:
     """The candidates for one column."""
 
-    def __init__(self, column: Column, train_truth: Tensor, val_truth: Tensor) -> None:
+    def __init__(self, column: TagColumn, train_truth: Tensor, val_truth: Tensor) -> None:
         self.column, self.train_truth, self.val_truth = column, train_truth, val_truth
-        self.candidates: list[Candidate] = []
+        self.candidates: list[CalibratedHead] = []
 
-    def enter(self, space: Space, val: Tensor, head: Head) -> None:
+    def add(self, space: PcaSpace, val: Tensor, head: Head) -> None:
         weight, bias = head
         logits = val @ weight.T + bias
         scale, shift = column_scaling(self.column, logits, self.val_truth)
         head, logits = (weight * scale[:, None], bias * scale + shift), logits * scale + shift
-        self.candidates.append(Candidate(space, head, logits, self._loss(logits)))
+        self.candidates.append(CalibratedHead(space, head, logits, self._loss(logits)))
 
     @property
-    def leader(self) -> Candidate:
+    def best(self) -> CalibratedHead:
         return min(self.candidates, key=lambda candidate: candidate.loss)
 
-    def blend(self) -> list[Candidate]:
-        """The leader, and those that most help the mean of the logits. One may come twice."""
-        chosen = [self.leader]
-        while len(chosen) < _BLENDED:
+    def ensemble(self) -> list[CalibratedHead]:
+        """The best, and those that most lower the loss of the mean logits. One may come twice."""
+        chosen = [self.best]
+        while len(chosen) < _ENSEMBLE_SIZE:
             total, count = sum(c.val_logits for c in chosen), len(chosen) + 1
             losses = [self._loss((total + c.val_logits) / count) for c in self.candidates]
             chosen.append(self.candidates[int(np.argmin(losses))])
@@ -77,34 +81,38 @@ class Contest:
         return float(column_loss(self.column, logits, self.val_truth))
 
 
-def solve(
-    columns: list[Column], train: Examples, val: Examples, widths: Sequence[int], *, final: bool
-) -> Solution:
+def fit_probe(
+    columns: list[TagColumn], train: Examples, val: Examples, widths: Sequence[int], *, quick: bool
+) -> LinearProbe:
     rows = _MOST_VAL_LOGITS // val.truth.shape[1]
     val = Examples(val.features[:rows], val.truth[:rows])
-    places = [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))] * (len(widths) > 1)
-    spaces = [Space.of(train.features, place) for place in (slice(None), *places)]
-    contests = [
-        Contest(column, own, val.truth[:, place])
+    places = [slice(None)]  # all sources together, and then each alone
+    if len(widths) > 1:
+        places += (slice(*ends) for ends in pairwise(accumulate(widths, initial=0)))
+    spaces = [PcaSpace.of(train.features, place) for place in places]
+    selections = [
+        HeadSelection(column, own, val.truth[:, place])
         for (column, (own,)), (_, place) in zip(
             by_column(columns, train.truth), with_places(columns), strict=True
         )
     ]
     held_out = {space: val.features[:, space.place] @ space.directions for space in spaces}
     for space in spaces:
-        for contest in contests:
-            shrinkages = _SHRINKAGES if final else _QUICK_SHRINKAGES
-            for head in discriminants(space, contest.column, contest.train_truth, shrinkages):
-                contest.enter(space, held_out[space], head)
-    if final and train.truth.numel() <= _MOST_LOGISTIC_LOGITS:
-        leaders = [contest.leader.space for contest in contests]
-        for space in dict.fromkeys(leaders):
-            own = [c for c, leader in zip(contests, leaders, strict=True) if leader is space]
-            _enter_regressions(space, held_out[space], own)
-    return _solution(contests, spaces, train.features.shape[1], val.truth)
+        for selection in selections:
+            shrinkages = _QUICK_SHRINKAGES if quick else _SHRINKAGES
+            for head in closed_form_heads(
+                space, selection.column, selection.train_truth, shrinkages
+            ):
+                selection.add(space, held_out[space], head)
+    if not quick and train.truth.numel() <= MAX_LOGITS:
+        best_spaces = [selection.best.space for selection in selections]
+        for space in dict.fromkeys(best_spaces):
+            own = [c for c, best in zip(selections, best_spaces, strict=True) if best is space]
+            _add_logistic_heads(space, held_out[space], own)
+    return _ensemble_probe(selections, spaces, train.features.shape[1], val.truth)
 
 
-def factored(weight: Tensor, space: Space) -> tuple[Tensor, Tensor]:
+def factored(weight: Tensor, space: PcaSpace) -> tuple[Tensor, Tensor]:
     """A narrow projection, and the same head after it.
 
     It keeps the head's own directions, and the main components for `embed` and for tuning.
@@ -115,37 +123,39 @@ def factored(weight: Tensor, space: Space) -> tuple[Tensor, Tensor]:
     return basis * scale, weight @ basis / scale
 
 
-def _enter_regressions(space: Space, val: Tensor, contests: list[Contest]) -> None:
-    columns = [contest.column for contest in contests]
-    truth = torch.cat([contest.train_truth for contest in contests], dim=1)
-    for weight, bias in regressions(space, columns, truth):
-        for contest, (_, place) in zip(contests, with_places(columns), strict=True):
-            contest.enter(space, val, (weight[place], bias[place]))
+def _add_logistic_heads(space: PcaSpace, val: Tensor, selections: list[HeadSelection]) -> None:
+    columns = [selection.column for selection in selections]
+    truth = torch.cat([selection.train_truth for selection in selections], dim=1)
+    for weight, bias in logistic_heads(space, columns, truth):
+        for selection, (_, place) in zip(selections, with_places(columns), strict=True):
+            selection.add(space, val, (weight[place], bias[place]))
 
 
-def _solution(contests: list[Contest], spaces: list[Space], width: int, truth: Tensor) -> Solution:
+def _ensemble_probe(
+    selections: list[HeadSelection], spaces: list[PcaSpace], width: int, truth: Tensor
+) -> LinearProbe:
     weights, biases, logits, scores, methods = [], [], [], [], []
-    for contest in contests:
-        blend, weight = contest.blend(), torch.zeros(len(contest.column.tags), width)
-        for part in blend:
-            weight[:, part.space.place] += part.head[0] @ part.space.directions.T / len(blend)
+    for selection in selections:
+        ensemble, weight = selection.ensemble(), torch.zeros(len(selection.column.tags), width)
+        for part in ensemble:
+            weight[:, part.space.place] += part.head[0] @ part.space.directions.T / len(ensemble)
         weights.append(weight)
-        biases.append(torch.stack([part.head[1] for part in blend]).mean(dim=0))
-        logits.append(torch.stack([part.val_logits for part in blend]).mean(dim=0))
-        scores.append(contest.score(logits[-1]))
-        if contest.column.exclusive:
+        biases.append(torch.stack([part.head[1] for part in ensemble]).mean(dim=0))
+        logits.append(torch.stack([part.val_logits for part in ensemble]).mean(dim=0))
+        scores.append(selection.score(logits[-1]))
+        if selection.column.exclusive:
             logits[-1] = logits[-1].log_softmax(dim=1)
-        most = Counter(spaces.index(part.space) for part in blend).most_common(1)[0][0]
-        methods.append(f"{contest.column.title} ({f'view {most}' if most else 'all views'})")
+        most = Counter(spaces.index(part.space) for part in ensemble).most_common(1)[0][0]
+        methods.append(f"{selection.column.title} ({f'source {most}' if most else 'all sources'})")
     projection, weight = factored(torch.cat(weights), spaces[0])
     precisions = average_precisions(torch.cat(logits, dim=1).numpy(), truth.numpy())
     parts = tuple(score for score in scores if not math.isnan(score)) or (0.0,)
-    return Solution(
+    return LinearProbe(
         score=float(np.mean(parts)),
         headline=float(np.nan_to_num(mean_of_known(precisions[0]))),
-        method="blended linear fits, mainly on: " + ", ".join(methods),
+        method="an ensemble of linear heads, mainly on: " + ", ".join(methods),
         projection=projection,
         weight=weight,
         bias=torch.cat(biases),
-        parts=parts,
+        subscores=parts,
     )

@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pipeline_alex.config.schema import TrainSettings
-from pipeline_alex.packing.packed import Packed
+from pipeline_alex.metrics.arrays import Integers
+from pipeline_alex.packing.packed import NO_LABEL, Packed
 from pipeline_alex.records import Record
-from pipeline_alex.scoring.outputs import Outputs
-from pipeline_alex.tasks.parts import Indices, Scores, Solution
-from pipeline_alex.tasks.tag import fit
+from pipeline_alex.tasks.outputs import Outputs
+from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores
 from pipeline_alex.tasks.tag.calibration import TagCalibration, calibrate
 from pipeline_alex.tasks.tag.columns import Labels, all_tags, columns_of
+from pipeline_alex.tasks.tag.fit import Examples, factored, fit_probe
+from pipeline_alex.tasks.tag.heads import PcaSpace
+from pipeline_alex.tasks.tag.label_issues import cross_fit
 from pipeline_alex.tasks.tag.losses import by_column, error_rate, total_loss
 from pipeline_alex.tasks.tag.scores import column_score, mean_of_known
 
@@ -32,10 +35,10 @@ class TagObjective:
     def head_width(self) -> int:
         return len(self.classes)
 
-    def order(self, random: np.random.Generator | None) -> Indices:
+    def order(self, random: np.random.Generator | None) -> Integers:
         return random.permutation(len(self.train)) if random else np.arange(len(self.train))
 
-    def targets(self, indices: Indices, random: np.random.Generator) -> list[NDArray[Any]]:
+    def targets(self, indices: Integers, random: np.random.Generator) -> list[NDArray[Any]]:
         return [self.labels.truth(self.train.labels[indices])]
 
     def loss(self, outputs: Tensor, targets: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -54,21 +57,31 @@ class TagObjective:
             "loss": float(total_loss(self.columns, val.values, truth)) / len(truth) / len(parts),
         }
 
-    def solve(
-        self, train: Tensor, val: Tensor, *, final: bool, widths: Sequence[int] = ()
-    ) -> Solution:
+    def fit_probe(
+        self, train: Tensor, val: Tensor, *, quick: bool, widths: Sequence[int] = ()
+    ) -> LinearProbe:
         held_out = Outputs.of(self.val, val)
-        return fit.solve(
+        return fit_probe(
             self.columns,
-            fit.Examples(train, self._truth(self.train.labels[: len(train)])),
-            fit.Examples(held_out.values, self._truth(held_out.labels)),
+            Examples(train, self._truth(self.train.labels[: len(train)])),
+            Examples(held_out.values, self._truth(held_out.labels)),
             widths,
-            final=final,
+            quick=quick,
         )
+
+    def fit_semi_supervised(self, images: PartlyLabelled) -> tuple[LinearProbe, Record]:
+        """The mean of cross-validated heads, calibrated on their out-of-fold logits."""
+        rows = np.flatnonzero(images.labels != NO_LABEL)
+        truth = self.labels.truth(images.labels[rows])
+        fitted = cross_fit(self.columns, images.features[rows], truth, rows)
+        projection, weight = factored(fitted.weight, PcaSpace.of(images.features, slice(None)))
+        method = f"the mean of linear heads on {len(rows):,} labelled images"
+        probe = LinearProbe(method, projection, weight, fitted.bias)
+        return probe, calibrate(self.columns, fitted.logits, truth, rows)
 
     def calibrate(self, outputs: Tensor) -> TagCalibration:
         val = Outputs.of(self.val, outputs)
         return calibrate(self.columns, val.values, self.labels.truth(val.labels), val.groups)
 
-    def _truth(self, labels: Indices) -> Tensor:
+    def _truth(self, labels: Integers) -> Tensor:
         return torch.from_numpy(self.labels.truth(labels))

@@ -1,4 +1,4 @@
-"""Values for blank cells, doubts about filled ones, and a question for each cell."""
+"""Values for blank cells, label issues in filled ones, and a question for each cell."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,50 +19,35 @@ from pipeline_alex.dataset.proposals import (
     Question,
 )
 from pipeline_alex.dataset.tags import NO_TAGS, label_of
+from pipeline_alex.metrics.arrays import Floats
 from pipeline_alex.packing.packed import Split
-from pipeline_alex.tasks.parts import Solution
-from pipeline_alex.tasks.proposing import NO_LABEL, Evidence, Pool
+from pipeline_alex.tasks.proposing import ProposalInputs
 from pipeline_alex.tasks.tag.calibration import TagCalibration, calibrate
 from pipeline_alex.tasks.tag.columns import (
     UNKNOWN,
     YES,
-    Column,
     Labels,
+    TagColumn,
     Truth,
-    columns_of,
     with_places,
 )
 from pipeline_alex.tasks.tag.data import cells_in
-from pipeline_alex.tasks.tag.doubts import cross_fit, doubted
-from pipeline_alex.tasks.tag.fit import factored
-from pipeline_alex.tasks.tag.heads import Space
-from pipeline_alex.tasks.tag.scores import Floats
+from pipeline_alex.tasks.tag.label_issues import cell_issues, cross_fit
 
 _OPTIONS = 6
 
 
 class TagProposer:
-    likes_grids = False
-
-    def fit(self, pool: Pool) -> tuple[Solution, TagCalibration]:
-        columns, rows = columns_of(pool.names), np.flatnonzero(pool.labels != NO_LABEL)
-        truth = Labels(columns, pool.names).truth(pool.labels[rows])
-        found = cross_fit(columns, pool.features[rows], truth, rows)
-        projection, weight = factored(found.weight, Space.of(pool.features, slice(None)))
-        method = f"the mean of linear fits on {len(rows):,} labelled images"
-        solution = Solution(0.0, 0.0, method, projection, weight, found.bias)
-        return solution, calibrate(columns, found.logits, truth, rows)
-
-    def propose(self, evidence: Evidence) -> Proposals:
-        survey, data = _Survey(evidence), evidence.data
-        blanks, drawn = list(survey.blanks(data.unlabelled)), evidence.drawn.tolist()
+    def propose(self, inputs: ProposalInputs) -> Proposals:
+        finder, data = _CellFinder(inputs), inputs.data
+        blanks, drawn = list(finder.blanks(data.unlabelled)), inputs.drawn.tolist()
         place = {data.unlabelled.paths[row]: number for number, row in enumerate(drawn)}
         sample = sorted((c for c in blanks if c.path in place), key=lambda cell: place[cell.path])
-        blanks += (cell for split in ("train", "val") for cell in survey.blanks(data[split]))
+        blanks += (cell for split in ("train", "val") for cell in finder.blanks(data[split]))
         # The model's suggestions are kept away from the labels that it is scored on.
         unsure = nsmallest(MOST_QUESTIONS, (c for c in blanks if c.path not in place), _confidence)
-        blanks += survey.blanks(data["test"])
-        doubts = sorted(survey.doubts(), key=_confidence, reverse=True)
+        blanks += finder.blanks(data["test"])
+        doubts = sorted(finder.issues(), key=_confidence, reverse=True)
         rows = [row for cell in blanks for row in cell.filled()]
         tagged = {row.path for row in rows}
         bare = {c.path: c for c in blanks if c.path not in tagged and not c.column.name}
@@ -76,7 +61,7 @@ class TagProposer:
             unlabelled=[cell.question(CONFIRM) for cell in unsure],
             doubts=[cell.question(CONFIRM) for cell in doubts[:MOST_QUESTIONS]],
             sample=[cell.question(SAMPLE) for cell in sample[:MOST_QUESTIONS]],
-            names=sorted({value for column in survey.columns for value in column.values}),
+            names=sorted({value for column in finder.columns for value in column.values}),
         )
 
 
@@ -85,15 +70,17 @@ class Cell:
     """One column of one image. The arrays have a number for each of the column's tags."""
 
     path: str
-    column: Column
+    column: TagColumn
     given: Truth
     proposed: Truth
-    chances: Floats
+    probabilities: Floats
     confidence: float
 
     def filled(self) -> Iterator[Proposal]:
         for tag in np.flatnonzero((self.given == UNKNOWN) & (self.proposed == YES)):
-            yield Proposal(self.path, self.column.tags[tag], float(self.chances[tag]), UNLABELLED)
+            yield Proposal(
+                self.path, self.column.tags[tag], float(self.probabilities[tag]), UNLABELLED
+            )
 
     def answer(self, cell: Truth) -> str:
         yes, unknown = (list(compress(self.column.tags, cell == kind)) for kind in (YES, UNKNOWN))
@@ -104,7 +91,8 @@ class Cell:
         text = f"Which {title} does this photo have?"
         if is_doubt.any():
             text = f"This photo has the {title} {self._words(self.given)}. What should it have?"
-        cells = [self.proposed, *[self.given] * bool(is_doubt.any()), *self._runners_up()]
+        first = [self.proposed, self.given] if is_doubt.any() else [self.proposed]
+        cells = [*first, *self._runners_up()]
         options = {self.answer(cell): self._words(cell) for cell in cells}
         if self.column.name:
             options[self.column.prefix] = "None of these: leave it blank"
@@ -124,9 +112,9 @@ class Cell:
     def _runners_up(self) -> Iterator[Truth]:
         """The next likeliest values, or else the proposal with one unsure tag the other way."""
         exclusive = self.column.exclusive
-        distance = -self.chances if exclusive else abs(self.chances - 0.5)
+        distance = -self.probabilities if exclusive else abs(self.probabilities - 0.5)
         for tag in np.argsort(distance, kind="stable")[:_OPTIONS]:
-            cell = self.proposed * (not exclusive)
+            cell = np.zeros_like(self.proposed) if exclusive else self.proposed.copy()
             cell[tag] = cell[tag] != YES
             yield cell
 
@@ -138,31 +126,31 @@ def _confidence(cell: Cell) -> float:
     return cell.confidence
 
 
-class _Survey:
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence = evidence
-        self.calibration = TagCalibration.from_stored(evidence.calibration, "the model")
+class _CellFinder:
+    def __init__(self, inputs: ProposalInputs) -> None:
+        self.inputs = inputs
+        self.calibration = TagCalibration.from_stored(inputs.calibration, "the model")
         self.columns = self.calibration.columns
-        self.labels = Labels(self.columns, [*evidence.data.names, ""])  # NO_LABEL takes the last
+        self.labels = Labels(self.columns, [*inputs.data.names, ""])  # NO_LABEL takes the last
         self.answered = {
             (row.target, column)
-            for row in evidence.answers
+            for row in inputs.answers
             if row.action in (CONFIRM, SAMPLE)
             for column in cells_in(row.value)[1]
         }
 
-    def _is_open(self, path: str, column: Column) -> bool:
+    def _is_open(self, path: str, column: TagColumn) -> bool:
         return (spelling(path), column.name) not in self.answered
 
     def blanks(self, split: Split) -> Iterator[Cell]:
         truth = self.labels.truth(split.labels)
         if not (truth == UNKNOWN).any():
             return
-        chances = self.calibration.probabilities(self.evidence.outputs(split)).numpy()
-        said = self.calibration.applying(chances)
+        probabilities = self.calibration.probabilities(self.inputs.outputs(split)).numpy()
+        predicted = self.calibration.applying(probabilities)
         for column, place in with_places(self.columns):
-            given, own = truth[:, place], chances[:, place]
-            blank, proposed = given == UNKNOWN, said[:, place]
+            given, own = truth[:, place], probabilities[:, place]
+            blank, proposed = given == UNKNOWN, predicted[:, place]
             if column.name:  # whose cell is blank or has a value
                 proposed[np.arange(len(own)), own.argmax(axis=1)] = True
             each = np.where(blank, np.where(proposed, own, 1 - own), 1)
@@ -172,21 +160,21 @@ class _Survey:
                 if self._is_open(split.paths[n], column):
                     yield Cell(split.paths[n], column, given[n], cells[n], own[n], float(sure[n]))
 
-    def doubts(self) -> Iterator[Cell]:
-        judged, data = self.evidence.judged, self.evidence.data
+    def issues(self) -> Iterator[Cell]:
+        labelled, data = self.inputs.labelled, self.inputs.data
         group_of = {
             path: 2 * group + side
             for side, split in enumerate((data["train"], data["val"]))
             for path, group in zip(split.paths, split.groups.tolist(), strict=True)
         }
-        groups = np.array([group_of[path] for path in judged.paths], np.int64)
+        groups = np.array([group_of[path] for path in labelled.paths], np.int64)
         if len(np.unique(groups)) < 2:
             return
-        truth = self.labels.truth(judged.labels)
-        logits = cross_fit(self.columns, judged.features, truth, groups).logits
-        chances = calibrate(self.columns, logits, truth, groups).probabilities(logits).numpy()
+        truth = self.labels.truth(labelled.labels)
+        logits = cross_fit(self.columns, labelled.features, truth, groups).logits
+        probabilities = calibrate(self.columns, logits, truth, groups).probabilities(logits).numpy()
         for column, place in with_places(self.columns):
-            given, own = truth[:, place], chances[:, place]
-            for n, better, sure in doubted(column, own, given):
-                if self._is_open(judged.paths[n], column):
-                    yield Cell(judged.paths[n], column, given[n], better, own[n], sure)
+            given, own = truth[:, place], probabilities[:, place]
+            for n, better, sure in cell_issues(column, own, given):
+                if self._is_open(labelled.paths[n], column):
+                    yield Cell(labelled.paths[n], column, given[n], better, own[n], sure)

@@ -6,21 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline_alex.scoring.intervals import Z, widened
-from pipeline_alex.tasks.tag.columns import NO, UNKNOWN, YES, Column, Truth, with_places
+from pipeline_alex.metrics.arrays import Doubles, Floats, Mask
+from pipeline_alex.metrics.intervals import Z, bootstrap_weights, widened
+from pipeline_alex.tasks.tag.columns import NO, UNKNOWN, YES, TagColumn, Truth, with_places
 
-Numbers = NDArray[np.float64]
-Floats = NDArray[np.float32]
-Flags = NDArray[np.bool_]
 MAP, MICRO_F1, MACRO_F1, IMAGE_F1 = "mean_average_precision", "micro_f1", "macro_f1", "image_f1"
 _MOST_RESAMPLED_CELLS, _FEWEST_RESAMPLES, _MOST_RESAMPLES = 200_000_000, 30, 300
 
 
-def accuracy_name(column: Column) -> str:
+def accuracy_name(column: TagColumn) -> str:
     return f"accuracy_{column.title}"
 
 
-def ranked_counts(values: Floats, truth: Truth, weights: Numbers) -> tuple[Numbers, Numbers]:
+def ranked_counts(values: Floats, truth: Truth, weights: Doubles) -> tuple[Doubles, Doubles]:
     """For one tag, the right and all the answers down to each distinct value, highest first."""
     known = np.flatnonzero(truth != UNKNOWN)
     order = known[np.argsort(-values[known], kind="stable")]
@@ -29,52 +27,52 @@ def ranked_counts(values: Floats, truth: Truth, weights: Numbers) -> tuple[Numbe
     return (counted * truth[order]).cumsum(axis=1)[:, ends], counted.cumsum(axis=1)[:, ends]
 
 
-def average_precisions(values: Floats, truth: Truth, weights: Numbers | None = None) -> Numbers:
+def average_precisions(values: Floats, truth: Truth, weights: Doubles | None = None) -> Doubles:
     """`(resamples, tags)`, from each resample's weight for each image. NaN if no image has it."""
     weights = np.ones((1, len(truth))) if weights is None else weights
     found = np.full((len(weights), truth.shape[1]), np.nan)
     for tag in np.flatnonzero((truth == YES).any(axis=0)):
-        hits, said = ranked_counts(values[:, tag], truth[:, tag], weights)
-        area = np.diff(hits, prepend=0, axis=1) * hits / np.maximum(said, 1)
+        hits, predicted = ranked_counts(values[:, tag], truth[:, tag], weights)
+        area = np.diff(hits, prepend=0, axis=1) * hits / np.maximum(predicted, 1)
         found[:, tag] = ratio(area.sum(axis=1), hits[:, -1])
     return found
 
 
-def rights(values: Floats, truth: Truth) -> Numbers:
+def rights(values: Floats, truth: Truth) -> Doubles:
     """For an exclusive column, 1 or 0 for each image, or NaN where its cell is blank."""
     answer = truth[np.arange(len(truth)), values.argmax(axis=1)]
     return np.where(answer == UNKNOWN, np.nan, answer.astype(float))
 
 
-def column_score(column: Column, values: Floats, truth: Truth) -> float:
+def column_score(column: TagColumn, values: Floats, truth: Truth) -> float:
     """Accuracy or mean average precision. NaN if nothing is known."""
     each = rights(values, truth)[None] if column.exclusive else average_precisions(values, truth)
     return float(mean_of_known(each)[0])
 
 
-def ratio(part: Numbers, whole: Numbers) -> Numbers:
+def ratio(part: Doubles, whole: Doubles) -> Doubles:
     return np.divide(part, whole, out=np.full(np.shape(part), np.nan), where=whole > 0)
 
 
-def mean_of_known(values: Numbers, weights: Numbers | float = 1.0) -> Numbers:
+def mean_of_known(values: Doubles, weights: Doubles | float = 1.0) -> Doubles:
     return ratio(np.nansum(values * weights, axis=-1), (~np.isnan(values) * weights).sum(axis=-1))
 
 
 @dataclass(frozen=True)
-class Marked:
+class TagPredictions:
     """A model's answers beside the truth, each `(images, tags)`."""
 
-    columns: Sequence[Column]
+    columns: Sequence[TagColumn]
     values: Floats  # higher for a likelier tag
-    said: Flags
+    predicted: Mask
     truth: Truth
 
-    def cells(self) -> tuple[Flags, Flags, Flags]:
+    def cells(self) -> tuple[Mask, Mask, Mask]:
         """The tags that were rightly given, wrongly given, and missed."""
         has = self.truth == YES
-        return self.said & has, self.said & (self.truth == NO), ~self.said & has
+        return self.predicted & has, self.predicted & (self.truth == NO), ~self.predicted & has
 
-    def per_image(self) -> dict[str, Numbers]:
+    def per_image(self) -> dict[str, Doubles]:
         hits, wrong, missed = (cells.sum(axis=1) for cells in self.cells())
         # An image with no tag, and given none, is wholly right.
         f1 = np.nan_to_num(ratio(2.0 * hits, 2.0 * hits + wrong + missed), nan=1.0)
@@ -89,30 +87,25 @@ class Marked:
         found = self._weighted(np.ones((1, len(self.truth))))
         return {name: float(value[0]) for name, value in found.items() if not np.isnan(value[0])}
 
-    def intervals(self, units: NDArray[np.int64], resamples: int) -> dict[str, tuple[float, float]]:
-        """95%, from the spread over resamples of whole units.
+    def intervals(
+        self, clusters: NDArray[np.int64], resamples: int
+    ) -> dict[str, tuple[float, float]]:
+        """95%, from the standard error of a cluster bootstrap.
 
-        Their percentiles would be off centre: a resample loses rare tags, and repeats images.
+        Its percentiles would be off centre: a resample loses rare tags, and repeats images.
         """
-        names, unit = np.unique(units, return_inverse=True)
         affordable = max(_FEWEST_RESAMPLES, _MOST_RESAMPLED_CELLS // self.truth.size)
-        count = min(resamples, affordable, _MOST_RESAMPLES)
-        draws = np.random.default_rng(0).multinomial(
-            len(names), np.full(len(names), 1 / len(names)), count
-        )
-        resampled, per_image, found = (
-            self._weighted(draws[:, unit].astype(float)),
-            self.per_image(),
-            {},
-        )
+        weights = bootstrap_weights(clusters, min(resamples, affordable, _MOST_RESAMPLES))
+        resampled = self._weighted(np.concatenate(list(weights)))
+        per_image, found = self.per_image(), {}
         for name, score in self.scores().items():
             reach = Z * float(np.nanstd(np.append(resampled[name], score)))
-            known = unit[~np.isnan(per_image[name])] if name in per_image else unit
+            known = clusters[~np.isnan(per_image[name])] if name in per_image else clusters
             low, high = max(0.0, score - reach), min(1.0, score + reach)
             found[name] = widened(score, low, high, len(np.unique(known)))
         return found
 
-    def _weighted(self, weights: Numbers) -> dict[str, Numbers]:
+    def _weighted(self, weights: Doubles) -> dict[str, Doubles]:
         hits, wrong, missed = (weights @ cells for cells in self.cells())
         right, whole = 2 * hits, 2 * hits + wrong + missed
         return {

@@ -3,11 +3,11 @@
 from pipeline_alex.config.schema import ELASTIC, TrainSettings
 from pipeline_alex.training.distributed.ddp import DataParallel
 from pipeline_alex.training.distributed.elastic import Elastic
+from pipeline_alex.training.distributed.group import ProcessGroup
 from pipeline_alex.training.distributed.single import Single
-from pipeline_alex.training.distributed.team import Team
 
 
-def make_strategy(settings: TrainSettings, team: Team) -> Single:
+def make_strategy(settings: TrainSettings, group: ProcessGroup) -> Single:
     if settings.strategy in ELASTIC:
-        return Elastic(team, settings.tau, settings.beta)
-    return DataParallel(team) if team.size > 1 else Single(team)
+        return Elastic(group, settings.tau, settings.beta)
+    return DataParallel(group) if group.size > 1 else Single(group)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.nn.parallel import DistributedDataParallel
 
+from pipeline_alex.training.distributed.group import PATIENCE
 from pipeline_alex.training.distributed.single import Single
-from pipeline_alex.training.distributed.team import PATIENCE
 from pipeline_alex.training.stopwatch import Stopwatch
 
 
@@ -31,10 +31,10 @@ class DataParallel(Single):
         return allreduce_hook(group, bucket)
 
     def _rows(self, count: int, rank: int) -> slice:
-        return slice(count * rank // self.team.size, count * (rank + 1) // self.team.size)
+        return slice(count * rank // self.group.size, count * (rank + 1) // self.group.size)
 
     def mine(self, count: int) -> slice:
-        return self._rows(count, self.team.rank)
+        return self._rows(count, self.group.rank)
 
     def accumulating(self, *, last: bool) -> AbstractContextManager[object]:
         return nullcontext() if last else self._wrapped.no_sync()
@@ -50,14 +50,14 @@ class DataParallel(Single):
 
     def backward(self, loss: Tensor) -> None:
         with self.clock("computing"):
-            (loss * self.team.size).backward()  # the parts must be summed, and DDP averages them
+            (loss * self.group.size).backward()  # the parts must be summed, and DDP averages them
 
     def should_break(self, wish: bool) -> bool:
         with self.clock("synchronising"):
-            return self.team.any(wish)
+            return self.group.any(wish)
 
-    def meet(self, reached: int, tally: Tensor, shown: nn.Module) -> tuple[int, Tensor]:
+    def meet(self, reached: int, tally: Tensor, evaluated: nn.Module) -> tuple[int, Tensor]:
         with self.clock("synchronising"):
-            for buffer in shown.buffers():  # batch-norm statistics differ between workers
+            for buffer in evaluated.buffers():  # batch-norm statistics differ between workers
                 dist.broadcast(buffer, 0, self._group)
         return reached, tally

@@ -12,8 +12,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from pipeline_alex.training.distributed.group import PATIENCE, ProcessGroup
 from pipeline_alex.training.distributed.single import Single
-from pipeline_alex.training.distributed.team import PATIENCE, Team
 from pipeline_alex.training.stopwatch import Stopwatch
 
 _CLOSED = 1 << 40  # added to the queue's counter, it ends every worker's claims
@@ -34,20 +34,20 @@ class Centre:
 class Elastic(Single):
     has_centre = True
 
-    def __init__(self, team: Team, tau: int, beta: float) -> None:
-        super().__init__(team)
-        self.tau, self.alpha = tau, beta / team.size
+    def __init__(self, group: ProcessGroup, tau: int, beta: float) -> None:
+        super().__init__(group)
+        self.tau, self.alpha = tau, beta / group.size
         self.steps_taken, self._round = 0, 0
 
     def start(self, module: nn.Module, clock: Stopwatch) -> nn.Module:
         super().start(module, clock)
         self.centre = Centre(_flat(module), self.alpha)
         self._lines: dict[int, Any] = {
-            rank: dist.new_group([0, rank], PATIENCE) for rank in range(1, self.team.size)
+            rank: dist.new_group([0, rank], PATIENCE) for rank in range(1, self.group.size)
         }
         self._servers = [
             threading.Thread(target=self._serve, args=(rank,), daemon=True)
-            for rank in (self._lines if self.team.is_leader else ())
+            for rank in (self._lines if self.group.is_leader else ())
         ]
         for server in self._servers:
             server.start()
@@ -63,7 +63,9 @@ class Elastic(Single):
             return
 
     def _send(self, weights: Tensor, *, more: bool) -> None:
-        dist.send(torch.cat([weights, torch.tensor([float(more)])]), 0, self._lines[self.team.rank])
+        dist.send(
+            torch.cat([weights, torch.tensor([float(more)])]), 0, self._lines[self.group.rank]
+        )
 
     def claim(self, steps: range) -> Iterator[int]:
         self._round += 1
@@ -71,7 +73,7 @@ class Elastic(Single):
         return self._claims(steps)
 
     def _claims(self, steps: range) -> Iterator[int]:
-        while (ticket := self.team.store.add(self._queue, 1) - 1) < len(steps):
+        while (ticket := self.group.store.add(self._queue, 1) - 1) < len(steps):
             self._reached = steps[ticket] + 1
             yield steps[ticket]
 
@@ -81,29 +83,29 @@ class Elastic(Single):
             return
         with self.clock("synchronising"):
             weights = _flat(self.module)
-            if self.team.is_leader:
+            if self.group.is_leader:
                 difference = self.centre.exchange(weights)
             else:
                 self._send(weights, more=True)
-                dist.recv(difference := torch.empty_like(weights), 0, self._lines[self.team.rank])
+                dist.recv(difference := torch.empty_like(weights), 0, self._lines[self.group.rank])
             _assign(self.module, weights - difference)
 
     def should_break(self, wish: bool) -> bool:
         """Steps that were claimed are always taken, so the queue is closed instead."""
         if wish:
-            self.team.store.add(self._queue, _CLOSED)
+            self.group.store.add(self._queue, _CLOSED)
         return False
 
-    def meet(self, reached: int, tally: Tensor, shown: nn.Module) -> tuple[int, Tensor]:
+    def meet(self, reached: int, tally: Tensor, evaluated: nn.Module) -> tuple[int, Tensor]:
         with self.clock("synchronising"):
-            reports = self.team.share((self._reached, tally))
-            if self.team.size > 1:
+            reports = self.group.share((self._reached, tally))
+            if self.group.size > 1:
                 dist.broadcast(self.centre.weights, 0)
-        _assign(shown, self.centre.weights)
+        _assign(evaluated, self.centre.weights)
         return max(r for r, _ in reports), torch.stack([t for _, t in reports]).sum(dim=0)
 
     def finish(self) -> None:
-        if not self.team.is_leader:
+        if not self.group.is_leader:
             self._send(self.centre.weights, more=False)
         for server in self._servers:
             server.join()

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import torch.distributed as dist
 
-from pipeline_alex.training.distributed.team import Team
+from pipeline_alex.training.distributed.group import ProcessGroup
 
 SILENCE_SECONDS = 60
 # Silence is counted in beats and not by the clock, so that a pause of this process blames no other.
@@ -29,11 +29,11 @@ class Heartbeat:
     """Calls `lost` from a thread, with the rank of a worker that has fallen silent."""
 
     def __init__(
-        self, team: Team, lost: Callable[[int], None], seconds: float = SILENCE_SECONDS
+        self, group: ProcessGroup, lost: Callable[[int], None], seconds: float = SILENCE_SECONDS
     ) -> None:
-        self._rank, self._lost, self._interval = team.rank, lost, seconds / _BEATS
-        self._store = team.store.clone()  # the team's own connection is held by each long wait
-        watched = range(1, team.size) if team.is_leader else [0]
+        self._rank, self._lost, self._interval = group.rank, lost, seconds / _BEATS
+        self._store = group.store.clone()  # the team's own connection is held by each long wait
+        watched = range(1, group.size) if group.is_leader else [0]
         self._beats = dict.fromkeys(watched, 0)  # heard from each so far
         self._stopped = threading.Event()
         # Two threads, since a call to a store that is out of reach does not return.

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from torch import Tensor, nn
 
-from pipeline_alex.training.distributed.team import Team
+from pipeline_alex.training.distributed.group import ProcessGroup
 from pipeline_alex.training.stopwatch import Stopwatch
 
 
@@ -13,8 +13,8 @@ class Single:
     # Whether what is validated and saved is another model than the one that takes the steps.
     has_centre = False
 
-    def __init__(self, team: Team) -> None:
-        self.team = team
+    def __init__(self, group: ProcessGroup) -> None:
+        self.group = group
 
     def start(self, module: nn.Module, clock: Stopwatch) -> nn.Module:
         """Returns what is called for a forward pass."""
@@ -46,8 +46,8 @@ class Single:
         """Whether to leave the steps now, given this worker's wish to."""
         return wish
 
-    def meet(self, reached: int, tally: Tensor, shown: nn.Module) -> tuple[int, Tensor]:
-        """After the steps: bring `shown` up to date, and agree on the position and the tally."""
+    def meet(self, reached: int, tally: Tensor, evaluated: nn.Module) -> tuple[int, Tensor]:
+        """After the steps: update `evaluated`, and agree on the position and the tally."""
         return reached, tally
 
     def finish(self) -> None:

@@ -1,0 +1,70 @@
+"""Embeddings of files, through the feature cache, so that only what is new is embedded."""
+
+import os
+from collections.abc import Callable, Mapping
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from pipeline_alex.console import log
+from pipeline_alex.dataset.hashing import hash_files
+from pipeline_alex.dataset.walk import stamp
+from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import digest
+from pipeline_alex.images.decode import Pixels
+from pipeline_alex.inference.batch import NOTHING_READ
+from pipeline_alex.inference.labelled import hashes_folder
+from pipeline_alex.inference.model import Model, Reader
+from pipeline_alex.machine import library_versions
+from pipeline_alex.metrics.arrays import Floats
+from pipeline_alex.models.feature_store import FeatureStore, text_key
+
+_ROWS_PER_FILE = 1024
+
+
+def gallery_embeddings(model: Model, paths: list[str]) -> tuple[list[str], Floats]:
+    """The files that can be read, and a row for each."""
+    absolute = {path: os.path.abspath(path) for path in paths}
+    folder = hashes_folder(Path(os.path.commonpath(list(absolute.values()))))
+    stamps = {name: stamp(name) for name in absolute.values()}
+    hashes = hash_files(Path(), stamps, folder and folder / "gallery.json")
+    contents = {path: hashes[name].stored() for path, name in absolute.items()}
+    return cached_embeddings(model, contents, "gallery", model.read_file, model.embed_pixels)
+
+
+def cached_embeddings(
+    model: Model,
+    contents: Mapping[str, str],
+    kind: str,
+    read: Reader,
+    embed: Callable[[list[Pixels]], Floats],
+) -> tuple[list[str], Floats]:
+    """`contents` has a hash for each name. Gives those that can be read, in its order."""
+    store, names = FeatureStore(), list(contents)
+    # A model whose file was replaced while it was read has no hash, and so nothing is kept for it.
+    key = model.digest and digest([model.digest, kind, library_versions()])
+    is_done, rows = store.read(key or "", [text_key(contents[name]) for name in names])
+    numbers = {names[number]: number for number in np.flatnonzero(~is_done).tolist()}
+    unsaved: dict[int, int] = {}
+
+    def save() -> None:
+        if key and unsaved and rows is not None:
+            store.add(key, list(unsaved), rows[list(unsaved.values())])
+        unsaved.clear()
+
+    for chunk in model.stream(list(numbers), embed, read) if numbers else ():
+        if rows is None:
+            rows = np.empty((len(names), chunk.values.shape[1]), np.float32)
+        own = [numbers[name] for name in chunk.paths]
+        rows[own], is_done[own] = chunk.values, True
+        # By the bytes that were decoded: the file may have changed since it was hashed.
+        unsaved.update(zip(map(text_key, chunk.contents), own, strict=True))
+        if len(unsaved) >= _ROWS_PER_FILE:
+            save()
+    save()
+    if rows is None:
+        raise PipelineError(NOTHING_READ)
+    if embedded := int(is_done[list(numbers.values())].sum()):
+        log.info(f"embedded {embedded:,} of the {kind}'s {is_done.sum():,} images")
+    return list(compress(names, is_done)), rows if is_done.all() else rows[is_done]

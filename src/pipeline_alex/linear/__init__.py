@@ -1,0 +1,1 @@
+"""Linear methods on frozen features: PCA, whitening, LDA and logistic regression."""

@@ -1,0 +1,62 @@
+"""How many photos `assign` can file without a person checking, measured on labelled ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline_alex.matching.assignment import Assigner, episodes
+from pipeline_alex.matching.item_index import ItemIndex
+from pipeline_alex.matching.labelled import LabelledEmbeddings
+from pipeline_alex.metrics.arrays import Doubles, Mask
+
+PRECISIONS = (0.8, 0.9, 0.95, 0.99)
+_QUERIES = 2000
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    precision: float  # that was asked for
+    share: float  # of the photos whose item the catalogue has, those that are rightly `known`
+    right: float | None  # of the photos that are `known`
+
+
+@dataclass(frozen=True)
+class AssignmentScores:
+    """A value for each query of the episodes."""
+
+    assigner: Assigner
+    confidences: Doubles
+    right: Mask  # whether its likeliest item is its own
+    absent: Mask  # whether the catalogue lacks its item
+    catalogue: ItemIndex  # of one episode
+
+    @classmethod
+    def of(cls, assigner: Assigner, photos: LabelledEmbeddings) -> "AssignmentScores | None":
+        parts = []
+        for episode in episodes(photos, _QUERIES):
+            ranking = assigner.rank(episode.catalogue, episode.queries)
+            right = episode.catalogue_labels[ranking.photos[:, 0]] == episode.query_labels
+            absent = ~np.isin(episode.query_labels, episode.catalogue_labels)
+            parts.append((ranking.probabilities[:, 0], right, absent))
+        if not parts:
+            return None
+        confidences, right, absent = map(np.concatenate, zip(*parts, strict=True))
+        return cls(assigner, confidences, right, absent, episode.catalogue)
+
+    def scores(self) -> dict[str, float]:
+        decided = np.where(self.confidences >= 0.5, self.right, self.absent)
+        return {
+            "assign_accuracy": float(decided.mean()),
+            "assign_confidence": float(self.confidences.mean()),
+            "assign_top1": float(self.right.mean()),
+        }
+
+    def operating_points(self) -> list[OperatingPoint]:
+        points = []
+        for precision in PRECISIONS:
+            right = self.right[
+                self.confidences >= self.assigner.threshold(precision, self.catalogue)
+            ]
+            share = float(right.sum() / (~self.absent).sum())
+            points.append(OperatingPoint(precision, share, right.mean() if len(right) else None))
+        return points

@@ -1,0 +1,1 @@
+"""Nearest neighbours, scores and their confidence intervals, in numpy."""

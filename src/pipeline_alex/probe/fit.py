@@ -1,0 +1,150 @@
+"""From a project's images to a fitted network. Each costly step is kept in the feature cache."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from pipeline_alex.config.schema import View
+from pipeline_alex.console import log
+from pipeline_alex.files import digest_file
+from pipeline_alex.models.checkpoint import Checkpoint, EncoderChoice
+from pipeline_alex.models.features import FeatureCache
+from pipeline_alex.models.network import Network
+from pipeline_alex.models.projection import MapProjection
+from pipeline_alex.models.weights import weights_of
+from pipeline_alex.packing.packed import CONTENTS, Packed
+from pipeline_alex.probe.backbones import TERAFLOP
+from pipeline_alex.probe.cold_start import cold_start_sources
+from pipeline_alex.probe.networks import NetworkFactory, encoder_digest
+from pipeline_alex.probe.reduction import Reduction, reduce_features
+from pipeline_alex.probe.selection import EncoderSelection
+from pipeline_alex.probe.semi_supervised import fit_semi_supervised
+from pipeline_alex.probe.sources import describe, sources_of
+from pipeline_alex.probe.validation import lacks_val
+from pipeline_alex.records import Record
+from pipeline_alex.tasks.parts import LinearProbe
+from pipeline_alex.workspace import Project
+
+# All the settings that are read here. A change to any other reuses the results.
+_SETTINGS = {
+    *("model", "pretrained", "candidates", "views", "fit_images", "mirror_average", "embedding"),
+    *("budget", "balance", "precision", "augment"),
+}
+Step = TypeVar("Step", bound=Record)
+
+
+class ProbeFitter:
+    def __init__(
+        self, project: Project, data: Packed, cache: FeatureCache, *, fresh: bool = False
+    ) -> None:
+        self.factory, self.data, self.cache = NetworkFactory(project, data), data, cache
+        self.settings = project.config.train
+        # The code of a user's own encoder can change unseen.
+        self._reuses = not fresh and not any(":" in name for name in self.settings.model_names)
+        self._network: Network | None = None
+
+    def choice(self) -> EncoderChoice:
+        return self._remembered(EncoderChoice, self._choose)
+
+    def reduction(self, sources: list[View]) -> Reduction:
+        """Of train and the unlabelled images, up to `train.fit_images` of each, and of val."""
+        return self._remembered(Reduction, lambda: self._reduce(sources), sources)
+
+    def checkpoint(self) -> Checkpoint:
+        return self._remembered(Checkpoint, self._fit)
+
+    def network(self, sources: list[View]) -> Network:
+        """With no head, and its encoders as they were published."""
+        self._network = self._network or self.cache.hardware.place(self.factory.network(sources))
+        return self._network
+
+    def _choose(self) -> EncoderChoice:
+        settings = self.settings
+        flops = (settings.budget or math.inf) * TERAFLOP / (2 if settings.mirror_average else 1)
+        if settings.views:
+            sources = list(dict.fromkeys(settings.views))
+        elif lacks_val(self.data, settings):
+            sources = cold_start_sources(self.factory, flops)
+        else:
+            return EncoderSelection(self.factory, self.cache, flops).run()
+        return EncoderChoice(tried=[], views=sources, method="")
+
+    def _reduce(self, sources: list[View]) -> Reduction:
+        data = self.data
+        splits = (
+            [data["train"], data.unlabelled] if data.learns_from_unlabelled else [data["train"]]
+        )
+        splits = [split for split in splits if len(split)] or [data["val"]]
+        return reduce_features(
+            self.network(sources),
+            self.cache,
+            fitted_on=dict.fromkeys(splits, self.settings.fit_images),
+            others={data["val"]: None},
+            has_labels=not lacks_val(data, self.settings),
+        )
+
+    def _fit(self) -> Checkpoint:
+        choice, calibration = self.choice(), None
+        reduction, network = self.reduction(choice.views), self.network(choice.views)
+        sources = sources_of(network)
+        if lacks_val(self.data, self.settings):
+            probe, calibration = fit_semi_supervised(self.factory, reduction, sources)
+        else:
+            probe = self._fit_with_val(reduction, sources)
+        log.info(f"fit: {' + '.join(map(describe, sources))}; {probe.method}")
+        return _with_probe(network, reduction, probe).replace(
+            choice=choice.replace(method=probe.method),
+            calibration=calibration.stored() if calibration else None,
+        )
+
+    def _fit_with_val(self, reduction: Reduction, sources: list[View]) -> LinearProbe:
+        objective, train, val = self.factory.objective, reduction.of("train"), reduction.of("val")
+        if len(train) < len(self.data["train"]):
+            log.warning(
+                f"the fit reads {len(train):,} training images; train.fit_images allows more"
+            )
+        supervised = objective.fit_probe(train, val, quick=False, widths=reduction.widths)
+        if not self.data.learns_from_unlabelled:
+            return supervised
+        semi_supervised, _ = fit_semi_supervised(self.factory, reduction, sources)
+        return max(supervised, semi_supervised, key=lambda p: objective.validate(p(val))["score"])
+
+    def _remembered(
+        self, kind: type[Step], compute: Callable[[], Step], sources: list[View] | None = None
+    ) -> Step:
+        inputs = [kind.__name__, self._inputs, [source.model_dump() for source in sources or ()]]
+        return self.cache.memoised(kind, inputs, compute, reuse=self._reuses)
+
+    @cached_property
+    def _inputs(self) -> object:
+        project, data = self.factory.project, self.data
+        config = project.config
+        return [
+            [config.task, config.train_seed, config.index.classes],
+            self.settings.model_dump(mode="json", include=_SETTINGS),
+            [encoder_digest(project, name) for name in self.settings.model_names],
+            digest_file(data.folder / CONTENTS),
+        ]
+
+
+def _with_probe(network: Network, reduction: Reduction, probe: LinearProbe) -> Checkpoint:
+    """Each source's PCA and the probe's projection are folded into one matrix."""
+    bases, parts = reduction.bases, probe.projection.split(reduction.widths)
+    projection = torch.cat([b.components @ part for b, part in zip(bases, parts, strict=True)])
+    maps = reduction.map_modules()
+    shapes = [each.shape if isinstance(each, MapProjection) else None for each in maps]
+    spec = network.spec.replace(
+        projection=projection.shape[1], head=len(probe.bias), mixed=shapes if any(shapes) else None
+    )
+    weights = weights_of(network) | {
+        **nn.ModuleList(maps).state_dict(prefix="projection.mixes."),
+        "projection.weight": projection.T.contiguous(),
+        "projection.bias": -torch.cat([basis.mean for basis in bases]) @ projection,
+        "head.weight": probe.weight.contiguous(),
+        "head.bias": probe.bias,
+    }
+    return Checkpoint(spec=spec, weights=weights)

@@ -1,1 +1,0 @@
-"""The arithmetic of scores, on embeddings and logits alone."""

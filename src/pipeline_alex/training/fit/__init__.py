@@ -1,1 +1,0 @@
-"""Choosing views of frozen encoders, and solving for the head on them."""
