@@ -9,19 +9,39 @@ from contextlib import ExitStack
 import pytest
 import torch
 from hypothesis import settings
-from support import STARTED, build, new_project
+from support import STARTED, build, clear_feature_cache, new_project
 
 from pipeline_alex.cli import main
 from pipeline_alex.console import log
+from pipeline_alex.models.features import TowerPass
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache_folder(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
-def _own_cache_folder(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+def _empty_feature_cache():
+    clear_feature_cache()
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """How many images each call has put through a tower, in order to cache their features."""
+    counts, encode = [], TowerPass.encode
+
+    def counting(self, load, rows, chunk=None):
+        if chunk is None:  # and not the fixed image that names the cache
+            counts.append(len(rows))
+        return encode(self, load, rows, chunk)
+
+    monkeypatch.setattr(TowerPass, "encode", counting)
+    return counts
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from PIL import Image
 
 from pipeline_alex.config.loading import merged
 from pipeline_alex.engine.runner import bring_up_to_date
+from pipeline_alex.models.feature_store import FeatureStore
 from pipeline_alex.workspace import Project
 
 REPOSITORY = Path(__file__).parents[1]
@@ -123,6 +125,14 @@ def new_project(root, task="match", images=None, **changes):
     if images is None:
         write_images(root / "photos", task)
     return configure(root, images=str(images or "photos"), task=task, **changes)
+
+
+def cached_features():
+    return {path.name: path.read_bytes() for path in FeatureStore().folder.glob("*.npy")}
+
+
+def clear_feature_cache():
+    shutil.rmtree(FeatureStore().folder, ignore_errors=True)
 
 
 def work_log(root):

@@ -432,7 +432,7 @@ ITEMS = {
             "t2,b.jpg,B,11\nt3,c.jpg,C,12",
             "test.csv": "posting_id,image,title\nt4,d.jpg,D",
         },
-        ["fixed_images/d.jpg"],
+        ["test_images/d.jpg"],
     ),
     "several images in a cell": (
         {"a.jpg": "p", "b.jpg": "p", "c.jpg": "q"},

@@ -90,7 +90,7 @@ TABLE = {"in/a b.jpg": ("007", "train"), "in/é.jpg": ("NA", "val")}
         ("path,label,split\nin/a b.jpg,007,train\nin/é.jpg,NA,val\n", "utf-8"),
         ("File Name;Class;SPLIT\r\nin\\a b.jpg;007;Train\r\nin\\é.jpg;NA;valid\r\n", "cp1252"),
         (
-            "CatalogueIndex, May\n\npath\tlabel\tsplit\n\t\t\n./in/a b.jpg\t007\ttrain\nin/é.jpg\tNA\tval",
+            "Stock, May\n\npath\tlabel\tsplit\n\t\t\n./in/a b.jpg\t007\ttrain\nin/é.jpg\tNA\tval",
             "utf-16",
         ),
         ('sep=,\nlabel, split, image\n"007", train, "a b"\nNA, val, E\u0301.JPG\n', "utf-8-sig"),
@@ -120,7 +120,7 @@ def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
     photos(tmp_path, *TABLE)
     book = openpyxl.Workbook()
     for row in (
-        ["CatalogueIndex"],
+        ["Stock"],
         [],
         ["Path", "Item", "Split"],
         ["in/a b.jpg", 7, "train"],

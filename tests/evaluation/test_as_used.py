@@ -20,7 +20,9 @@ def plain_search(root, is_query, is_gallery):
     cosines = np.where([is_gallery(row) for row in rows], unit @ unit.T, -9)
     np.fill_diagonal(cosines, -9)
     nearest = (rows[number] for number in cosines.argmax(axis=1))
-    return [(q, q["label"] == n["label"]) for q, n in zip(rows, nearest, strict=True) if is_query(q)]
+    return [
+        (q, q["label"] == n["label"]) for q, n in zip(rows, nearest, strict=True) if is_query(q)
+    ]
 
 
 def share(found):

@@ -18,8 +18,8 @@ from support import (
 
 import pipeline_alex
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.training.distributed.ddp import DataParallel
 from pipeline_alex.training.cuda_graph import CudaGraphStep
+from pipeline_alex.training.distributed.ddp import DataParallel
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 CUDA = {"device": "cuda", "epochs": 4, "augment": {"pad": 1, "colour": 0.1}}
@@ -67,8 +67,8 @@ def test_replayed_steps_equal_plain_ones(tmp_path, monkeypatch, encoders, model)
 
 
 def test_features_that_are_fed_ahead_equal_the_cpus(tmp_path, monkeypatch, encoders):
-    monkeypatch.setattr("pipeline_alex.models.features._LARGEST_CHUNK", 4)
-    monkeypatch.setattr("pipeline_alex.models.features._GPU_GROUP", 8)
+    monkeypatch.setattr("pipeline_alex.models.encode._MAX_CUDA_CHUNK", 4)
+    monkeypatch.setattr("pipeline_alex.models.features._BLOCK_IMAGES", 8)
     train = {"model": "auto", "candidates": list(encoders.values()), "budget": 1, "epochs": 0}
     scores = []
     for device in ("cuda", "cpu"):

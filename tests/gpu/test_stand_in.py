@@ -14,6 +14,7 @@ import torch
 from stand_in_gpu import DEVICE, BrokenRule, StandInGpu
 from support import (
     build,
+    clear_feature_cache,
     configure,
     history,
     metrics,
@@ -34,11 +35,10 @@ from pipeline_alex.engine.runner import make_job
 from pipeline_alex.errors import Interrupted
 from pipeline_alex.inference.live import Live
 from pipeline_alex.models import features
-from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.probe.networks import NetworkFactory
 from pipeline_alex.stages import train as train_stage
 from pipeline_alex.training import learner
-from pipeline_alex.probe.networks import NetworkFactory
 from pipeline_alex.training.learner import Learner
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.web.guards import Access
@@ -147,47 +147,44 @@ def frozen(tmp_path, encoders):
     return new_project(tmp_path / "frozen", pack={"size": [32, 32]}, train=train)
 
 
-def test_jobs_encode_all_that_training_needs_for_the_same_model(frozen, gpu, monkeypatch):
+def test_jobs_encode_all_that_training_needs_for_the_same_model(frozen, gpu, encoded):
     build(frozen, "train")
     alone = stored(frozen)["weights"]
-    for folder in ("results/train", ".pipeline-alex"):
-        shutil.rmtree(frozen / folder)
+    shutil.rmtree(frozen / "results/train")
+    clear_feature_cache()
     job = make_job(make_plan(Project.open(configure(frozen, train={"jobs": 2}))), "train", 1)
     train_stage.choose(job)
-    shutil.rmtree(frozen / ".pipeline-alex/features")  # on so few images, choosing has met them all
+    for path in features.FeatureStore().folder.glob("*.npy"):
+        path.unlink()  # on so few images, choosing has met them all
     for part in range(2):
         train_stage.encode_part(job, part)
-    monkeypatch.setattr(FeatureCache, "_compute", None)
+    encoded.clear()
     build(frozen, "train")
+    assert encoded == []
     assert same_weights(stored(frozen)["weights"], alone)
 
 
 @pytest.mark.parametrize("device", ["cpu", "auto"])
 def test_features_in_many_groups_and_partly_stored_equal_plain_forward_passes(
-    frozen, encoders, monkeypatch, device
+    frozen, encoders, monkeypatch, encoded, device
 ):
-    for name, images in (
-        ("_LARGEST_PADDED", 2),
-        ("_GPU_GROUP", 8),
-        ("_IMAGES_PER_THREAD", 7),
-    ):
-        monkeypatch.setattr(features, name, images)
+    monkeypatch.setattr("pipeline_alex.models.encode._MAX_CHUNK", 2)
+    monkeypatch.setattr(features, "_BLOCK_IMAGES", 3)
     build(frozen, "mean", train={"device": device})
     project, data = Project.open(frozen), Packed(frozen / "results/pack")
     views = [View(model=encoders["resnet"], layer=n) for n in (None, 2)]
     network = NetworkFactory(project, data).network([*views, View(model=encoders["dino"])]).eval()
     test = data["test"]
     with torch.no_grad():
-        expected = network.views(torch.from_numpy(test.take(range(len(test)))))
+        expected = network.features(torch.from_numpy(test.take(range(len(test)))))
     with StandInGpu().plugged_in():
         cache = feature_cache(project)
         cache.hardware.place(network)
-        list(cache.views_of_spans(network, test, [("", range(0, len(test), 3))]))
+        list(cache.features_of_rows(network, test, range(0, len(test), 3)))
         for _ in range(2):
-            batches = feature_cache(project).views(network, test)
-            found = [torch.cat(parts) for parts in zip(*batches, strict=True)]
-            torch.testing.assert_close(found, expected)
-            monkeypatch.setattr(FeatureCache, "_compute", None)  # now all are stored
+            blocks = feature_cache(project).features(network, test)
+            torch.testing.assert_close(torch.cat([torch.cat(b, 1) for b in blocks]), expected)
+        assert sum(encoded) == len(network.towers) * len(test)
 
 
 def test_assign_and_a_server_that_is_being_updated_answer_as_the_cpu_does(

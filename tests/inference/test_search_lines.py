@@ -1,5 +1,5 @@
-from pipeline_alex.inference.tables import search_lines
 from pipeline_alex.inference.catalogue_index import Match
+from pipeline_alex.inference.tables import search_lines
 
 
 def test_a_cell_that_is_cut_short_shows_it():

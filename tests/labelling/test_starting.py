@@ -22,9 +22,8 @@ from support import (
 
 import pipeline_alex
 from pipeline_alex import PipelineError
-from pipeline_alex.models.features import FeatureCache
-from pipeline_alex.training.fit import partly
-from pipeline_alex.probe.text import has_text_side, name_vectors
+from pipeline_alex.probe import semi_supervised
+from pipeline_alex.probe.text import class_name_embeddings, has_text_encoder
 from pipeline_alex.workspace import Project
 
 
@@ -63,10 +62,12 @@ def test_a_folder_too_small_for_a_sample_is_promised_no_score(flat):
     assert "answers_needed" not in metrics(flat)
 
 
-def test_answers_encode_nothing_again_and_the_manifest_says_whose_each_label_is(flat, monkeypatch):
-    monkeypatch.setattr(FeatureCache, "_compute", None)
+def test_answers_encode_nothing_again_and_the_manifest_says_whose_each_label_is(flat, encoded):
+    build(flat, "train", fresh=True)
+    encoded.clear()
     correct(flat, "confirm,0x0.png,coat", "confirm,0x1.png,coat", "differ,1x0.png,1x1.png")
     assert "train" in rerun(flat)
+    assert encoded == []
     found, rows = groups(flat), manifest(flat)
     assert found["0x2.png"] == "coat"
     assert "0x0.png" not in found
@@ -167,14 +168,14 @@ def test_names_get_the_vectors_that_the_whole_model_gives_them(siglip, tmp_path)
     import transformers
 
     project = Project.open(new_project(tmp_path))
-    assert has_text_side(project, str(siglip))
+    assert has_text_encoder(project, str(siglip))
     phrases = ["a photo of a hat.", "this is a photo of hat.", "hat"]
     tokens = transformers.AutoTokenizer.from_pretrained(siglip)(
         phrases, padding="max_length", max_length=8, return_tensors="pt"
     )
     whole = transformers.AutoModel.from_pretrained(siglip)
     each = whole(tokens["input_ids"], torch.zeros(1, 3, 28, 28)).text_embeds
-    found = name_vectors(project, str(siglip), ["Hat", "shoe"])
+    found = class_name_embeddings(project, str(siglip), ["Hat", "shoe"])
     assert torch.allclose(found[0], torch.nn.functional.normalize(each.mean(0), dim=0), atol=1e-5)
 
 
@@ -190,7 +191,9 @@ def test_class_names_alone_give_labels_and_a_classifier(start, siglip, tmp_path,
     examples = torch.tensor(np.stack([pixels(c, 99, (28, 28)) for c in range(3)])) / 255
     examples = (examples - torch.tensor([0.485, 0.456, 0.406])) / 0.226
     vectors = vision(examples.permute(0, 3, 1, 2)).pooler_output.detach()
-    monkeypatch.setattr(partly, "name_vectors", lambda *_: torch.nn.functional.normalize(vectors))
+    monkeypatch.setattr(
+        semi_supervised, "class_name_embeddings", lambda *_: torch.nn.functional.normalize(vectors)
+    )
     build(root, "propose", train={"model": str(siglip)})
     assert np.mean([label == names[truth_of(p)] for p, label in groups(root).items()]) > 0.7
     assert pipeline_alex.load(model_of(root)).classes == names

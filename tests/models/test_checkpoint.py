@@ -3,11 +3,11 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import build, new_project, snapshots, stored
+from support import build, cached_features, new_project, snapshots, stored
 
 import pipeline_alex
 from pipeline_alex import PipelineError
-from pipeline_alex.models import features
+from pipeline_alex.models.tower import Tower
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,6 @@ def test_frozen_weights_are_stored_once_for_all_snapshots_and_experiments(root):
     model, (shared,) = root / "results/train/model.pt", root.glob("results/train/frozen-*")
     assert all(path.stat().st_size < model.stat().st_size / 5 for path in snapshots(root))
     before = shared.read_bytes()
-    shutil.rmtree(root / ".pipeline-alex")
     build(root, "train", train={"lr": 0.01})
     assert shared.read_bytes() == before
 
@@ -70,11 +69,12 @@ def test_a_model_keeps_its_shape_when_new_models_get_another(tmp_path, encoders,
     assert stored(root)["spec"]["towers"][0]["grid_numbers"] == 64
 
 
-def test_features_are_computed_again_under_another_library(root, monkeypatch):
-    before = set(root.glob(".pipeline-alex/features/[!r]*"))
-    build(root, "train", train={"lr": 0.01})
-    assert set(root.glob(".pipeline-alex/features/[!r]*")) == before
-    monkeypatch.setattr(features, "library_versions", lambda: {"timm": "9"})
-    monkeypatch.setattr(features, "code_version", features.code_version.__wrapped__)
-    build(root, "train", train={"lr": 0.02})
-    assert len(set(root.glob(".pipeline-alex/features/[!r]*"))) == 2 * len(before)
+def test_features_are_computed_again_once_the_code_gives_others(root, monkeypatch):
+    build(root, "train", fresh=True)
+    before = cached_features()
+    build(root, "train", fresh=True)
+    assert cached_features() == before
+    normalised = Tower.normalised
+    monkeypatch.setattr(Tower, "normalised", lambda *given: 1.01 * normalised(*given))
+    build(root, "train", fresh=True)
+    assert len(cached_features()) == 2 * len(before)

@@ -1,14 +1,19 @@
+import time
 import weakref
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import cached_features
 
 from pipeline_alex import PipelineError
+from pipeline_alex.models import feature_store
 from pipeline_alex.models.device import find_hardware
-from pipeline_alex.models.features import _in_batches, chunk_size, collected, network_chunk_size
+from pipeline_alex.models.encode import chunk_size, collected, encode, network_chunk_size
+from pipeline_alex.models.feature_store import FeatureStore
 from pipeline_alex.models.transfer import one_behind
 
 
@@ -28,12 +33,39 @@ def test_collecting_equals_cat_and_lets_go_of_each_part(sizes):
     assert torch.equal(found, whole)
 
 
-@given(st.lists(st.integers(1, 9), min_size=1, max_size=8), st.integers(1, 20))
-def test_groups_of_any_size_come_back_as_the_batches(sizes, group_size):
-    whole = torch.arange(sum(sizes) * 3).view(-1, 3).half()
-    groups = ([group, -group] for group in whole.split(group_size))
-    for found, batch in zip(_in_batches(groups, sizes), whole.split(sizes), strict=True):
-        torch.testing.assert_close(found, [batch.float(), -batch.float()])
+@given(st.integers(1, 20), st.integers(1, 7))
+def test_encoding_in_chunks_equals_one_pass(count, chunk):
+    images, sizes = np.arange(count * 12, dtype=np.uint8).reshape(count, 2, 2, 3), []
+
+    def function(pixels):
+        sizes.append(len(pixels))
+        return pixels.flatten(1).float().cumsum(dim=1)
+
+    found = encode(function, images.__getitem__, range(count), torch.device("cpu"), chunk)
+    assert set(sizes) == {chunk}
+    assert torch.equal(found, function(torch.from_numpy(images)))
+
+
+def test_the_cache_keeps_to_its_bound_by_dropping_what_has_gone_unused_longest(monkeypatch):
+    monkeypatch.setattr(feature_store, "MAX_BYTES", 20_000)
+    rows = np.ones((1, 1000), np.float32)
+    for image in range(12):
+        FeatureStore().add("key", [image], rows * image)
+        time.sleep(0.01)
+        assert FeatureStore().read("key", [0])[0].all()
+    assert sum(map(len, cached_features().values())) <= 20_000
+    is_stored, found = FeatureStore().read("key", range(12))
+    assert np.flatnonzero(is_stored).tolist() == found[is_stored, 0].tolist() == [0, 9, 10, 11]
+
+
+def test_a_cache_that_cannot_be_written_is_named_once(tmp_path, monkeypatch, said):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    store = FeatureStore()
+    for image in range(2):
+        store.add("key", [image], np.ones((1, 2)))
+    assert not store.read("key", [0])[0].any()
+    assert ["Set XDG_CACHE_HOME" in line for line in said] == [True]
 
 
 def test_the_next_group_is_started_before_the_last_is_waited_for():

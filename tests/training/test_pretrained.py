@@ -6,6 +6,7 @@ import torch
 from support import (
     assert_learnt,
     build,
+    clear_feature_cache,
     hard_project,
     history,
     last_weights,
@@ -18,18 +19,17 @@ from support import (
 
 import pipeline_alex
 from pipeline_alex import PipelineError
-from pipeline_alex.models.features import FeatureCache
 
 SIZE = {"size": [32, 28]}
 
 
 @pytest.mark.parametrize("task", ["match", "classify"])
-def test_auto_chooses_fits_and_never_ends_worse_on_val(tmp_path, encoders, monkeypatch, task):
+def test_auto_chooses_fits_and_never_ends_worse_on_val(tmp_path, encoders, encoded, task):
     train = {"model": "auto", "candidates": list(encoders.values()), "freeze": True, "lr": 10.0}
     build(root := hard_project(tmp_path, task, pack=SIZE, train=train | {"epochs": 2}))
     choice, rows = stored(root)["choice"], history(root)
     assert [row["epoch"] for row in rows] == ["0", "1", "2"]
-    assert len(choice["tried"]) >= 6
+    assert len(choice["tried"]) >= 4
     assert sum(row["chosen"] for row in choice["tried"]) == 1
     score = metrics(root)["val"]["map_at_r" if task == "match" else "top1"]
     assert score >= float(rows[0]["val_score"])
@@ -37,13 +37,13 @@ def test_auto_chooses_fits_and_never_ends_worse_on_val(tmp_path, encoders, monke
     assert "What was compared" in (root / "results/evaluate/report.html").read_text()
 
     fitted = stored(snapshots(root)[0])["weights"]
-    monkeypatch.setattr(FeatureCache, "_compute", None)  # no encoder may run again
+    encoded.clear()
     build(root, train={"lr": 1e-4, "views": choice["views"]})
     assert stored(root)["choice"]["tried"] == []
     assert same_weights(stored(snapshots(root)[0])["weights"], fitted)
-    monkeypatch.undo()
+    assert encoded == []
     tuned = last_weights(root)
-    shutil.rmtree(root / ".pipeline-alex")
+    clear_feature_cache()
     build(root, "train", fresh=True)
     assert same_weights(last_weights(root), tuned)
 

@@ -15,7 +15,7 @@ from pipeline_alex.dataset.tags import label_of, tags_of
 from pipeline_alex.tasks.tag import TASK, fit, heads
 from pipeline_alex.tasks.tag.calibration import calibrate
 from pipeline_alex.tasks.tag.columns import TagColumn, columns_of, truth_of
-from pipeline_alex.tasks.tag.label_issues import cross_fit, doubted
+from pipeline_alex.tasks.tag.label_issues import cell_issues, cross_fit
 from pipeline_alex.tasks.tag.losses import column_loss, error_rate, total_loss
 from pipeline_alex.tasks.tag.scores import TagPredictions
 
@@ -185,9 +185,12 @@ def test_wrong_cells_are_doubted_and_a_column_that_photos_cannot_tell_is_not():
     kind, sale = column("kind", 4, True), column("sale", 2, True)
     logits = cross_fit([kind, sale], floats(features - features.mean(0)), truth, products).logits
     probabilities = calibrate([kind, sale], logits, truth, products).probabilities(logits).numpy()
-    found = {image: cell.argmax() for image, cell, _ in doubted(kind, probabilities[:, :4], truth[:, :4])}
+    found = {
+        image: cell.argmax()
+        for image, cell, _ in cell_issues(kind, probabilities[:, :4], truth[:, :4])
+    }
     assert found == dict(enumerate(kinds[:15]))
-    assert not list(doubted(sale, probabilities[:, 4:], truth[:, 4:]))
+    assert not list(cell_issues(sale, probabilities[:, 4:], truth[:, 4:]))
 
 
 @pytest.mark.parametrize("seed", range(5))

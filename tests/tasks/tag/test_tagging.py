@@ -88,7 +88,9 @@ def test_a_snapshot_answers_by_column_too_and_compare_tells_it_from_the_model(
     monkeypatch.chdir(tagged)
     predicted = cli("compare", snapshots(weak)[-1], model_of(tagged)).out
     for name in ("image_f1", "accuracy_colour"):
-        assert re.search(f"{name}: .* B {metrics(tagged)['test'][name]:.4f},.*B is better", predicted)
+        assert re.search(
+            f"{name}: .* B {metrics(tagged)['test'][name]:.4f},.*B is better", predicted
+        )
 
 
 def test_a_run_carries_on_to_the_same_weights(tagged, tag_project, tmp_path):

@@ -39,7 +39,9 @@ def test_the_rules_on_a_quadratic_worked_by_hand(strategy, worker, centre):
 
 def test_alpha_is_beta_over_the_workers_and_an_exchange_conserves_the_sum():
     elastic = make_strategy(TrainSettings(strategy="easgd", beta=0.9), ProcessGroup())
-    assert make_strategy(TrainSettings(strategy="easgd", beta=0.9), ProcessGroup(size=6)).alpha == 0.15
+    assert (
+        make_strategy(TrainSettings(strategy="easgd", beta=0.9), ProcessGroup(size=6)).alpha == 0.15
+    )
     module = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.ones_(module.weight)
     elastic.start(module, Stopwatch({}))

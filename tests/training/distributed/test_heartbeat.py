@@ -7,8 +7,8 @@ import time
 import pytest
 import torch.distributed as dist
 
-from pipeline_alex.training.distributed.heartbeat import Heartbeat, left_key
 from pipeline_alex.training.distributed.group import ProcessGroup
+from pipeline_alex.training.distributed.heartbeat import Heartbeat, left_key
 
 SECONDS = 0.6
 
@@ -32,7 +32,9 @@ def pair():
     store, lost = dist.HashStore(), queue.Queue()
     link = Link(store)
     hearts = [
-        Heartbeat(ProcessGroup(rank, 2, own), lambda other, rank=rank: lost.put((rank, other)), SECONDS)
+        Heartbeat(
+            ProcessGroup(rank, 2, own), lambda other, rank=rank: lost.put((rank, other)), SECONDS
+        )
         for rank, own in enumerate((store, link))
     ]
     yield link, hearts, lost

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from support import build, correct, manifest, photo, proposals, table
+from support import build, clear_feature_cache, correct, manifest, photo, proposals, table
 
+from pipeline_alex.tasks.classify import label_issues as of_classes
 from pipeline_alex.tasks.label_noise import issue_probabilities
-from pipeline_alex.tasks.classify import doubts as of_classes
-from pipeline_alex.tasks.match import doubts as of_items
+from pipeline_alex.tasks.match import label_issues as of_items
 
 
 def clusters(labels, width, noise):
@@ -24,7 +24,7 @@ def spoilt(labels, count):
     return wrong, moved
 
 
-def test_chances_are_honest_whatever_the_share_of_faults():
+def test_probabilities_are_calibrated_whatever_the_noise_rate():
     for share in (0.01, 0.15):
         random = np.random.default_rng(0)
         is_fault = random.random(20_000) < share
@@ -49,7 +49,7 @@ def test_misfiled_photos_come_first_with_their_true_items():
     wrong, moved = spoilt(labels, 12)
     found, _ = of_items.find_label_issues(clusters(labels, 200, 1.0), wrong)
     assert set(found.subjects[:12]) == set(moved)
-    assert (found.others[:12] == labels[found.subjects[:12]]).all()
+    assert (found.other_items[:12] == labels[found.subjects[:12]]).all()
 
 
 def test_a_split_product_is_offered_and_clean_labels_are_left_alone():
@@ -66,8 +66,8 @@ def test_cohesion_is_the_mean_cosine_between_an_items_photos():
     unit = torch.nn.functional.normalize(clusters(np.zeros(4, int), 10, 1.0) + 1)
     by_hand = ((unit @ unit.T).sum() - 4) / 12
     means, sizes = torch.stack([unit.mean(dim=0), unit[0]]), torch.tensor([4, 1])
-    found = of_items._cohesion(means, sizes, usual=torch.tensor(0.25))
-    torch.testing.assert_close(found, torch.tensor([(3 * by_hand + 0.5 * 0.25) / 3.5, 0.25]))
+    found = of_items._cohesion(means.numpy(), sizes.numpy(), usual=0.25)
+    assert found == pytest.approx([float(3 * by_hand + 0.5 * 0.25) / 3.5, 0.25])
 
 
 @pytest.fixture
@@ -94,8 +94,7 @@ def test_the_stage_doubts_train_and_val_but_never_test(faulty):
     assert [merges[0]["label"], merges[0]["into"]] == ["twin2", "item2"]
     assert "twin17" not in str(merges)
 
-    (kept,) = faulty.glob(".pipeline-alex/features/reduced-*")
-    kept.unlink()
+    clear_feature_cache()
     build(faulty, "propose", fresh=True)
     assert proposals(faulty, "doubtful") == doubts
 

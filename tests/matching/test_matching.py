@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -8,15 +7,15 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 from sklearn.linear_model import LogisticRegression
 
-from pipeline_alex.scoring import neighbours
-from pipeline_alex.matching.assignment import trials
+from pipeline_alex.matching.assignment import episodes
 from pipeline_alex.matching.assignment_scores import AssignmentScores
-from pipeline_alex.matching.grouping import choose_rule, find_groups, pairwise_scores
-from pipeline_alex.matching.linkage import average_linkage
-from pipeline_alex.metrics.logit import fit_logit_model
 from pipeline_alex.matching.calibration import MatchCalibration, calibrate_matching
+from pipeline_alex.matching.grouping import choose_rule, find_groups, pairwise_scores
 from pipeline_alex.matching.labelled import LabelledEmbeddings
-from pipeline_alex.matching.reranking import partial_correlations, pool_among, reranked_hits
+from pipeline_alex.matching.linkage import average_linkage
+from pipeline_alex.matching.reranking import partial_correlations, reranked_hits
+from pipeline_alex.metrics import knn_graph
+from pipeline_alex.metrics.logit import fit_logit_model
 
 
 def shop(seed, items, width=48):
@@ -40,44 +39,46 @@ def matching():
 
 def test_the_reranker_beats_the_cosine_on_other_items(matching):
     test = shop(2, 400)
-    cosines = test.unit @ test.unit.T - 2 * np.eye(len(test))
+    cosines = test.embeddings @ test.embeddings.T - 2 * np.eye(len(test))
     plain = np.mean(test.labels[cosines.argmax(axis=1)] == test.labels)
     assert reranked_hits(test, matching.reranker)[1].mean() > plain + 0.05
 
 
-def test_groups_by_the_reranker_are_as_good_as_those_by_crowding(matching):
+def test_groups_by_the_reranker_are_as_good_as_those_by_csls(matching):
     val, test = shop(1, 200), shop(2, 400)
-    crowding = choose_rule(torch.from_numpy(val.unit), val.labels)
-    ours, theirs = matching.groups(test.unit), find_groups(torch.from_numpy(test.unit), crowding)
+    csls = choose_rule(val.embeddings, val.labels)
+    ours, theirs = matching.groups(test.embeddings), find_groups(test.embeddings, csls)
     f1, rival = (pairwise_scores(groups, test.labels)["f1"] for groups in (ours, theirs))
     assert matching.grouping.correction is None
     assert f1 > rival - 0.02 > 0.6
-    assert matching.groups(test.unit[:1]).tolist() == [0]
+    assert matching.groups(test.embeddings[:1]).tolist() == [0]
 
 
 @pytest.mark.parametrize("items", [200, 2000])
 def test_confidence_and_precision_hold_in_a_catalogue_ten_times_the_size(matching, items):
-    filing = AssignmentScores.tried(matching.assigner, shop(3, items))
+    filing = AssignmentScores.of(matching.assigner, shop(3, items))
     assert filing.confidences.mean() == pytest.approx(filing.right.mean(), abs=0.05)
-    usual = next(filed for filed in filing.filed() if filed.precision == 0.95)
+    usual = next(filed for filed in filing.operating_points() if filed.precision == 0.95)
     assert usual.right == pytest.approx(0.95, abs=0.03)
     assert usual.share > 0.1
 
 
-def test_a_trial_hides_the_new_photos_variant_and_a_third_of_the_items():
+def test_an_episode_hides_the_new_photos_variant_and_a_third_of_the_items():
     photos = shop(4, 30)
     twice = photos.take(np.repeat(np.arange(len(photos)), 2))  # two photos of each variant
-    for trial in trials(twice, 100):
-        assert sorted(trial.truths) == list(range(30))
-        assert len(set(trial.labels)) == 20
-        assert (trial.queries @ trial.catalogue.unit.T).max() < 0.999
+    for episode in episodes(twice, 100):
+        assert sorted(episode.query_labels) == list(range(30))
+        assert len(set(episode.catalogue_labels)) == 20
+        assert (episode.queries @ episode.catalogue.embeddings.T).max() < 0.999
 
 
 def test_only_queries_ask_and_only_the_gallery_answers():
     photos = shop(5, 20)
     is_query = np.append(True, np.diff(photos.labels) > 0)
-    directed = LabelledEmbeddings(photos.unit, photos.labels, photos.variants, is_query, ~is_query)
-    pool = pool_among(directed, np.flatnonzero(directed.answerable()))
+    directed = LabelledEmbeddings(
+        photos.embeddings, photos.labels, photos.variants, is_query, ~is_query
+    )
+    pool = directed.neighbours(np.flatnonzero(directed.answerable()), 32)
     assert len(pool.rows) == 20
     assert not is_query[pool.rows[np.isfinite(pool.cosines)]].any()
 
@@ -91,7 +92,7 @@ def test_a_partial_correlation_is_that_of_the_residuals():
     vectors = np.random.default_rng(0).normal(size=(5, 20))
     others = vectors[2:].T
     a, b = (v - others @ np.linalg.lstsq(others, v)[0] for v in vectors[:2])
-    found = partial_correlations((vectors @ vectors.T)[None], noise=0)[0, 1]
+    found = partial_correlations((vectors @ vectors.T)[None], ridge=0)[0, 1]
     assert found == pytest.approx(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
 
 
@@ -99,7 +100,9 @@ def test_one_option_a_case_is_scikit_learns_logistic_regression():
     random = np.random.default_rng(0)
     x = random.normal(size=(300, 2))
     right = x @ [2, -1] + random.logistic(size=300) > 1
-    ours = fit_logit_model({"a": x[:, :1], "b": x[:, 1:]}, right[:, None], np.ones((300, 1), bool), 0)
+    ours = fit_logit_model(
+        {"a": x[:, :1], "b": x[:, 1:]}, right[:, None], np.ones((300, 1), bool), 0
+    )
     theirs = LogisticRegression(C=1e9, tol=1e-8).fit(x, right)
     assert [*ours.weights.values()] == pytest.approx(theirs.coef_[0], abs=0.01)
 
@@ -116,17 +119,17 @@ def test_merges_equal_scipys_average_linkage(seed, lowest):
 
 def test_many_copies_of_one_photo_end_and_take_in_nothing_else(matching):
     photos = shop(7, 20)
-    groups = matching.groups(np.concatenate([photos.unit[[0] * 10], photos.unit]))
+    groups = matching.groups(np.concatenate([photos.embeddings[[0] * 10], photos.embeddings]))
     assert len(set(groups[:11])) == 1
     assert set(photos.labels[groups[10:] == groups[0]]) == {0}
 
 
 def test_the_index_finds_nearly_the_exact_neighbours_and_groups(matching, monkeypatch):
     photos = shop(8, 1500)
-    exact, groups = neighbours.neighbours_of(photos.unit), matching.groups(photos.unit)
-    monkeypatch.setattr(neighbours, "MOST_EXACT", 1000)
-    monkeypatch.setattr(neighbours, "_CELL", 50)
-    found = neighbours.neighbours_of(photos.unit)
+    exact, groups = knn_graph.knn_graph(photos.embeddings, 32), matching.groups(photos.embeddings)
+    monkeypatch.setattr(knn_graph, "MAX_EXACT", 1000)
+    monkeypatch.setattr(knn_graph, "_MEAN_CELL_SIZE", 50)
+    found = knn_graph.knn_graph(photos.embeddings, 32)
     assert not (found.rows == np.arange(len(photos))[:, None]).any()
     assert (exact.rows[:, :, None] == found.rows[:, None]).any(axis=2).mean() > 0.95
-    assert pairwise_scores(matching.groups(photos.unit), groups)["f1"] > 0.9
+    assert pairwise_scores(matching.groups(photos.embeddings), groups)["f1"] > 0.9

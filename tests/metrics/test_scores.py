@@ -11,10 +11,11 @@ from scipy.spatial.distance import squareform
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 
-from pipeline_alex.scoring import retrieval
-from pipeline_alex.metrics.classification import best_temperature, class_scores
 from pipeline_alex.matching.grouping import GroupingRule, choose_rule, find_groups, pairwise_scores
+from pipeline_alex.metrics import arrays
+from pipeline_alex.metrics.classification import best_temperature, class_scores
 from pipeline_alex.metrics.intervals import score_interval
+from pipeline_alex.metrics.neighbours import nearest
 from pipeline_alex.metrics.retrieval import one_of_n, retrieve
 
 seeds = st.integers(0, 999)
@@ -63,10 +64,19 @@ def test_variants_and_roles_equal_a_plain_search(seed, with_roles):
         assert scores[f"recall_at_{k}"] == pytest.approx(np.mean(np.array(ranks) < k))
 
 
+@given(seeds, st.integers(1, 70))
+def test_nearest_equals_a_full_sort(seed, k):
+    embeddings, labels = map(np.asarray, catalogue(seed))
+    cosines = np.where(labels[:20, None] == labels, -np.inf, embeddings[:20] @ embeddings.T)
+    found = nearest(embeddings[:20], embeddings, k, exclude=(labels[:20], labels))
+    np.testing.assert_array_equal(found.cosines, -np.sort(-cosines)[:, :k])
+    np.testing.assert_array_equal(np.take_along_axis(cosines, found.rows, 1), found.cosines)
+
+
 def test_blocks_change_no_score(monkeypatch):
     embeddings, labels = catalogue(0)
     whole = retrieve(embeddings, labels, np.arange(60)).scores()
-    monkeypatch.setattr(retrieval, "_BLOCK_NUMBERS", 500)
+    monkeypatch.setattr(arrays, "_BLOCK_VALUES", 500)
     assert retrieve(embeddings, labels, np.arange(60)).scores() == whole
 
 
@@ -129,14 +139,14 @@ def test_grouping_equals_scipys_average_linkage(seed, threshold):
     )
     correction = {"neighbours": 4, "weight": 0.75, "floor": -1.0}
     ours = find_groups(
-        embeddings, GroupingRule(correction=correction, thresholds={"balanced": threshold})
+        embeddings.numpy(), GroupingRule(correction=correction, thresholds={"balanced": threshold})
     )
     assert sk.rand_score(theirs, ours) == 1
 
 
 def test_look_alikes_do_not_chain():
     angles = torch.arange(300) * 0.01  # each is all but equal to the next
-    chain = torch.stack([angles.cos(), angles.sin()], dim=1)
+    chain = torch.stack([angles.cos(), angles.sin()], dim=1).numpy()
     rule = {
         "correction": {"neighbours": 4, "weight": 0, "floor": 0},
         "thresholds": {"balanced": 0.995},
@@ -145,8 +155,8 @@ def test_look_alikes_do_not_chain():
 
 
 def test_a_rule_from_val_groups_new_items_and_follows_the_preference():
-    rule = choose_rule(*catalogue(0, 400, 100, 0.75, 32))
-    embeddings, labels = catalogue(1, 400, 100, 0.75, 32)
+    rule = choose_rule(*map(np.asarray, catalogue(0, 400, 100, 0.75, 32)))
+    embeddings, labels = map(np.asarray, catalogue(1, 400, 100, 0.75, 32))
     scores = {p: pairwise_scores(find_groups(embeddings, rule, p), labels) for p in rule.thresholds}
     assert scores["balanced"]["f1"] > 0.85
     assert scores["precision"]["precision"] > scores["recall"]["precision"]
