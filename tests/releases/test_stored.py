@@ -10,8 +10,6 @@ from support import (
     batch_bytes,
     build,
     history,
-    last_weights,
-    same_weights,
     shell,
     stored,
     work_log,
@@ -22,14 +20,14 @@ import pipeline_alex
 from pipeline_alex.models.encoders.speedrun import Speedrun
 
 ARCHIVES = {p.name.removesuffix(".tar.xz"): p for p in Path(__file__).parent.glob("*.tar.xz")}
-WHOLE = sorted(name for name in ARCHIVES if "transformers" not in name)
 PROJECTS = ["match", "classify", "frozen", "tuned"]
 MODELS = ["speedrun", "resnet", "dinov2", "vit", "clip", "siglip", "swin", "convnext"]
 EACH_PROJECT = [
     *(("format1", name) for name in PROJECTS),
     ("format1-transformers-5.0", "tuned"),
     ("format2", "sized"),
-    *(pytest.param("format2", name, marks=pytest.mark.slow) for name in PROJECTS),
+    # Format 2 changed how a pretrained encoder's weights are named, which a fine-tuned run shows.
+    pytest.param("format2", "tuned", marks=pytest.mark.slow),
 ]
 REVISED = ["index", "pack", "evaluate"]  # the stages whose revision has risen since
 # Processors round differently. A change of method moves these figures far more.
@@ -131,30 +129,8 @@ def test_training_from_the_photos_follows_the_pinned_loss_curve(
         assert (root / "results" / file).read_text() == (before / "results" / file).read_text()
 
 
-@pytest.mark.parametrize(
-    ("release", "name"),
-    [
-        ("format1", "match"),
-        pytest.param("format2", "sized", marks=pytest.mark.slow),
-    ],
-)
-def test_a_projects_own_workflow_files_pack_and_train_nothing_again(
-    releases, tmp_path, release, name
-):
-    root = checked_out(releases[release] / name, tmp_path)
-    assert "packed 0 of" in shell(root, "snakemake --cores 8")
-    assert {line["stage"] for line in work_log(root)} - {"propose"} == set(REVISED)
+def test_an_upgraded_project_packs_and_trains_nothing_again(releases, tmp_path):
+    root = checked_out(releases["format1"] / "match", tmp_path)
+    assert "packed 0 of" in shell(root, "pipeline-alex upgrade; snakemake --cores 8")
+    assert {line["stage"] for line in work_log(root)} == {*REVISED, "propose"}
     assert work_of(root, lambda: shell(root, "dvc repro")) == []
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("release", WHOLE)
-def test_a_project_that_is_never_upgraded_runs_every_rule(releases, tmp_path, release):
-    root = checked_out(releases[release] / "match", tmp_path)
-    shutil.rmtree(root / "results")
-    build(twin := shutil.copytree(root, tmp_path / "twin"), "train", train={"epochs": 4})
-    shell(root, "snakemake --cores 8 --config 'train={epochs: 4}' 'pack={jobs: 2}'")
-    assert same_weights(last_weights(root), last_weights(twin))
-    (root / "results/mean/img_mean.npy").unlink()
-    again = "snakemake --cores 8 --config 'train={epochs: 4}'"
-    assert work_of(root, lambda: shell(root, again)) == ["mean"]

@@ -27,10 +27,10 @@ def init(
     assignments: Assignments = None,
     minutes: Annotated[
         int,
-        Option(min=1, max=10_000, help="Time to aim within on a CPU. More buys a better model."),
+        Option(min=1, max=10_000, help="Time limit to aim for. More time gives a better model."),
     ] = 15,
     classes: Annotated[
-        str, Option(metavar="NAME,NAME", help="To classify unlabelled images: in plain English.")
+        str, Option(metavar="NAME,NAME", help="Class names in English, for images with no labels.")
     ] = "",
 ) -> None:
     """Make a project, with settings that suit the images and this machine."""
@@ -42,7 +42,7 @@ def init(
 def inspect(
     images: Annotated[Path, Argument(metavar="IMAGES", help="A folder of images, or a table.")],
     task: Annotated[
-        TaskName | None, Option(help="By default, guessed from the labels' sizes.")
+        TaskName | None, Option(help="By default, guessed from the number of images per label.")
     ] = None,
     assignments: Assignments = None,
 ) -> None:
@@ -56,26 +56,36 @@ def status() -> None:
     """Say which stages are due, and why."""
     from pipeline_alex.console import log
     from pipeline_alex.engine.plan import make_plan
-    from pipeline_alex.project.upgrade import lacking_stages
+    from pipeline_alex.project.upgrade import includes_installed_rules
     from pipeline_alex.workspace import Project
 
     plan = make_plan(Project.open(), dry=True)
     for notice in plan.notices:
         log.warning(notice)
-    lacking = lacking_stages(plan.project)
-    for stage in lacking:
-        log.info(f"`pipeline-alex upgrade` would add the stage {stage} to this project.")
-    due = (f"{stage}: {why}" for stage, why in plan.due.items() if stage not in lacking)
+    if not includes_installed_rules(plan.project.root):
+        log.warning(
+            "the Snakefile does not include this version's rules, so Snakemake cannot run the "
+            "stages. Run `pipeline-alex upgrade` once."
+        )
+    due = (f"{stage}: {why}" for stage, why in plan.due.items())
     print("\n".join(due) or "Everything is up to date.")
 
 
 def upgrade(
     minutes: Annotated[
         int | None,
-        Option(min=1, max=10_000, help="Also take today's defaults for this time. It trains anew."),
+        Option(
+            min=1,
+            max=10_000,
+            help="Also write the encoder settings that init would for this time limit. "
+            "The next run then trains a new model.",
+        ),
     ] = None,
 ) -> None:
-    """Bring this project's workflow files up to the installed version."""
+    """Replace this project's Snakefile, dvc.yaml and profiles with the installed version's.
+
+    It keeps a copy of each file that it replaces, and shows the difference.
+    """
     from pipeline_alex.project.upgrade import upgrade_project
 
     changes = upgrade_project(Path())
@@ -88,7 +98,9 @@ def upgrade(
 
 def batches(
     out: Annotated[Path, Option(help="A new folder.")],
-    batch_size: Annotated[int | None, Option(min=1, help="By default 256, or what fits.")] = None,
+    batch_size: Annotated[
+        int | None, Option(min=1, help="By default 256, or the size of the smallest split.")
+    ] = None,
 ) -> None:
     """Write equal (3, H, W, N) batches, with labels and mean, for Theano-era code."""
     from pipeline_alex.engine.runner import bring_up_to_date
@@ -106,8 +118,10 @@ def batches(
 
 def _stage_command(stage: str) -> Callable[..., None]:
     def command(
-        fresh: Annotated[bool, Option("--fresh", help="Redo it, though it is up to date.")] = False,
-        cores: Annotated[int | None, Option(min=1, help="Most cores for packing.")] = None,
+        fresh: Annotated[bool, Option("--fresh", help="Redo it even if it is up to date.")] = False,
+        cores: Annotated[
+            int | None, Option(min=1, help="The most cores that packing uses.")
+        ] = None,
     ) -> None:
         from pipeline_alex.engine.runner import bring_up_to_date
         from pipeline_alex.workspace import Project

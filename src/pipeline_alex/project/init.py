@@ -18,12 +18,12 @@ from pipeline_alex.dataset.survey import DOWNLOADS, Survey
 from pipeline_alex.engine.table import STAGES
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import home_expanded, write_text
+from pipeline_alex.installed import workflow_files
 from pipeline_alex.project.asking import settled_layout
 from pipeline_alex.project.causes import check_enough
 from pipeline_alex.project.config_text import config_text
 from pipeline_alex.project.readme import readme_text
 from pipeline_alex.project.suggest import USUAL_MINUTES, check_before_sizing, look_at, suggest
-from pipeline_alex.project.templates import workflow_files
 from pipeline_alex.tasks import task_named
 from pipeline_alex.text import counted
 from pipeline_alex.versioning import dvc, git
