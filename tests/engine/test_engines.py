@@ -81,21 +81,13 @@ def test_snakemake_runs_it_all_and_a_touched_copy_needs_no_work(root):
     assert work(root, DVC) == []
 
 
-def test_newer_scripts_and_the_record_of_a_shell_rule_make_nothing_due(root):
-    """As after installing a new version over one whose rules ran a command."""
-    shell(root, "touch -d 2001-01-01T00:00:00 results/*/done.*")
-    records = [path for path in root.glob(".snakemake/metadata/**/*") if path.is_file()]
-    assert records
-    for path in records:
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"code": "{params.job}"}))
-    assert not is_due(root)
-
-
-@slow
-def test_the_scripts_run_in_an_environment_with_a_space_in_its_path(root, tmp_path):
+def test_a_new_install_in_a_path_with_a_space_makes_nothing_due_and_runs(root, tmp_path):
     (tmp_path / "my env").symlink_to(sys.prefix)
+    snakemake = f"'{tmp_path}/my env/bin/python' -m {SNAKEMAKE}"
+    shell(root, "touch -d 2001-01-01T00:00:00 results/*/done.*")  # older than the scripts
+    assert "Nothing to be done" in shell(root, f"{snakemake} -n")
     (root / "results/mean/img_mean.npy").unlink()
-    assert work(root, f"'{tmp_path}/my env/bin/python' -m {SNAKEMAKE} mean") == ["mean"]
+    assert work(root, f"{snakemake} mean") == ["mean"]
 
 
 def test_dvc_runs_it_all_and_snakemake_then_has_nothing_to_do(tmp_path):
@@ -324,5 +316,5 @@ def test_both_engines_and_the_package_name_the_same_stages():
     rules = "".join(path.read_text() for path in REPOSITORY.glob("workflow/rules/*"))
     names = re.findall(r"^rule (\w+):", rules, re.MULTILINE)
     assert set(names) == {*reads, *table.HELPERS}
-    assert re.findall(r'script:\s+"../scripts/(\w+).py"', rules) == names
+    assert re.findall(r'engine.script\("(\w+).py"', rules) == names
     assert {path.stem for path in REPOSITORY.glob("workflow/scripts/*.py")} == set(names)

@@ -1,6 +1,8 @@
 rule index:
     output:
         engine.done("index"),
+    params:
+        job=engine.script("index.py"),
     log:
         "logs/index.log",
     resources:
@@ -8,8 +10,8 @@ rule index:
         runtime=120,
     conda:
         engine.conda
-    script:
-        "../scripts/index.py"
+    shell:
+        "{params.job}"
 
 
 rule pack_part:
@@ -17,6 +19,8 @@ rule pack_part:
         engine.inputs("pack"),
     output:
         temp(engine.part()),
+    params:
+        job=engine.script("pack_part.py"),
     log:
         "logs/pack.{part}.log",
     threads: engine.pack_threads
@@ -25,8 +29,8 @@ rule pack_part:
         runtime=240,
     conda:
         engine.conda
-    script:
-        "../scripts/pack_part.py"
+    shell:
+        "{params.job}"
 
 
 rule pack:
@@ -35,6 +39,8 @@ rule pack:
         engine.parts(),
     output:
         engine.done("pack"),
+    params:
+        job=engine.script("pack.py"),
     log:
         "logs/pack.log",
     threads: engine.pack_threads
@@ -43,8 +49,8 @@ rule pack:
         runtime=240,
     conda:
         engine.conda
-    script:
-        "../scripts/pack.py"
+    shell:
+        "{params.job}"
 
 
 rule mean:
@@ -52,6 +58,8 @@ rule mean:
         engine.inputs("mean"),
     output:
         engine.done("mean"),
+    params:
+        job=engine.script("mean.py"),
     log:
         "logs/mean.log",
     resources:
@@ -59,8 +67,8 @@ rule mean:
         runtime=10,
     conda:
         engine.conda
-    script:
-        "../scripts/mean.py"
+    shell:
+        "{params.job}"
 
 
 rule labels:
@@ -68,6 +76,8 @@ rule labels:
         engine.inputs("labels"),
     output:
         engine.done("labels"),
+    params:
+        job=engine.script("labels.py"),
     log:
         "logs/labels.log",
     resources:
@@ -75,5 +85,5 @@ rule labels:
         runtime=10,
     conda:
         engine.conda
-    script:
-        "../scripts/labels.py"
+    shell:
+        "{params.job}"

@@ -3,6 +3,8 @@ rule choose:
         engine.inputs("train"),
     output:
         temp(engine.part("choose", stage="train")),
+    params:
+        job=engine.script("choose.py"),
     log:
         "logs/train.choose.log",
     threads: engine.train_threads
@@ -12,8 +14,8 @@ rule choose:
         gpu=engine.gpus("choose"),
     conda:
         engine.conda
-    script:
-        "../scripts/choose.py"
+    shell:
+        "{params.job}"
 
 
 rule encode_part:
@@ -21,6 +23,8 @@ rule encode_part:
         engine.part("choose", stage="train"),
     output:
         temp(engine.part(stage="train")),
+    params:
+        job=engine.script("encode_part.py"),
     log:
         "logs/train.{part}.log",
     wildcard_constraints:
@@ -32,8 +36,8 @@ rule encode_part:
         gpu=engine.gpus("encode_part"),
     conda:
         engine.conda
-    script:
-        "../scripts/encode_part.py"
+    shell:
+        "{params.job}"
 
 
 rule train:
@@ -42,6 +46,8 @@ rule train:
         engine.parts("train"),
     output:
         engine.done("train"),
+    params:
+        job=engine.script("train.py"),
     log:
         "logs/train.log",
     threads: engine.train_threads
@@ -52,8 +58,8 @@ rule train:
         nodes=1,
     conda:
         engine.conda
-    script:
-        "../scripts/train.py"
+    shell:
+        "{params.job}"
 
 
 rule evaluate:
@@ -61,6 +67,8 @@ rule evaluate:
         engine.inputs("evaluate"),
     output:
         engine.done("evaluate"),
+    params:
+        job=engine.script("evaluate.py"),
     log:
         "logs/evaluate.log",
     threads: engine.train_threads
@@ -70,8 +78,8 @@ rule evaluate:
         gpu=engine.gpus("evaluate"),
     conda:
         engine.conda
-    script:
-        "../scripts/evaluate.py"
+    shell:
+        "{params.job}"
 
 
 rule propose:
@@ -79,6 +87,8 @@ rule propose:
         engine.inputs("propose"),
     output:
         engine.done("propose"),
+    params:
+        job=engine.script("propose.py"),
     log:
         "logs/propose.log",
     threads: engine.train_threads
@@ -88,5 +98,5 @@ rule propose:
         gpu=engine.gpus("propose"),
     conda:
         engine.conda
-    script:
-        "../scripts/propose.py"
+    shell:
+        "{params.job}"

@@ -3,7 +3,9 @@
 The work is `encode_part` in pipeline_alex/stages/train.py.
 """
 
+import sys
+
 from pipeline_alex.engine.job import run_job
 
 if __name__ == "__main__":
-    run_job("encode_part", snakemake.output[0], snakemake.threads)
+    run_job("encode_part", output=sys.argv[1], cores=int(sys.argv[2]))

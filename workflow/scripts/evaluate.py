@@ -3,7 +3,9 @@
 The work is `evaluate` in pipeline_alex/stages/evaluate.py.
 """
 
+import sys
+
 from pipeline_alex.engine.job import run_job
 
 if __name__ == "__main__":
-    run_job("evaluate", snakemake.output[0], snakemake.threads)
+    run_job("evaluate", output=sys.argv[1], cores=int(sys.argv[2]))

@@ -3,7 +3,9 @@
 The work is `propose` in pipeline_alex/stages/propose.py.
 """
 
+import sys
+
 from pipeline_alex.engine.job import run_job
 
 if __name__ == "__main__":
-    run_job("propose", snakemake.output[0], snakemake.threads)
+    run_job("propose", output=sys.argv[1], cores=int(sys.argv[2]))

@@ -2,19 +2,20 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
 from typing import Any
 
 from pipeline_alex.config.loading import Settings
 from pipeline_alex.console import front_door, log
 from pipeline_alex.engine import lock, resources
 from pipeline_alex.engine.launch import Launch, stand_ins
-from pipeline_alex.engine.plan import Plan, make_plan
+from pipeline_alex.engine.plan import make_plan
 from pipeline_alex.engine.table import HELPERS, STAGES, needed_for
+from pipeline_alex.installed import WORKFLOW_SOURCE
 from pipeline_alex.workspace import Project
 
 Handler = Callable[[object], object]  # Snakemake passes it the log's path
@@ -37,11 +38,6 @@ class Engine:
                     log.warning(notice)
         self.settings = self.project.config
         config.update(self.settings.model_dump(mode="json"))  # for the user's own rules
-
-    @cached_property
-    def plan(self) -> Plan:
-        with front_door():
-            return make_plan(self.project, self.launch.images)
 
     def hold_project_while_running(self) -> None:
         """Snakemake keeps one handler of each kind, so the user's is joined to ours."""
@@ -70,6 +66,22 @@ class Engine:
     def conda(self, wildcards: object) -> str | None:
         """With `--sdm conda`: an existing environment that has the package installed."""
         return "pipeline-alex" if self._uses_conda else None
+
+    def script(self, name: str) -> Callable[..., str]:
+        """The command that runs a file of workflow/scripts.
+
+        Snakemake's `script:` would rerun every rule after an install, which makes the scripts newer
+        than the results. It also fails if the path of Python has a space.
+        """
+        python = "python" if self._uses_conda else sys.executable
+        path = WORKFLOW_SOURCE / "workflow" / "scripts" / name
+
+        # Snakemake reruns nothing for a change in a parameter that is a function of the output.
+        def command(wildcards: object, output: list[str], threads: int) -> str:
+            # With -P, a script such as evaluate.py cannot shadow a module of the same name.
+            return shlex.join([python, "-P", str(path), str(output[0]), str(threads)])
+
+        return command
 
     def done(self, stage: str) -> str:
         return self.launch.outputs[stage]
