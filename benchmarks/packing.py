@@ -1,6 +1,6 @@
-"""Packing and loading against their peers: packing.py FOLDER_OF_JPEGS [pack] [cores] [load]
+"""Packing and loading against their peers: packing.py FOLDER_OF_JPEGS [pack] [cores] [add] [load]
 
-`pack` and `load` count CPU seconds on one core. `cores` goes by the clock, so it needs idle ones.
+`pack`, `add` and `load` count CPU seconds on one core. `cores` goes by the clock, so it needs idle ones.
 """
 
 import os
@@ -91,6 +91,26 @@ def compare_cores(title, images, root):
     print(f"{title}: two cores {one / two:.2f} times one")
 
 
+def compare_adding(title, images, files, root):
+    """Repacking after 10 new photos, with and without copying the others from their batches."""
+    emptied(root)
+    product(root, images)
+    seconds = []
+    for may_copy in (True, False):
+        for number, file in enumerate(files[:10]):
+            added = file.with_name(f"added-{may_copy}-{number}.jpg")
+            added.write_bytes(file.read_bytes() + added.name.encode())
+        if not may_copy:
+            shutil.rmtree(root / ".pipeline-alex/batches")
+        started = time.process_time()
+        product(root, images)
+        seconds.append(time.process_time() - started)
+    for added in images.glob("*/added-*"):
+        added.unlink()
+    copying, decoding = seconds
+    print(f"{title}: adding 10 takes {copying:.1f} s, or {decoding:.1f} s if batches are decoded")
+
+
 def emptied(folder):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
@@ -142,7 +162,7 @@ def compare_loading(images, root):
 
 with tempfile.TemporaryDirectory() as name:
     scratch, originals = Path(name), sorted(Path(sys.argv[1]).rglob("*.jpg"))
-    parts, project = sys.argv[2:] or ["pack", "cores", "load"], scratch / "project"
+    parts, project = sys.argv[2:] or ["pack", "cores", "add", "load"], scratch / "project"
     for number, original in enumerate(originals[:8]):
         Image.open(original).resize((3000, 4000)).save(scratch / f"{number}.jpg", quality=90)
     sets = {"photos": (originals, PHOTOS), "12 megapixels": (sorted(scratch.glob("*.jpg")), 64)}
@@ -152,5 +172,8 @@ with tempfile.TemporaryDirectory() as name:
             compare_packing(title, scratch / title, files, project)
         if "cores" in parts:
             compare_cores(title, scratch / title, project)
+        if "add" in parts:
+            many = scratch / f"many {title}"
+            compare_adding(title, many, write_copies(many, sources, PHOTOS), project)
     if "load" in parts:
         compare_loading(scratch / "photos", project)

@@ -1,11 +1,11 @@
 import io
 import struct
 import zlib
-from unittest import mock
 
 import numpy as np
 import pillow_heif
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, PngImagePlugin
@@ -225,13 +225,11 @@ def test_a_truncated_file_is_an_error_and_never_half_an_image(tmp_path, kind):
             load_pixels(tmp_path / "cut", Framing((16, 16)))
 
 
-@given(
-    st.tuples(*[st.integers(1, 90)] * 2),
-    st.tuples(*[st.integers(8, 40)] * 2),
-    st.sampled_from(["pad", "crop", "stretch"]),
-)
-def test_resizing_gives_what_pillow_alone_would(shape, size, resize):
-    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(*shape, 3), dtype="uint8"))
-    found = to_pixels(image, Framing(size, resize))
-    with mock.patch("pipeline_alex.images.resizing.simd", None):
-        np.testing.assert_allclose(found, to_pixels(image, Framing(size, resize)), atol=2)
+@pytest.mark.parametrize("shape", [(5, 9), (30, 20), (61, 47)])
+@pytest.mark.parametrize("size", [(16, 16), (40, 24)])
+def test_resizing_is_antialiased_bilinear_as_in_torch(shape, size):
+    pixels = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype="uint8")
+    planes = torch.from_numpy(pixels).permute(2, 0, 1)[None].float()
+    expected = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
+    found = to_pixels(Image.fromarray(pixels), Framing(size, "stretch"))
+    np.testing.assert_allclose(found, expected[0].permute(1, 2, 0), atol=1.01)

@@ -37,7 +37,8 @@ def test_a_path_an_upload_and_an_opened_image_give_the_same_pixels(path):
 def test_the_callers_image_is_left_as_it_was(path):
     given, untouched = (Image.open(io.BytesIO(path.read_bytes())) for _ in range(2))
     pixels_of(given, FRAMING)
-    assert (given.size, given.mode, given.info) == (untouched.size, untouched.mode, untouched.info)
+    assert (given.size, given.mode) == (untouched.size, untouched.mode)
+    assert untouched.info.items() <= given.info.items()  # loading a WebP adds its timestamp
     assert given.tobytes() == untouched.tobytes()
     pixels_of(given, FRAMING)
     assert (given.info, given.tobytes()) == (untouched.info, untouched.tobytes())
@@ -51,3 +52,16 @@ def test_an_image_counts_as_it_is_in_memory_once_it_or_its_file_is_edited(tmp_pa
         outdated.load()
         Image.new("RGB", (200, 240), "black").save(path)
         assert pixels_of(outdated, FRAMING).min() == 255
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_an_orientation_that_is_edited_in_memory_counts(tmp_path, kind):
+    image, exif = Image.new("RGB", (200, 240), "white"), Image.Exif()
+    image.paste("black", (0, 0, 200, 120))
+    exif[0x0112] = 1
+    image.save(tmp_path / "photo", kind, exif=exif)
+    with Image.open(tmp_path / "photo") as opened:
+        opened.getexif()[0x0112] = 3  # upside down
+        found = pixels_of(opened, FRAMING)
+    assert found[0].min() > 200
+    assert found[-1].max() < 50

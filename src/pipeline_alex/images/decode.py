@@ -21,14 +21,16 @@ from pipeline_alex.images.opening import (
     open_image,
     orientation_of,
 )
-from pipeline_alex.images.resizing import Edges, resize
 from pipeline_alex.records import Stored, stored_fields
 
 Pixels = NDArray[np.uint8]
 Extent = tuple[float, float]  # width, height
-# These decoders work in memory of their own, several times the picture's.
-_COPIES: dict[str | None, int] = dict.fromkeys(("WEBP", "AVIF", "HEIF", "JPEG2000"), 4)
-_UPRIGHT = {
+Edges = tuple[float, float, float, float]  # left, top, right, bottom
+# To shrink by twice this factor or more, Pillow first averages whole blocks, which is much faster.
+_REDUCING_GAP = 2.0
+# These decoders need several times the memory of the decoded image.
+_MEMORY_FACTOR: dict[str | None, int] = dict.fromkeys(("WEBP", "AVIF", "HEIF", "JPEG2000"), 4)
+_UPRIGHT = {  # by EXIF orientation; from 5 on, the image is stored sideways
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -70,7 +72,7 @@ def decode(data: bytes, framing: Framing | None = None, box: Box | None = None) 
         edges = _decode_smaller(image, framing, box) if framing else None
         # A progressive JPEG is held whole, at whatever size it comes out.
         held = whole if image.info.get("progressive") else image.width * image.height
-        with in_flight.pixels.holding(held * _COPIES.get(image.format, 1)):
+        with in_flight.pixels.holding(held * _MEMORY_FACTOR.get(image.format, 1)):
             try:
                 return _framed(image, eight_bit(image, data), framing, box, edges)
             finally:
@@ -95,8 +97,8 @@ def decoded_size(data: bytes, box: Box | None) -> tuple[int, int]:
     with decoding_errors():
         image = open_image(io.BytesIO(data))
         # Pillow would decode all of a PNG, to look for EXIF at its end.
-        unturned = image.format == "PNG" and "exif" not in image.info and box is None
-        orientation = 1 if unturned else orientation_of(image)
+        skips_exif = image.format == "PNG" and "exif" not in image.info and box is None
+        orientation = 1 if skips_exif else orientation_of(image)
     width, height = _extent(_stored_edges(box, image.size, orientation))
     return (int(width), int(height)) if orientation > 4 else (int(height), int(width))
 
@@ -185,7 +187,8 @@ def _decode_smaller(image: Image.Image, framing: Framing, box: Box | None) -> Ed
 
 def _resized(image: Image.Image, edges: Edges, framing: Framing, sideways: bool) -> Image.Image:
     width, height = extent = _extent(edges)
-    size, across, down = _target(extent, framing, sideways), 0.0, 0.0
+    size = _target(extent, framing, sideways)
+    across = down = 0.0  # the margins that a centre crop cuts off
     if framing.resize == "crop":
         size = framing.size if sideways else framing.size[::-1]
         scale = min(width / size[0], height / size[1])
@@ -193,4 +196,5 @@ def _resized(image: Image.Image, edges: Edges, framing: Framing, sideways: bool)
     if size == extent == image.size:
         return image
     left, top, right, bottom = edges
-    return resize(image, size, (left + across, top + down, right - across, bottom - down))
+    kept = left + across, top + down, right - across, bottom - down
+    return image.resize(size, Image.Resampling.BILINEAR, kept, _REDUCING_GAP)

@@ -1,4 +1,4 @@
-"""The forms in which a caller hands an image over. Each is left as it was."""
+"""Pixels from a path, bytes, an open file, a PIL image or an array. The input is not changed."""
 
 import io
 import os
@@ -26,7 +26,7 @@ from pipeline_alex.images.opening import (
 ImageLike: TypeAlias = (
     str | os.PathLike[str] | bytes | bytearray | IO[bytes] | Image.Image | NDArray[np.uint8]
 )
-_SHOWN = ("icc_profile", "transparency", "exif")  # the metadata that changes pixels
+_AFFECTS_PIXELS = ("icc_profile", "transparency", "exif")  # keys of `Image.info`
 _one_at_a_time = threading.Lock()  # a list may hold the same file or image twice
 
 
@@ -57,7 +57,7 @@ def pixels_of(image: ImageLike, framing: Framing, box: Box | None = None) -> Pix
     with decoding_errors():
         if not isinstance(image, Image.Image):
             return decode(_all_of(image), framing, box)
-        if isinstance(image, ImageFile.ImageFile) and (data := _file_shown_by(image)):
+        if isinstance(image, ImageFile.ImageFile) and (data := _unedited_file(image)):
             return decode(data, framing, box)
         with in_flight.pixels.holding(image.width * image.height):
             with _one_at_a_time:
@@ -77,32 +77,34 @@ def _all_of(file: IO[bytes]) -> bytes:
             file.seek(position)
 
 
-def _file_shown_by(image: ImageFile.ImageFile) -> bytes | None:
-    """The file that `image` was opened from, unless either has been changed since.
+def _unedited_file(image: ImageFile.ImageFile) -> bytes | None:
+    """The bytes that `image` was opened from, unless it or its file has been changed since.
 
-    Only the file can give a path's pixels, since a large JPEG is decoded at a reduced size.
+    A path and an opened image must give the same pixels. For some formats that takes the bytes: a
+    large JPEG is decoded at a reduced size, and Pillow misreads some PNGs and rotated TIFFs.
     """
     with suppress(BadImage), decoding_errors():
-        if image._im is None and image.fp:  # not loaded, so its pixels cannot have been edited
+        if image.tile and image.fp:  # not loaded yet, so its pixels cannot have been edited
             data = _all_of(image.fp)
             return data if _same_header(image, open_image(io.BytesIO(data))) else None
-        if image.filename:
+        if image.filename and image.format in ("JPEG", "MPO", "PNG"):
             with file_bytes(os.fsdecode(image.filename)) as data:
                 return data if _same_pixels(image, open_image(io.BytesIO(data))) else None
     return None
 
 
-def _same_header(image: Image.Image, fresh: Image.Image) -> bool:
-    # Only an orientation that was asked for can have been edited, and asking can load a PNG.
-    asked = image._exif is not None
-    return (
-        (image.size, image.mode, image.tell()) == (fresh.size, fresh.mode, fresh.tell())
-        and all(image.info.get(key) == fresh.info.get(key) for key in _SHOWN)
-        and (not asked or orientation_of(image) == orientation_of(fresh))
-    )
+def _same_header(image: ImageFile.ImageFile, fresh: Image.Image) -> bool:
+    if (image.size, image.mode, image.tell()) != (fresh.size, fresh.mode, fresh.tell()):
+        return False
+    if any(image.info.get(key) != fresh.info.get(key) for key in _AFFECTS_PIXELS):
+        return False
+    # Asking such a PNG for its EXIF would load it. It is not loaded, so nobody has edited the EXIF.
+    if image.format == "PNG" and image.tile and "exif" not in image.info:
+        return True
+    return orientation_of(image) == orientation_of(fresh)
 
 
-def _same_pixels(image: Image.Image, fresh: Image.Image) -> bool:
+def _same_pixels(image: ImageFile.ImageFile, fresh: Image.Image) -> bool:
     with in_flight.pixels.holding(fresh.width * fresh.height), _one_at_a_time:
         image.load()
         fresh.load()
