@@ -1,6 +1,6 @@
-"""Precision and recall of near duplicates, by planting them: duplicates.py FOLDER
+"""Precision and recall of near duplicates, on synthetic copies: duplicates.py FOLDER
 
-FOLDER holds {train,val,test}/<item>/<photo>.jpg. Copies of training photos are planted in test, and
+FOLDER holds {train,val,test}/<item>/<photo>.jpg. Copies of training photos are added to test, and
 so are look-alikes: a training photo gets one small word, and its twin in test another.
 """
 
@@ -34,21 +34,21 @@ def printed(image, word):
     return image
 
 
-def plant(images):
+def add_copies(images):
     """The path of each copy with its kind and its original, and the look-alikes' paths."""
     random, copies, alike = np.random.default_rng(0), {}, set()
     originals = iter(random.permutation(sorted(images.glob("train/*/*.jpg"))))
-    (images / "test/planted").mkdir()
+    (images / "test/added").mkdir()
     for kind, (scale, suffix, quality) in COPIES.items():
         for _ in range(EACH):
             image = Image.open(original := next(originals)).convert("RGB")
-            path = f"test/planted/copy{len(copies)}.{suffix}"
+            path = f"test/added/copy{len(copies)}.{suffix}"
             size = [round(side * scale) for side in image.size]
             image.resize(size, Image.Resampling.LANCZOS).save(images / path, quality=quality)
             copies[path] = kind, str(original.relative_to(images))
     for number in range(EACH):
         image = Image.open(original := next(originals)).convert("RGB")
-        alike.add(path := f"test/planted/alike{number}.jpg")
+        alike.add(path := f"test/added/alike{number}.jpg")
         for word, file in zip(random.permutation(WORDS), (original, images / path), strict=False):
             printed(image, word).save(file, quality=90)
     return copies, alike
@@ -64,7 +64,7 @@ def dropped(root):
 
 with tempfile.TemporaryDirectory() as name:
     images = shutil.copytree(sys.argv[1], Path(name) / "images", copy_function=shutil.copyfile)
-    copies, alike = plant(images)
+    copies, alike = add_copies(images)
     found = dropped(write_config(Path(name) / "project", images, "match", pack={"size": [144, 96]}))
 
 right = {path for path, (_, original) in copies.items() if original in found.get(path, "")}
@@ -72,5 +72,5 @@ for kind in COPIES:
     print(f"{kind}: {sum(copies[path][0] == kind for path in right)} of {EACH} found")
 print(f"look-alikes taken for copies: {len(alike & found.keys())} of {EACH}")
 for path in sorted(found.keys() - right - alike):
-    print(f"not planted, so counted as wrong: {path}: {found[path]}")
+    print(f"not added here, so counted as wrong: {path}: {found[path]}")
 print(f"precision {len(right) / len(found):.3f}, recall {len(right) / len(copies):.3f}")

@@ -1,4 +1,4 @@
-"""Peak memory of pack and train at ten times the data, mapped files aside."""
+"""Peak memory of pack and train at ten times the data, not counting memory-mapped files."""
 
 import sys
 import tempfile
@@ -13,7 +13,7 @@ COUNTS = 3000, 30_000
 
 
 def peak(stage, root):
-    """MB, over all of the stage's processes, looked at 50 times a second."""
+    """MB, over all of the stage's processes, sampled 50 times a second."""
     process, most = psutil.Popen(["pipeline-alex", stage], cwd=root, env=ENVIRONMENT), 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):

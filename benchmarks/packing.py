@@ -1,6 +1,7 @@
 """Packing and loading against their peers: packing.py FOLDER_OF_JPEGS [pack] [cores] [add] [load]
 
-`pack`, `add` and `load` count CPU seconds on one core. `cores` goes by the clock, so it needs idle ones.
+`pack`, `add` and `load` count CPU seconds on one core. `cores` goes by the clock, so it needs
+idle cores.
 """
 
 import os

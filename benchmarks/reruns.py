@@ -26,7 +26,7 @@ def add_photos(images):
     for number in range(10):
         noise = Image.fromarray(RANDOM.integers(256, size=(32, 32, 3), dtype=np.uint8))
         noise.save(folders[-1 - number % len(folders)] / f"added{RANDOM.integers(1 << 60)}.jpg")
-    time.sleep(2)  # until then, their stamps are not trusted
+    time.sleep(2)  # the hashes of newer files are not cached
 
 
 with tempfile.TemporaryDirectory() as name:

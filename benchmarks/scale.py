@@ -9,7 +9,8 @@ from measuring import command, write_config, write_noise
 with tempfile.TemporaryDirectory() as name:
     images, made, rates = Path(name) / "images", 0, []
     for count in map(int, sys.argv[1:] or (60_000, 600_000)):
-        write_noise(images, range(made, made := count), 32)
+        write_noise(images, range(made, count), 32)
+        made = count
         pack = {"size": [32, 32], "batch_size": 1024}
         root = write_config(Path(name) / str(count), images, pack=pack)
         seconds, memory = command(["pipeline-alex", "pack"], root)

@@ -37,7 +37,7 @@ def front_door() -> Iterator[None]:
         with explained_os_errors():
             yield
     except (Interrupted, KeyboardInterrupt) as stop:
-        log.error(str(stop) or "Stopped. The same command carries on.")
+        log.error(str(stop) or "Stopped. Run the same command to resume.")
         sys.exit(130)
     except PipelineError as error:
         log.error("error: %s", error)

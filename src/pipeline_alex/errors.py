@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 class PipelineError(Exception):
-    """A problem that the user can mend. The message names the file or key, cause and remedy."""
+    """A problem that the user can fix. The message names the file or key, cause and remedy."""
 
 
 class Interrupted(PipelineError):
@@ -39,7 +39,7 @@ def explained_os_errors() -> Iterator[None]:
         if link := _dead_link(error.filename):
             raise PipelineError(
                 f"{link} is a link to {os.readlink(link)}, which is not there. "
-                "Mount its disk, or mend the link, then run again."
+                "Mount its disk, or repair the link, then run again."
             ) from error
         raise PipelineError(
             f"{place}{error.strerror}. Check the path and its permissions, then run again."

@@ -10,14 +10,16 @@ from charset_normalizer import CharsetMatch, from_bytes
 from pipeline_alex.errors import PipelineError
 
 _SPACES = str.maketrans("\xa0\u202f", "  ")
-_NARROW, _WIDE, _MARKED = ["utf_8", "cp1252"], ["utf_16_le", "utf_16_be"], ["utf_16", "utf_32"]
+_WITH_BOM = ["utf_16", "utf_32"]
+_WIDE = ["utf_16_le", "utf_16_be"]
+_NARROW = ["utf_8", "cp1252"]
 _PLAIN = frozenset(string.printable)
 
 
 def read_text(path: Path, encoding: str | None = None, limit: int | None = None) -> str:
     """The file's text with plain newlines. A byte-order mark overrules `encoding`.
 
-    With a `limit`, only the lines within so many bytes.
+    With a `limit`, only the lines within that many bytes.
     """
     with path.open("rb") as file:
         raw = file.read(limit)
@@ -25,7 +27,8 @@ def read_text(path: Path, encoding: str | None = None, limit: int | None = None)
         end = max(raw.rfind(b"\n"), raw.rfind(b"\r"), 0)
         raw = raw[: end - end % 4 if b"\0" in raw else end]  # never half a character
     # Almost any bytes pass for unmarked UTF-16, but separators in it leave NULs.
-    tried = _MARKED + (_WIDE if raw[:200].count(0) > len(raw[:200]) / 8 else _NARROW)
+    has_many_nuls = raw[:200].count(0) > len(raw[:200]) / 8
+    tried = _WITH_BOM + (_WIDE if has_many_nuls else _NARROW)
     fits = from_bytes(raw, cp_isolation=tried, threshold=math.inf, preemptive_behaviour=False)
     fit = min(fits, key=_unlikeliness, default=None)
     try:
@@ -39,14 +42,14 @@ def read_text(path: Path, encoding: str | None = None, limit: int | None = None)
 
 
 def _unlikeliness(fit: CharsetMatch) -> tuple[bool, float, bool]:
-    """The library's own ranking suits prose. Paths and separators are mostly ASCII."""
+    """Prefers a BOM, then the most ASCII, then UTF-8. The library's ranking suits prose."""
     start = str(fit)[:1000]
     plain = sum(character in _PLAIN for character in start) / (len(start) or 1)
     return not fit.bom, -plain, fit.encoding != "utf_8"
 
 
 def composed(name: str) -> str:
-    """One spelling of what looks the same: macOS's and Linux's accents, and no-break spaces."""
+    """Unicode NFC with plain spaces, so that names from macOS and Linux compare equal."""
     return name if name.isascii() else unicodedata.normalize("NFC", name).translate(_SPACES)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pipeline_alex.console import log
 
 
-def mend_dvc_lock(root: Path) -> None:
+def repair_dvc_lock(root: Path) -> None:
     """DVC empties its list of locks to rewrite it. Killed just then, it never starts again."""
     with suppress(OSError):
         if not (locks := root / ".dvc/tmp/rwlock").stat().st_size:
@@ -17,7 +17,7 @@ def mend_dvc_lock(root: Path) -> None:
 
 
 def dvc(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    mend_dvc_lock(root)
+    repair_dvc_lock(root)
     command = [sys.executable, "-m", "dvc", *arguments]
     return subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
 
@@ -32,7 +32,7 @@ def git(root: Path, *arguments: str) -> str | None:
 
 
 def stage_in_git(root: Path, files: Iterable[Path]) -> None:
-    """Those that git lacks, so that `git commit -a` and queued experiments take them."""
+    """`git add` the untracked ones, so that `git commit -a` and queued experiments take them."""
     for name in files if (root / ".git").exists() else ():
         if (root / name).exists() and not git(root, "ls-files", "--", str(name)):
             git(root, "add", "--", str(name))

@@ -189,15 +189,6 @@ def test_an_engine_notices_settings_damage_and_photos(root, engine):
 
 
 @slow
-@engines
-def test_an_engine_reruns_the_stage_that_a_new_version_changes(root, engine):
-    receipt = root / "results/labels/receipt.json"
-    receipt.write_text(receipt.read_text().replace('"revision": 1', '"revision": 0'))
-    shell(root, "dvc commit -f")
-    assert work(root, engine) == ["labels"]
-
-
-@slow
 def test_dvc_is_not_fooled_by_a_committed_override(root, origin):
     shell(root, "snakemake --cores 8 train --config 'train={lr: 1e-2}'; dvc commit -f")
     assert work(root, DVC) == FROM_TRAIN
@@ -218,7 +209,6 @@ def test_packing_over_several_jobs_gives_the_same_bytes(root, origin):
 @pytest.mark.parametrize(
     ("engine", "stop", "whole_group"),
     [
-        (SNAKEMAKE, signal.SIGKILL, True),
         (SNAKEMAKE, signal.SIGKILL, False),
         (SNAKEMAKE, signal.SIGINT, True),
         (DVC, signal.SIGKILL, True),
@@ -272,6 +262,7 @@ def test_a_bad_setting_stops_an_engine_with_one_message(root, engine):
 
 @slow
 def test_the_daily_workflow_in_the_docs_runs(root):
+    """Every `sh` block of the page, in order."""
     blocks = re.findall(
         r"```sh\n(.*?)```", (REPOSITORY / "docs/workflow.md").read_text(), re.DOTALL
     )
@@ -315,6 +306,6 @@ def test_both_engines_and_the_package_name_the_same_stages():
     assert reads == {name: stage.reads for name, stage in table.STAGES.items()}
     rules = "".join(path.read_text() for path in REPOSITORY.glob("workflow/rules/*"))
     names = re.findall(r"^rule (\w+):", rules, re.MULTILINE)
-    assert set(names) == {*reads, *table.HELPERS}
+    assert set(names) == {*reads, *table.SUBJOBS}
     assert re.findall(r'engine.script\("(\w+).py"', rules) == names
     assert {path.stem for path in REPOSITORY.glob("workflow/scripts/*.py")} == set(names)

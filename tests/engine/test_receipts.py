@@ -47,7 +47,7 @@ def test_a_model_is_read_once_and_again_when_it_is_damaged(project, monkeypatch,
         receipt = json.loads(path.read_text())
         del receipt["hashes"]
         path.write_text(json.dumps(receipt))
-    monkeypatch.setattr(receipts, "_LARGE", 0)
+    monkeypatch.setattr(receipts, "_CACHED_FROM_BYTES", 0)
     monkeypatch.setattr(hashing, "_SETTLE_NS", 0)
     assert "train" not in due(project)
     with monkeypatch.context() as patch:

@@ -1,4 +1,4 @@
-"""Train, or carry on from the newest snapshot.
+"""Train, or resume from the newest snapshot.
 
 The work is `train` in pipeline_alex/stages/train.py.
 """

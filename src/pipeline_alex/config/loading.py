@@ -64,7 +64,7 @@ def parse_yaml(text: str, origin: object) -> Any:
         line = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or getattr(error, "reason", "")
         raise PipelineError(
-            f"{origin}{line}: {problem}. Mend the YAML: indent with spaces, "
+            f"{origin}{line}: {problem}. Correct the YAML: indent with spaces, "
             "and put single quotes around a value with odd characters."
         ) from error
 
@@ -102,7 +102,7 @@ def read_settings(path: Path, overrides: Mapping[str, Any] | None = None) -> tup
             "or make one with `pipeline-alex init`."
         )
     if path.stat().st_size > _MOST_BYTES:
-        raise PipelineError(f"{path} is over 1 MB, so it is no file of settings. Restore it.")
+        raise PipelineError(f"{path} is over 1 MB, which is too large for settings. Restore it.")
     settings = parse_yaml(read_text(path), path)
     if not isinstance(settings, dict):
         raise PipelineError(f"{path} holds no settings. It needs at least `images:` and `task:`.")

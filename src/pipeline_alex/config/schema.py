@@ -12,7 +12,7 @@ BUILT_IN_MODELS = ("alexnet", "bn_inception", "convnet", "linear", "speedrun")
 ELASTIC = ("easgd", "eamsgd")
 
 # A change to a setting redoes its stage from the start, unless the setting is marked as one of:
-CONTINUES = "continues"  # a training run carries on from its newest snapshot
+CONTINUES = "continues"  # a training run resumes from its newest snapshot
 NO_RESULT = "no result"  # nothing is due
 
 Count = Annotated[int, Field(ge=1)]
@@ -67,26 +67,36 @@ class IndexSettings(Section):
         "auto", "How to read `images`: auto, names, batches, idx, lists, folders or table"
     )
     table: Headers | dict[Name, Named] | None = setting(
-        None, "The tables or lists to read, by path from the image folder; * stands for anything"
+        None, "The tables or lists to read, relative to the image folder; * is a wildcard"
     )
-    format: Format = setting("auto", "The table's form: plain, or a shop's, such as shopify")
-    columns: Named = setting({}, "The header of the path, label, split and so on; null: none")
-    label_names: Name | None = setting(None, "A file that names numbered labels, or a vector's")
+    format: Format = setting("auto", "The table's format: plain, or a shop's, such as shopify")
+    columns: Named = setting(
+        {}, "The header of each column, such as path, label or split; null: no such column"
+    )
+    label_names: Name | None = setting(
+        None, "A file of names for numbered labels, or for the positions of a label vector"
+    )
     separator: Name | None = setting(
-        None, "Between a cell's tags, if unclear: a mark, space or none"
+        None, "What separates the tags in a cell: a character, space or none; null: detected"
     )
     download: bool = setting(False, "Fetch the images that a table gives only as URLs")
-    encoding: Name | None = setting(None, "Of a table or list, if not UTF-8, UTF-16 or cp1252")
+    encoding: Name | None = setting(
+        None, "The text encoding of a table or list, if not UTF-8, UTF-16 or cp1252"
+    )
     pattern: Name | None = setting(
         None, "A regular expression that finds the groups `item` and `variant` in a file's name"
     )
     label_depth: Count | None = setting(None, "How many folder levels make a label; null: all")
     classes: tuple[Name, ...] = setting(
-        (), "classify: names in plain English, from which unlabelled images get their first labels"
+        (), "classify: class names in English, for zero-shot labels of unlabelled images"
     )
-    val: Annotated[float, Field(gt=0, lt=0.5)] = setting(0.1, "Share for val, if none is given")
-    test: Annotated[float, Field(gt=0, lt=0.5)] = setting(0.1, "Share for test, if none is given")
-    corrections: Name = setting("config/corrections.csv", "The table that mends labels")
+    val: Annotated[float, Field(gt=0, lt=0.5)] = setting(
+        0.1, "Share of the data for val, if it has no val split"
+    )
+    test: Annotated[float, Field(gt=0, lt=0.5)] = setting(
+        0.1, "Share of the data for test, if it has no test split"
+    )
+    corrections: Name = setting("config/corrections.csv", "The table of label corrections")
 
     @property
     def tables(self) -> dict[str, Named]:
@@ -133,7 +143,9 @@ class PackSettings(Section):
     background: tuple[Level, Level, Level] = setting(
         (255, 255, 255), "RGB for padding and under transparency"
     )
-    batch_size: Annotated[int, Field(ge=2, le=65536)] = setting(256, "Most images in one batch")
+    batch_size: Annotated[int, Field(ge=2, le=65536)] = setting(
+        256, "The most images in one batch file"
+    )
     max_bad: Share = setting(0.05, "Stop if more than this share of the images cannot be read")
     near_duplicates: bool = setting(True, "Find near duplicates, and keep leaks out of the scores")
     jobs: Annotated[int, Field(ge=1, le=1000)] = setting(
@@ -142,11 +154,15 @@ class PackSettings(Section):
 
 
 class View(Section):
+    """A feature source: an encoder, its input, and which of its outputs is used."""
+
     model: Name = setting(..., "A pretrained encoder")
-    layer: Whole | None = setting(None, "The layer whose grid is kept; null: the pooled output")
-    grey: bool = setting(False, "Show the encoder the image without its colour")
+    layer: Whole | None = setting(
+        None, "The layer whose feature map is used; null: the pooled output"
+    )
+    grey: bool = setting(False, "Give the encoder the image in greyscale")
     size: tuple[Side, Side] | None = setting(
-        None, "[height, width] that the encoder is shown; null: as packed"
+        None, "[height, width] of the encoder's input; null: as packed"
     )
 
 
@@ -170,27 +186,29 @@ class TrainSettings(Section):
     )
     pretrained: bool = setting(True, "Start a timm or Hugging Face model from published weights")
     candidates: Annotated[tuple[Name, ...], Field(min_length=1)] = setting(
-        ("facebook/dinov2-small", "resnet18.a1_in1k"), "The encoders that auto compares"
+        ("facebook/dinov2-small", "resnet18.a1_in1k"), "The encoders that auto selects from"
     )
     budget: Positive | None = setting(
-        None, "Trillions of operations that the candidates race within; null: all run in full"
+        None, "Compute for encoder selection and encoding, in trillions of FLOPs; null: no limit"
     )
     views: Annotated[tuple[View, ...], Field(min_length=1)] | None = setting(
-        None, "The features to use, as a list of {model, layer, grey, size}; null: chosen on val"
+        None, "The feature sources, as a list of {model, layer, grey, size}; null: selected on val"
     )
-    fit: bool = setting(True, "Solve for the head on frozen pretrained features, as epoch 0")
-    fit_images: Count = setting(100_000, "Most training images that the fit reads")
-    freeze: bool = setting(False, "Tune the head alone, on cached features")
+    fit: bool = setting(
+        True, "Fit the head on frozen features (PCA whitening, a linear probe) before epoch 1"
+    )
+    fit_images: Count = setting(100_000, "The most training images that the fit uses")
+    freeze: bool = setting(False, "Train only the head, on cached features")
     mirror_average: bool = setting(False, "Average the features of an image and its mirror image")
     start_from: Name | None = setting(None, "A snapshot or model.pt to start from")
     embedding: Annotated[Whole, Field(le=65536)] | None = setting(
-        None, "Numbers per embedding; null: chosen; 0: no head"
+        None, "Dimensions of the embedding; null: automatic; 0: no head"
     )
-    dropout: BelowOne = setting(0.5, "In the wide layers of alexnet and convnet")
-    maxout: Literal[1, 2, 4] = setting(1, "Pieces of maxout in those layers; 1: ReLU")
+    dropout: BelowOne = setting(0.5, "Dropout in the fully connected layers of alexnet and convnet")
+    maxout: Literal[1, 2, 4] = setting(1, "Maxout pieces in those layers; 1: ReLU")
     width: Annotated[Positive, Field(le=64)] = setting(1.0, "Multiplies the channels of speedrun")
 
-    epochs: Whole = setting(10, "Epochs of gradient steps; 0 for none", CONTINUES)
+    epochs: Whole = setting(10, "Epochs of gradient descent; 0 for none", CONTINUES)
     epoch_size: Annotated[Count, Field(le=10**9)] | None = setting(
         None, "Images per epoch; null: the training split"
     )
@@ -204,45 +222,50 @@ class TrainSettings(Section):
     )
     optimizer: Literal["adamw", "sgd"] = setting("adamw", "adamw or sgd")
     lr: Positive = setting(1e-3, "Learning rate")
-    bias_lr: Positive = setting(1.0, "Multiplies the rate of biases")
-    momentum: BelowOne = setting(0.9, "Of sgd and eamsgd")
+    bias_lr: Positive = setting(1.0, "Multiplies the learning rate of biases")
+    momentum: BelowOne = setting(0.9, "Momentum of sgd and eamsgd")
     nesterov: bool = setting(False, "Nesterov's momentum for sgd")
-    weight_decay: Amount = setting(1e-4, "On weights, not on biases or normalisation")
+    weight_decay: Amount = setting(
+        1e-4, "Applies to weights, not to biases or normalisation layers"
+    )
     average: BelowOne = setting(0.0, "Decay of a moving average of the weights; 0: none")
     schedule: Literal["constant", "cosine", "step", "exponential", "auto"] = setting(
-        "constant", "constant, cosine, step, exponential, or auto, which follows val"
+        "constant",
+        "Learning-rate schedule: constant, cosine, step, exponential, or auto (on a plateau)",
     )
-    warmup: Amount = setting(0.0, "Epochs over which the rate rises from zero")
-    lr_factor: Positive = setting(0.1, "What step, exponential and auto multiply the rate by")
+    warmup: Amount = setting(0.0, "Epochs over which the learning rate rises from zero")
+    lr_factor: Positive = setting(
+        0.1, "step, exponential, auto: each drop multiplies the learning rate by this"
+    )
     lr_steps: tuple[Count, ...] = setting((20, 40), "step: the epochs after which the rate drops")
     lr_every: Count = setting(2, "exponential: epochs between drops")
     lr_after: Whole = setting(5, "auto: no drop until after this epoch")
-    lr_threshold: float = setting(0.01, "auto: drop if val error fell by less over two epochs")
+    lr_threshold: float = setting(
+        0.01, "auto: drop if val error fell by less than this in two epochs"
+    )
 
     loss: Name = setting(
         "auto",
-        "classify: nll or squared_error; match: contrastive or rolled; tag: nll; auto: the first",
+        "classify: nll (auto) or squared_error; match: contrastive (auto) or rolled; tag: nll",
     )
-    label_smoothing: BelowOne = setting(
-        0.0, "classify, tag: share of the target spread over classes"
-    )
+    label_smoothing: BelowOne = setting(0.0, "classify, tag: label smoothing")
     balance: bool = setting(False, "classify: weigh each class equally, whatever its size")
     temperature: Positive = setting(0.07, "match: divides the cosines before the softmax")
     negatives: Annotated[Count, Field(le=10_000)] = setting(
-        5, "match: for the rolled loss and the 1-of-N error"
+        5, "match: negatives per query, in the rolled loss and the 1-of-N error"
     )
     augment: Augment = setting(Augment(), "Random changes to training images")
-    seed: Seed | None = setting(None, "For training alone; null: the top-level seed")
+    seed: Seed | None = setting(None, "Seeds training but not the splits; null: the top-level seed")
 
     device: Literal["auto", "cpu", "cuda", "mps"] = setting(
         "auto", "auto, cpu, cuda or mps", CONTINUES
     )
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "auto takes bfloat16 where the hardware has it, else float32"
+        "auto", "float32, bfloat16, or auto: bfloat16 where the hardware has it"
     )
-    compile: bool = setting(False, "Use torch.compile, which pays on a GPU", CONTINUES)
+    compile: bool = setting(False, "Use torch.compile, which helps on a GPU", CONTINUES)
     threads: Annotated[Count, Field(le=4096)] | None = setting(
-        None, "CPU threads in all; null: every core", CONTINUES
+        None, "CPU threads over all workers; null: every core", CONTINUES
     )
     strategy: Literal["single", "ddp", "easgd", "eamsgd"] = setting(
         "ddp", "How workers share the model: single, ddp, easgd or eamsgd"
@@ -253,17 +276,19 @@ class TrainSettings(Section):
     jobs: Annotated[int, Field(ge=1, le=1000)] = setting(
         1, "Snakemake jobs to spread encoding over, for a cluster", NO_RESULT
     )
-    tau: Count = setting(10, "easgd, eamsgd: steps between exchanges with the centre")
+    tau: Count = setting(10, "easgd, eamsgd: steps between exchanges with the centre model")
     beta: Annotated[float, Field(gt=0, le=1)] = setting(
-        0.9, "easgd, eamsgd: an exchange moves by beta / workers"
+        0.9, "easgd, eamsgd: the moving rate of an exchange is beta / workers"
     )
 
     validate_every: Count = setting(1, "Epochs between validations")
     snapshot_every: Count = setting(1, "Epochs between snapshots", NO_RESULT)
-    snapshot_minutes: Positive = setting(10.0, "Also snapshot after this long", NO_RESULT)
+    snapshot_minutes: Positive = setting(
+        10.0, "Also take a snapshot after this many minutes", NO_RESULT
+    )
     keep_snapshots: Count = setting(3, "How many of the newest snapshots are kept", NO_RESULT)
-    log_every: Whole = setting(0, "Steps between lines of cost and error; 0: none", NO_RESULT)
-    profile: bool = setting(False, "Trace a few steps after the first epoch", NO_RESULT)
+    log_every: Whole = setting(0, "Steps between log lines of loss and error; 0: none", NO_RESULT)
+    profile: bool = setting(False, "Profile a few steps after the first epoch", NO_RESULT)
 
     @field_validator("precision", "maxout", mode="before")
     @classmethod
@@ -284,19 +309,23 @@ class TrainSettings(Section):
         return self.average > 0 and self.strategy not in ELASTIC
 
     def overruled(self) -> list[str]:
-        """Settings that others leave without effect, so that none is dropped in silence."""
+        """A warning for each setting that has no effect because of another."""
         elastic = self.strategy in ELASTIC
-        cases = {
-            "train.freeze is not applied: a new encoder has to learn": self.freeze
-            != self.is_frozen,
-            "train.average is not applied: the centre is an average": elastic and self.average > 0,
-            f"train.optimizer is not applied: {self.strategy} is SGD, which may need a higher "
-            "train.lr": elastic and self.optimizer != "sgd",
-            "train.augment is not applied, but for the crop's size: frozen features are cached": (
-                self.is_frozen and bool(self.augment.pad or self.augment.colour)
-            ),
-        }
-        return [message for message, applies in cases.items() if applies]
+        messages = []
+        if self.freeze and not self.is_frozen:
+            messages.append("train.freeze is not applied: the encoder is not pretrained")
+        if elastic and self.average > 0:
+            messages.append("train.average is not applied: the centre model is already an average")
+        if elastic and self.optimizer != "sgd":
+            messages.append(
+                f"train.optimizer is not applied: {self.strategy} is SGD, which may need a higher "
+                "train.lr"
+            )
+        if self.is_frozen and (self.augment.pad or self.augment.colour):
+            messages.append(
+                "train.augment is not applied, except the crop's size: frozen features are cached"
+            )
+        return messages
 
     @property
     def has_pretrained_encoder(self) -> bool:
@@ -304,16 +333,22 @@ class TrainSettings(Section):
 
 
 class EvaluateSettings(Section):
-    examples: Annotated[int, Field(ge=1, le=50)] = setting(12, "Rows of pictures per section")
-    resamples: Annotated[int, Field(ge=100, le=100_000)] = setting(1000, "For the 95% intervals")
-    train_images: Count = setting(2000, "About how many training images the report looks at")
+    examples: Annotated[int, Field(ge=1, le=50)] = setting(
+        12, "Rows of pictures in each section of the report"
+    )
+    resamples: Annotated[int, Field(ge=100, le=100_000)] = setting(
+        1000, "Bootstrap resamples for the 95% intervals"
+    )
+    train_images: Count = setting(2000, "About how many training images the report scores")
     baselines: bool = setting(True, "Also score raw pixels and the untrained encoder")
 
 
 class Config(Section):
-    images: Name = setting(..., "A folder or a table; a relative path starts at the project")
+    images: Name = setting(
+        ..., "A folder of images, or a table of them; a relative path starts at the project"
+    )
     task: TaskName = setting(..., "match, classify or tag")
-    seed: Seed = setting(0, "Settles the splits and training's random choices")
+    seed: Seed = setting(0, "Seeds the splits and training")
     demo: bool = setting(False, f"Generate a catalogue at {DEMO_IMAGES} if there is none")
     index: IndexSettings = setting(IndexSettings(), "Finding images and labels")
     pack: PackSettings = setting(PackSettings(), "Writing the batches")

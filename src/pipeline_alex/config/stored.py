@@ -5,7 +5,7 @@ from typing import Any
 from pipeline_alex.config.schema import NO_RESULT, Section, names_of_kind
 from pipeline_alex.records import Stored
 
-# Format 1 stored these even at their defaults, and its hashes rest on that. Never add to them:
+# Format 1 stored these even at their defaults, and its hashes depend on that. Never add to them:
 # any other setting is stored only when it is changed, so that adding it makes nothing due.
 _FORMAT_1 = {
     "Config": "images task seed demo index pack mean labels train evaluate",

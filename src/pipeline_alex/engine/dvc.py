@@ -1,4 +1,7 @@
-"""Keeping dvc.lock true. DVC records one stage at a time, with the settings found after it."""
+"""Checks that keep dvc.lock accurate.
+
+DVC runs one stage at a time, and records it with the settings that it finds once the stage ends.
+"""
 
 import os
 
@@ -16,20 +19,22 @@ def is_running(stage: str) -> bool:
 
 
 def plan_for(project: Project, stage: str) -> Plan:
-    """Later stages go by the images that `index` saw, whatever has arrived since."""
+    """Later stages use the images that `index` saw, even if more have arrived since."""
     indexed = Receipt.read(project.results("index"))
-    seen = indexed.images if indexed and stage != "index" and project.has_images else None
-    return make_plan(project, seen)
+    if indexed and stage != "index" and project.has_images:
+        return make_plan(project, indexed.images)
+    return make_plan(project)
 
 
-def refuse_other_work(plan: Plan, stage: str, target: str) -> None:
+def refuse_if_skipped(plan: Plan, stage: str, target: str) -> None:
+    """Redoing an earlier stage here would change files that DVC has already recorded."""
     if reason := plan.work_due(stage):
         raise PipelineError(
             f"{target} stops, because {stage} is due ({reason}) and DVC has passed it. {_REMEDY}"
         )
 
 
-def check_settings_stand(project: Project, stage: str) -> None:
+def check_settings_unchanged(project: Project, stage: str) -> None:
     if Project.open(project.root).config != project.config:
         raise PipelineError(
             f"config/config.yaml was changed while {stage} ran, so DVC would record settings "

@@ -1,4 +1,4 @@
-"""What some stages' results rest on, beside their own settings.
+"""What some stages' results depend on, besides their own settings.
 
 Each function is given the project, those settings, and the hash of the raw images.
 """
@@ -13,29 +13,29 @@ from pipeline_alex.files import digest, digest_file
 from pipeline_alex.packing.audit import AUDIT
 from pipeline_alex.workspace import Inputs, Project
 
-THE_AUDIT, THE_SPLITS = "the audit", str(SPLITS_LOCK)
-# A run writes these on its way, so the fingerprints that it plans with cannot hold them.
-WRITTEN_BY_A_RUN = (THE_AUDIT, THE_SPLITS)
+_AUDIT_KEY, _SPLITS_KEY = "the audit", str(SPLITS_LOCK)
+# A run writes these files itself, so they cannot be in the fingerprints that it starts with.
+WRITTEN_BY_A_RUN = (_AUDIT_KEY, _SPLITS_KEY)
 
 
 def of_index(project: Project, own: Inputs, images: str) -> Inputs:
     config = project.config
     corrections = project.path(config.index.corrections)
     if not corrections.is_file() and config.index.corrections != IndexSettings().corrections:
-        raise PipelineError(f"index.corrections: {corrections} does not exist. Mend the path.")
+        raise PipelineError(f"index.corrections: {corrections} does not exist. Correct the path.")
     settings = {name: value for name, value in own.settings.items() if name != "corrections"}
     corrected = digest_file(corrections) if corrections.is_file() else None
     return Inputs(
         settings | {"task": config.task, "seed": config.seed},
-        {"images": images, "corrections": corrected, THE_SPLITS: _splits_digest(project)},
+        {"images": images, "corrections": corrected, _SPLITS_KEY: _splits_digest(project)},
     )
 
 
-def after_the_work(project: Project, inputs: Inputs) -> Inputs:
-    """For the receipt. `index` has brought the recorded splits up to date, which is no change."""
-    if THE_SPLITS not in inputs.hashes:
+def with_updated_splits(project: Project, inputs: Inputs) -> Inputs:
+    """For the receipt. `index` rewrites splits.lock, which must not make `index` due again."""
+    if _SPLITS_KEY not in inputs.hashes:
         return inputs
-    return Inputs(inputs.settings, {**inputs.hashes, THE_SPLITS: _splits_digest(project)})
+    return Inputs(inputs.settings, {**inputs.hashes, _SPLITS_KEY: _splits_digest(project)})
 
 
 def _splits_digest(project: Project) -> str | None:
@@ -45,7 +45,8 @@ def _splits_digest(project: Project) -> str | None:
 def of_train(project: Project, own: Inputs, images: str) -> Inputs:
     train = project.config.train
     start = {"start_from": _start_digest(project)} if train.start_from else {}
-    local = {name: found for name in train.model_names if (found := _local_digest(project, name))}
+    digests = {name: _local_digest(project, name) for name in train.model_names}
+    local = {name: found for name, found in digests.items() if found}
     return Inputs(
         {**own.settings, "seed": project.config.train_seed},
         {**start, "the model's files": digest(local) if local else None},
@@ -53,15 +54,16 @@ def of_train(project: Project, own: Inputs, images: str) -> Inputs:
 
 
 def with_audit(project: Project, own: Inputs, images: str) -> Inputs:
-    """What was set aside, and what review was told, can change while the batches do not."""
+    """The audit lists skipped files and review's answers, which can change with no new batch."""
     audit = project.results("pack") / AUDIT
-    return Inputs(own.settings, {THE_AUDIT: digest_file(audit) if audit.is_file() else None})
+    return Inputs(own.settings, {_AUDIT_KEY: digest_file(audit) if audit.is_file() else None})
 
 
 def _start_digest(project: Project) -> str | None:
     path = project.start_file()
     if path and path.is_file():
         return digest_file(path)
+    # The file may be deleted once the model has been trained from it.
     receipt = Receipt.read(project.results("train"))
     if receipt and receipt.inputs.settings.get("start_from") == project.config.train.start_from:
         return receipt.inputs.hashes["start_from"]

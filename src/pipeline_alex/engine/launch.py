@@ -1,4 +1,7 @@
-"""What one call of Snakemake settled at its start. All its jobs go by this, on any machine."""
+"""The settings and plan that one call of Snakemake started with.
+
+They reach its jobs through an environment variable, so every job uses the same, on any machine.
+"""
 
 import importlib
 import json
@@ -11,7 +14,7 @@ from pipeline_alex.dataset.walk import NO_STAMP, stamp
 from pipeline_alex.engine import lock
 from pipeline_alex.engine.plan import Plan, make_plan
 from pipeline_alex.engine.runner import make_job, run_stage
-from pipeline_alex.engine.table import HELPERS, STAGES
+from pipeline_alex.engine.table import STAGES, SUBJOBS
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.records import Record, Stored
 from pipeline_alex.tasks import checked_config
@@ -27,7 +30,8 @@ class Launch(Record):
     fingerprints: dict[str, str]
     due: list[str]
     outputs: dict[str, str]  # of each stage's rule
-    # Known once the run starts. A job cannot tell, since on a cluster it always has --force.
+    # The stages that the user forced, or None until the run starts. A job cannot tell by itself,
+    # since on a cluster it always has --force.
     forced: list[str] | None = None
 
     @classmethod
@@ -56,8 +60,8 @@ class Launch(Record):
         project = self.project()
         with lock.working(project.scratch, for_engine=self.forced is not None):
             plan = make_plan(project, None if rule == "index" else self.images)
-            if rule in HELPERS:
-                self._help(plan, rule, output.suffix[1:], cores)
+            if rule in SUBJOBS:
+                self._run_subjob(plan, rule, output.suffix[1:], cores)
             elif plan.fingerprints[rule] != self.fingerprints[rule]:
                 raise PipelineError(f"{rule}: its inputs changed after the run began. Run again.")
             else:
@@ -65,20 +69,29 @@ class Launch(Record):
             output.parent.mkdir(parents=True, exist_ok=True)
             output.touch()
 
-    def _help(self, plan: Plan, rule: str, part: str, cores: int) -> None:
-        stage = HELPERS[rule]
+    def _run_subjob(self, plan: Plan, rule: str, part: str, cores: int) -> None:
+        stage = SUBJOBS[rule]
         work = getattr(importlib.import_module(f"pipeline_alex.stages.{stage}"), rule)
         with copied_to(plan.project.logs / f"{stage}.{part}.log"):
-            work(make_job(plan, stage, cores), *([int(part)] if part.isdigit() else []))
+            job = make_job(plan, stage, cores)
+            if part.isdigit():
+                work(job, int(part))
+            else:
+                work(job)
 
 
-def stand_ins(project: Project) -> Path:
+def placeholder_folder(project: Project) -> Path:
     return project.scratch / "due"
 
 
 def _output(plan: Plan, stage: str) -> Path:
-    """The marker; but Snakemake would trust a stale one, so then a file that is not there."""
+    """The rule's output, which is normally the stage's marker.
+
+    A stage can be due although its marker exists, as when one of its files is damaged. Snakemake
+    would then skip it, so the rule is given a placeholder that does not exist.
+    """
     marker = plan.marker(stage)
-    if stage not in plan.due or (found := stamp(marker)) == NO_STAMP:
+    found = stamp(marker)
+    if stage not in plan.due or found == NO_STAMP:
         return marker
-    return stand_ins(plan.project) / f"{stage}.{found[2]}"
+    return placeholder_folder(plan.project) / f"{stage}.{found[2]}"

@@ -19,7 +19,7 @@ from typing import IO
 
 from pipeline_alex.errors import PipelineError
 
-_RUN_PATIENCE, _ORPHAN_PATIENCE = 1.0, 20.0
+_RUN_TIMEOUT, _ORPHAN_TIMEOUT = 1.0, 20.0  # seconds
 
 
 @contextmanager
@@ -27,9 +27,9 @@ def running(scratch: Path) -> Iterator[None]:
     """Hold the project, or refuse and say who does."""
     scratch.mkdir(parents=True, exist_ok=True)
     with (scratch / "run.lock").open("a+") as run, (scratch / "work.lock").open("a+") as work:
-        if not _acquire(run, _RUN_PATIENCE):
+        if not _acquire(run, _RUN_TIMEOUT):
             raise _refusal(run, "another run holds this project")
-        if not _acquire(work, _ORPHAN_PATIENCE):
+        if not _acquire(work, _ORPHAN_TIMEOUT):
             raise _refusal(run, "a stage of an earlier run is still at work here. That run was")
         fcntl.flock(work, fcntl.LOCK_UN)
         command = shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])
@@ -55,7 +55,8 @@ def working(scratch: Path, *, for_engine: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def taking_turns(scratch: Path) -> Iterator[None]:
+def exclusive(scratch: Path) -> Iterator[None]:
+    """Wait until no other exclusive stage of this run is at work."""
     with (scratch / "turn.lock").open("a+") as turn:
         _flock(turn, fcntl.LOCK_EX)
         yield
@@ -67,8 +68,8 @@ def _stop_after_engine(run: Path) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _acquire(file: IO[str], patience: float) -> bool:
-    deadline = time.monotonic() + patience
+def _acquire(file: IO[str], timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
     while True:
         try:
             _flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

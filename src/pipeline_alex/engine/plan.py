@@ -26,7 +26,8 @@ class Plan:
     notices: list[str] = field(default_factory=list)
     fingerprints: dict[str, str] = field(default_factory=dict)
     due: dict[str, str] = field(default_factory=dict)  # stage: why
-    indexed: Mapping[str, str | None] | None = None  # the hashes that a run under way goes by
+    # During a run: the input hashes in the receipt of `index`. Later edits wait for the next run.
+    indexed: Mapping[str, str | None] | None = None
     revisions: dict[str, int] = field(
         default_factory=lambda: {name: stage.revision for name, stage in STAGES.items()}
     )
@@ -35,8 +36,8 @@ class Plan:
         inputs = self.inputs(stage)
         hashes = {name: h for name, h in inputs.hashes.items() if name not in WRITTEN_BY_A_RUN}
         settings = Inputs(inputs.settings, hashes).stored()
-        above = [self.fingerprints[name] for name in STAGES[stage].reads]
-        self.fingerprints[stage] = digest([stage, self.revisions[stage], settings, above])
+        upstream = [self.fingerprints[name] for name in STAGES[stage].reads]
+        self.fingerprints[stage] = digest([stage, self.revisions[stage], settings, upstream])
 
     def marker(self, stage: str) -> Path:
         return marker(self.project.results(stage), self.fingerprints[stage])
@@ -57,12 +58,12 @@ class Plan:
             )
 
     def upstream(self, stage: str) -> dict[str, str]:
-        """What the stages before this one have made."""
+        """The hash of the result of each stage that this one reads."""
         receipts = {name: Receipt.read(self.project.results(name)) for name in STAGES[stage].reads}
         return {name: receipt.result for name, receipt in receipts.items() if receipt}
 
     def work_due(self, stage: str) -> str | None:
-        """Why this stage's files are not what it would make from its inputs as they are now."""
+        """Why this stage's files are out of date, or None if they are not."""
         folder = self.project.results(stage)
         receipt = Receipt.read(folder)
         if receipt is None:
@@ -71,7 +72,7 @@ class Plan:
         reasons = self.inputs(stage).changes_since(receipt.inputs)
         if receipt.revision != self.revisions[stage]:
             reasons.append("a new version of pipeline-alex changes its results")
-        if damage := receipt.damaged_file(folder, STAGES[stage].expendable):
+        if damage := receipt.damaged_file(folder, STAGES[stage].deletable):
             reasons.append(damage)
         made = self.upstream(stage)
         if newer := [name for name, result in made.items() if receipt.upstream[name] != result]:
@@ -82,12 +83,14 @@ class Plan:
 
 
 def make_plan(project: Project, images: str | None = None, *, dry: bool = False) -> Plan:
-    """`images` is the raw images' hash, for a run under way, which also ignores later answers.
+    """Find the stages that are due.
 
-    What is due rests on the photos behind a table's URLs, so unless `dry` they are fetched first.
+    A run that has started passes `images`, the hash of the raw images at its start. The plan then
+    ignores photos and corrections that came later. Unless `dry`, photos that a table gives as URLs
+    are downloaded first, since they can make a stage due.
     """
     project.survey.offline = dry
-    plan = Plan(project, images) if images else _look_at_images(project)
+    plan = Plan(project, images) if images else _plan_from_images(project)
     if images and project.has_images and (indexed := Receipt.read(project.results("index"))):
         plan.indexed = indexed.inputs.hashes
     if not project.has_images:
@@ -102,11 +105,11 @@ def make_plan(project: Project, images: str | None = None, *, dry: bool = False)
         elif not plan.marker(stage).is_file():
             plan.due[stage] = "only its marker is missing"
         if stage == "pack" and not plan.has_images:
-            _do_without_images(plan)
+            _skip_stages_that_need_images(plan)
     return plan
 
 
-def _look_at_images(project: Project) -> Plan:
+def _plan_from_images(project: Project) -> Plan:
     config, notices = project.config, []
     if config.demo and config.images == DEMO_IMAGES and not project.images.exists():
         from pipeline_alex.dataset.demo import write_catalogue
@@ -144,10 +147,9 @@ def _keep_packed_revisions(plan: Plan) -> None:
             break
 
 
-def _do_without_images(plan: Plan) -> None:
-    """With whole batches of the right fingerprint, the index is not needed."""
-    same = Receipt.read(plan.project.results("pack"))
-    whole = same and not plan.work_due("pack")
+def _skip_stages_that_need_images(plan: Plan) -> None:
+    """If the batches are intact and up to date, neither `index` nor `pack` has to run."""
+    whole = not plan.work_due("pack")
     if whole and plan.marker("pack").is_file():
         plan.due.pop("index", None)
         plan.due.pop("pack", None)

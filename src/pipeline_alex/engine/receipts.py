@@ -1,6 +1,6 @@
 """A stage's receipt says what was made, and from what. Its marker tells the engines so.
 
-The marker is `done.<fingerprint>`. Snakemake deletes it at will, so the facts are kept beside it.
+The marker is `done.<fingerprint>`. Snakemake deletes it at will, so the receipt is a separate file.
 """
 
 import os
@@ -23,7 +23,7 @@ from pipeline_alex.workspace import SCRATCH, Inputs
 
 _FORMAT = 1
 _RECEIPT = "receipt.json"
-_LARGE = 1 << 20  # bytes
+_CACHED_FROM_BYTES = 1 << 20
 _TRAINED = ("model.pt", "history.csv")
 
 
@@ -31,10 +31,10 @@ class Receipt(Record):
     revision: int
     settings: Stored  # its `inputs`
     upstream: dict[str, str]  # the `result` of each stage that it read
-    result: str  # a hash of what it made, so an unchanged result sets off nothing
+    result: str  # a hash of what it made, so that an unchanged result reruns no later stage
     images: str  # the hash of the raw images, for a clone that has none
     files: dict[str, int]  # their sizes
-    hashes: dict[str, str] = {}  # of the same, but for batches and snapshots  # noqa: RUF012
+    hashes: dict[str, str] = {}  # of those files, except batches and snapshots  # noqa: RUF012
 
     @classmethod
     def read(cls, folder: Path) -> "Receipt | None":
@@ -52,20 +52,20 @@ class Receipt(Record):
         write_json(folder / _RECEIPT, {"format": _FORMAT, **self.stored()}, indent=1)
         write_text(marker(folder, fingerprint), fingerprint + "\n")
 
-    def damaged_file(self, folder: Path, expendable: tuple[str, ...]) -> str | None:
+    def damaged_file(self, folder: Path, deletable: tuple[str, ...]) -> str | None:
         for name, size in self.files.items():
             found = stamp(os.path.join(folder, name))
-            if found == NO_STAMP and not name.startswith(expendable):
+            if found == NO_STAMP and not name.startswith(deletable):
                 return f"{name} is missing"
             if found != NO_STAMP and found[0] != size:
                 return f"{name} is damaged"
         for name, expected in self.hashes.items():
-            if _remembered_hash(folder, name) != expected:
+            if _cached_hash(folder, name) != expected:
                 return f"{name} is damaged"
         if self.hashes or not set(_TRAINED) <= self.files.keys():
             return None
-        # A receipt from before `hashes` still vouches for the model, through its result.
-        is_whole = digest([_remembered_hash(folder, name) for name in _TRAINED]) == self.result
+        # An older receipt has no `hashes`, but the `result` of `train` is a hash of these files.
+        is_whole = digest([_cached_hash(folder, name) for name in _TRAINED]) == self.result
         return None if is_whole else f"{' or '.join(_TRAINED)} is damaged"
 
 
@@ -97,26 +97,30 @@ def file_sizes(folder: Path) -> dict[str, int]:
     }
 
 
-def file_hashes(folder: Path, expendable: tuple[str, ...]) -> dict[str, str]:
-    """Not of its subfolders: batches and snapshots are large, and are checked when read."""
+def file_hashes(folder: Path, deletable: tuple[str, ...]) -> dict[str, str]:
+    """Subfolders are left out: batches and snapshots are large, and are checked when read."""
     return {
         path.name: digest_file(path)
         for path in sorted(folder.iterdir())
-        if path.is_file() and not path.name.startswith((".", *expendable))
+        if path.is_file() and not path.name.startswith((".", *deletable))
     }
 
 
-def _remembered_hash(folder: Path, name: str) -> str:
-    """A large file is read again only when its stamp has changed, so a no-op stays quick."""
+def _cached_hash(folder: Path, name: str) -> str:
+    """A large file is hashed again only when its size, times or inode change, to plan quickly.
+
+    `hash_files` cannot serve here: its hashes have 128 bits, and stored receipts hold 64.
+    """
     found = stamp(path := folder / name)
-    if found[0] < _LARGE:
+    if found[0] < _CACHED_FROM_BYTES:
         return digest_file(path)
-    memo = folder.parents[1] / SCRATCH / "output-hashes" / f"{folder.name}-{name}.json"
-    known = read_json(memo)
+    cache = folder.parents[1] / SCRATCH / "output-hashes" / f"{folder.name}-{name}.json"
+    known = read_json(cache)
     if known and known["stamp"] == list(found):
         return str(known["hash"])
-    lasts, result = is_settled(found), digest_file(path)
-    if lasts:
+    can_cache = is_settled(found)
+    result = digest_file(path)
+    if can_cache:
         with suppress(OSError):  # `status` works in a project that cannot be written
-            write_json(memo, {"stamp": found, "hash": result})
+            write_json(cache, {"stamp": found, "hash": result})
     return result

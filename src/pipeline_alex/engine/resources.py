@@ -1,4 +1,4 @@
-"""What the rules ask for. On a cluster, the machine that submits them says nothing about it."""
+"""The threads, memory and GPUs that the rules ask for, on this machine or on a cluster's nodes."""
 
 import math
 import re
@@ -18,14 +18,16 @@ _STORED_BYTES_PER_IMAGE = 100  # in entries.json, at the least
 
 
 def pack_threads(config: Config, *, on_cluster: bool) -> int:
-    return (
-        _on_a_node(_CLUSTER_THREADS) if on_cluster else max(1, usable_cores() // config.pack.jobs)
-    )
+    if on_cluster:
+        return _capped_to_largest_node(_CLUSTER_THREADS)
+    return max(1, usable_cores() // config.pack.jobs)
 
 
 def train_threads(config: Config, *, on_cluster: bool) -> int:
     usual = max(_CLUSTER_THREADS, _CLUSTER_THREADS_PER_WORKER * config.train.workers)
-    return config.train.threads or (_on_a_node(usual) if on_cluster else usable_cores())
+    return config.train.threads or (
+        _capped_to_largest_node(usual) if on_cluster else usable_cores()
+    )
 
 
 def gpus(config: Config, stage: str) -> int:
@@ -36,7 +38,7 @@ def gpus(config: Config, stage: str) -> int:
 
 
 def megabytes_for_images(project: Project) -> int:
-    """By the files that planning saw, or by the last index where one file holds many images."""
+    """From the number of files, or from the last index if a file holds many images."""
     indexed = stamp(project.results("index") / ENTRIES)[0] // _STORED_BYTES_PER_IMAGE
     return math.ceil(max(project.survey.files_seen, indexed) * _BYTES_PER_IMAGE / 1e6)
 
@@ -47,9 +49,10 @@ def megabytes_for_batches(config: Config, threads: int) -> int:
     return math.ceil(threads * 3 * batch / 1e6)
 
 
-def _on_a_node(threads: int) -> int:
+def _capped_to_largest_node(threads: int) -> int:
     """A job that asks for more cores than any node has would wait for ever."""
-    return min(threads, max(map(int, re.findall(r"\d+", _sinfo("%c") or "")), default=threads))
+    cores_per_node = [int(cores) for cores in re.findall(r"\d+", _sinfo("%c") or "")]
+    return min(threads, max(cores_per_node, default=threads))
 
 
 def _is_slurm_without_gpus() -> bool:

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from pipeline_alex.console import copied_to, log
 from pipeline_alex.engine import dvc, lock, receipts
-from pipeline_alex.engine.inputs import after_the_work
+from pipeline_alex.engine.inputs import with_updated_splits
 from pipeline_alex.engine.plan import Plan, make_plan
 from pipeline_alex.engine.receipts import Receipt
 from pipeline_alex.engine.table import STAGES, needed_for
 from pipeline_alex.machine import usable_cores
-from pipeline_alex.versioning import mend_dvc_lock
+from pipeline_alex.versioning import repair_dvc_lock
 from pipeline_alex.workspace import Job, Project
 
 
@@ -24,26 +24,27 @@ def bring_up_to_date(
 ) -> None:
     """Run a stage, and first those that it reads, where they are due."""
     if "TORCHELASTIC_RUN_ID" not in os.environ:
-        _run_alone(project, target, fresh, cores)
+        _run_stages(project, target, fresh, cores)
         return
     from pipeline_alex.training.launch import assist_torchrun, dismiss_torchrun
 
-    if int(os.environ["RANK"]):
+    if int(os.environ["RANK"]) > 0:  # only rank 0 runs the stages; the others join it to train
         assist_torchrun()
     else:
-        _run_alone(project, target, fresh, cores)
+        _run_stages(project, target, fresh, cores)
         dismiss_torchrun()
 
 
-def _run_alone(project: Project, target: str, fresh: bool, cores: int | None) -> None:
+def _run_stages(project: Project, target: str, fresh: bool, cores: int | None) -> None:
     with lock.running(project.scratch), lock.working(project.scratch):
-        mend_dvc_lock(project.root)
+        repair_dvc_lock(project.root)
         is_dvc_stage = dvc.is_running(target)
         plan = dvc.plan_for(project, target) if is_dvc_stage else make_plan(project)
         for notice in plan.notices:
             log.warning(notice)
         if target == "index":
-            # DVC calls this every time, and then finds the folders of the due stages changed.
+            # DVC always calls `index`. With their markers gone, it finds the due stages' folders
+            # changed, and so runs them.
             for stage in plan.due:
                 receipts.withdraw_markers(project.results(stage))
             project.results("index").mkdir(parents=True, exist_ok=True)
@@ -51,12 +52,12 @@ def _run_alone(project: Project, target: str, fresh: bool, cores: int | None) ->
             forced = fresh and stage == target
             if stage in plan.due or forced:
                 if is_dvc_stage and stage != target:
-                    dvc.refuse_other_work(plan, stage, target)
+                    dvc.refuse_if_skipped(plan, stage, target)
                 run_stage(plan, stage, cores, fresh=forced)
             elif stage == target:
                 log.info(f"{stage} is up to date. To redo it: pipeline-alex {stage} --fresh")
         if is_dvc_stage:
-            dvc.check_settings_stand(project, target)
+            dvc.check_settings_unchanged(project, target)
 
 
 def make_job(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False) -> Job:
@@ -90,8 +91,8 @@ def run_stage(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False)
             return
         job = make_job(plan, stage, cores, fresh=fresh)
         work = getattr(importlib.import_module(f"pipeline_alex.stages.{stage}"), stage)
-        if STAGES[stage].takes_turns:
-            held.enter_context(lock.taking_turns(plan.project.scratch))
+        if STAGES[stage].exclusive:
+            held.enter_context(lock.exclusive(plan.project.scratch))
         log.info(f"{stage}: {reason}")
         started = time.monotonic()
         receipts.remove_partial_files(folder)
@@ -106,10 +107,10 @@ def run_stage(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False)
             runs.write(json.dumps(line) + "\n")
         Receipt(
             revision=job.revision,
-            settings=after_the_work(plan.project, job.inputs).stored(),
+            settings=with_updated_splits(plan.project, job.inputs).stored(),
             upstream=dict(job.upstream),
             result=result,
             images=plan.images,
             files=receipts.file_sizes(folder),
-            hashes=receipts.file_hashes(folder, STAGES[stage].expendable),
+            hashes=receipts.file_hashes(folder, STAGES[stage].deletable),
         ).issue(folder, plan.fingerprints[stage])

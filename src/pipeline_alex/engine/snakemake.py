@@ -12,17 +12,21 @@ from typing import Any
 from pipeline_alex.config.loading import Settings
 from pipeline_alex.console import front_door, log
 from pipeline_alex.engine import lock, resources
-from pipeline_alex.engine.launch import Launch, stand_ins
+from pipeline_alex.engine.launch import Launch, placeholder_folder
 from pipeline_alex.engine.plan import make_plan
-from pipeline_alex.engine.table import HELPERS, STAGES, needed_for
+from pipeline_alex.engine.table import STAGES, SUBJOBS, needed_for
 from pipeline_alex.installed import WORKFLOW_SOURCE
 from pipeline_alex.workspace import Project
 
 Handler = Callable[[object], object]  # Snakemake passes it the log's path
-_NO_JOBS = re.compile(r"--((d3)?dag|(rule|file)graph|lint|list|(detailed-)?summary|unlock)|-[lSD]$")
+_OPTIONS_WITHOUT_JOBS = re.compile(
+    r"--((d3)?dag|(rule|file)graph|lint|list|(detailed-)?summary|unlock)|-[lSD]$"
+)
 
 
 class Engine:
+    """The `engine` that the rules, and a project's Snakefile, refer to."""
+
     def __init__(self, workflow: Any, config: Settings, ancient: Callable[[str], str]) -> None:
         self._workflow, self._ancient, self._held = workflow, ancient, ExitStack()
         with front_door():
@@ -31,7 +35,7 @@ class Engine:
                 self.launch, self.project = inherited, inherited.project()
             else:
                 self.project = Project.open(overrides=config)
-                self.plan = make_plan(self.project, dry=_only_looks(workflow))
+                self.plan = make_plan(self.project, dry=_runs_no_jobs(workflow))
                 self.launch = Launch.of(self.plan)
                 self.launch.pass_on()
                 for notice in self.plan.notices:
@@ -46,15 +50,16 @@ class Engine:
             _join_handlers(self._workflow, name, ours)
 
     def start(self) -> None:
-        if self.launch.forced is not None:
+        if self.launch.forced is not None:  # a job of a run that already holds the project
             return
         with front_door():
             for stage in self._forced:
                 self.plan.check_images_for(stage)
             self._held.enter_context(lock.running(self.project.scratch))
-        self._held.callback(shutil.rmtree, stand_ins(self.project), ignore_errors=True)
-        # Or the next run would find that the rule has lost some inputs.
-        for stage in filter(self.parts, set(HELPERS.values())):
+        self._held.callback(shutil.rmtree, placeholder_folder(self.project), ignore_errors=True)
+        # Snakemake records a rule's inputs. The next run has no parts among them, and would rerun
+        # the rule for that difference.
+        for stage in filter(self.parts, set(SUBJOBS.values())):
             output = self._workflow.get_rule(stage).output[0]
             self._held.callback(self._workflow.persistence.cleanup_metadata, output)
         self.launch = self.launch.replace(forced=self._forced)
@@ -90,16 +95,18 @@ class Engine:
         return [self.done(stage) for stage in STAGES if stage != "index" or self.launch.has_images]
 
     def inputs(self, stage: str) -> Callable[[object], list[str]]:
-        """File times mean nothing after `dvc pull`, so only a forced stage sets off the next."""
-        return lambda wildcards: [
-            self.done(name)
-            if set(self._forced) & set(needed_for([name]))
-            else self._ancient(self.done(name))
-            for name in STAGES[stage].reads
-            if name != "index" or self.launch.has_images or "pack" in self.launch.due
-        ]
+        """File times mean nothing after `dvc pull`, so they count only after a forced stage."""
+
+        def marker(name: str) -> str:
+            follows_forced_stage = set(self._forced) & set(needed_for([name]))
+            return self.done(name) if follows_forced_stage else self._ancient(self.done(name))
+
+        needs_index = self.launch.has_images or "pack" in self.launch.due
+        reads = [name for name in STAGES[stage].reads if name != "index" or needs_index]
+        return lambda wildcards: [marker(name) for name in reads]
 
     def part(self, number: object = "{part}", stage: str = "pack") -> str:
+        """The output of one of the jobs that a stage is spread over."""
         name = f"{self.launch.fingerprints[stage]}.{number}"
         return os.path.join(self.project.scratch, "parts", name)
 
@@ -119,11 +126,11 @@ class Engine:
         return resources.gpus(self.settings, stage)
 
     def memory(self, megabytes: int) -> Callable[[object], int]:
-        """That much for the work itself, and more for the list of images."""
+        """`megabytes` for the work itself, plus what the list of images takes."""
         return lambda wildcards: megabytes + resources.megabytes_for_images(self.project)
 
     def pack_memory(self, megabytes: int) -> Callable[[object, int], int]:
-        """The same, and the batches that are being made."""
+        """As `memory`, plus the batches that are being written."""
         return lambda wildcards, threads: (
             self.memory(megabytes)(wildcards)
             + resources.megabytes_for_batches(self.settings, threads)
@@ -141,9 +148,9 @@ class Engine:
         return [s for s in STAGES if asked.forceall or names & {s, self.done(s)}]
 
 
-def _only_looks(workflow: Any) -> bool:
-    """Of the modes that run no job, Snakemake tells a Snakefile only of the dry run."""
-    return workflow.output_settings.dryrun or any(map(_NO_JOBS.match, sys.argv[1:]))
+def _runs_no_jobs(workflow: Any) -> bool:
+    """Snakemake tells a Snakefile of a dry run, but not of --dag, --lint and the like."""
+    return workflow.output_settings.dryrun or any(map(_OPTIONS_WITHOUT_JOBS.match, sys.argv[1:]))
 
 
 def _join_handlers(workflow: Any, name: str, ours: Callable[[], None]) -> None:

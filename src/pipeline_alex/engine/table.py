@@ -13,16 +13,16 @@ class Stage:
     reads: tuple[str, ...]
     # Raise it with any change to the code that changes the stage's results.
     revision: int = 1
-    # What its result rests on, beside its own section of the settings and the stages that it reads.
+    # What its result depends on, besides its section of the settings and the stages that it reads.
     more_inputs: Callable[[Project, Inputs, str], Inputs] | None = None
     needs_images: bool = False
-    expendable: tuple[str, ...] = ()  # its files that start so may be deleted to save space
-    takes_turns: bool = False  # side by side, such stages would each encode the same images
+    deletable: tuple[str, ...] = ()  # prefixes of the files that a user may delete to save space
+    exclusive: bool = False  # such stages run one at a time, or both would encode the same images
 
 
 STAGES = {
     "index": Stage(
-        "Find the images and their labels, and settle the splits.",
+        "Find the images and their labels, and assign the splits.",
         reads=(),
         revision=2,
         more_inputs=inputs.of_index,
@@ -37,33 +37,34 @@ STAGES = {
     "mean": Stage("Compute the mean training image.", reads=("pack",)),
     "labels": Stage("Write the label arrays.", reads=("pack",)),
     "train": Stage(
-        "Train, or carry on from the newest snapshot.",
+        "Train, or resume from the newest snapshot.",
         reads=("pack", "mean", "labels"),
         more_inputs=inputs.of_train,
-        expendable=("snapshots/", "frozen-"),
+        deletable=("snapshots/", "frozen-"),
     ),
     "evaluate": Stage(
         "Score the model, and write the report.",
         reads=("pack", "mean", "train"),
         revision=2,
         more_inputs=inputs.with_audit,
-        takes_turns=True,
+        exclusive=True,
     ),
     "propose": Stage(
         "Propose labels for unlabelled images, and find the labels that look wrong.",
         reads=("pack", "mean", "train"),
         revision=2,
         more_inputs=inputs.with_audit,
-        takes_turns=True,
+        exclusive=True,
     ),
 }
 
-# Rules that do some of a stage's work ahead of it, as jobs of their own. Each is in its file.
-HELPERS = {"pack_part": "pack", "choose": "train", "encode_part": "train"}
+# Rules that do part of a stage's work as separate jobs before it, each with its stage.
+# Each is a function of the same name in that stage's file.
+SUBJOBS = {"pack_part": "pack", "choose": "train", "encode_part": "train"}
 
 
 def needed_for(targets: Iterable[str]) -> list[str]:
-    """The targets and all that they rest on, in the order in which they run."""
+    """The targets and the stages that they depend on, in the order in which they run."""
     needed = set(targets)
     for name, stage in reversed(STAGES.items()):
         if name in needed:

@@ -17,8 +17,8 @@ MAX_ARRAY_BYTES = 8 << 30
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 
 
-class _KeepingErrors(io.FileIO):
-    """HDF5 does not survive a full disk, and hides the cause. So it is never told."""
+class _DeferredErrorFile(io.FileIO):
+    """Keeps a write error to be raised later: on a full disk, HDF5 crashes and hides the cause."""
 
     error: OSError | None = None
 
@@ -44,7 +44,7 @@ def write_hickle(path: Path, array: NDArray[np.uint8]) -> None:
     import h5py
     import hickle
 
-    with replacing(path) as partial, _KeepingErrors(partial, "w+") as raw:
+    with replacing(path) as partial, _DeferredErrorFile(partial, "w+") as raw:
         with h5py.File(raw, "w") as file:
             hickle.dump(array, file)
         if raw.error:

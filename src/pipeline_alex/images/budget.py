@@ -1,4 +1,4 @@
-"""How much may be decoded at once, so that memory does not grow with the number of cores."""
+"""A limit on how much is decoded at once, so that memory does not grow with the number of cores."""
 
 import threading
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _SHARES = 64  # what needs less than one share never waits
 
 
 class Budget:
-    """Shared by threads, and by the processes of `context` if there is one."""
+    """A weighted semaphore for threads, and for the processes of `context` if there is one."""
 
     def __init__(self, total: int, context: BaseContext | None = None) -> None:
         maker = context or threading
@@ -24,7 +24,7 @@ class Budget:
         wanted, held = min(_SHARES, amount * _SHARES // self._total), 0
         try:
             if wanted:
-                with self._turn:  # two that each had half would wait for ever
+                with self._turn:  # two callers that each held half would deadlock
                     while held < wanted:
                         self._free.acquire()
                         held += 1
@@ -35,7 +35,7 @@ class Budget:
 
 
 class InFlight:
-    """Bytes are taken before pixels, never after."""
+    """The two budgets. To avoid deadlock, always take `file_bytes` before `pixels`."""
 
     def __init__(self, context: BaseContext | None = None) -> None:
         self.file_bytes = Budget(_FILE_BYTES_AT_ONCE, context)

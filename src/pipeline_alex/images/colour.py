@@ -11,7 +11,7 @@ _STRIP_PIXELS = 1 << 22
 
 
 def strips(image: Image.Image) -> Iterator[tuple[int, Image.Image]]:
-    """A few rows at a time, and the number of the first, so that a huge image is never copied."""
+    """Horizontal strips, each with its top row, so that a huge image is never copied whole."""
     rows = max(1, _STRIP_PIXELS // image.width)
     if rows >= image.height:
         yield 0, image
@@ -30,7 +30,7 @@ def _by_strips(
 
 
 def eight_bit(image: Image.Image, data: bytes | None) -> Image.Image:
-    """Load the image, scaling deep samples where Pillow would clip them to white.
+    """Load the image, scaling samples of over 8 bits where Pillow would clip them to white.
 
     `data` is the file that it was opened from, if it is still to be loaded.
     """
@@ -46,7 +46,7 @@ def eight_bit(image: Image.Image, data: bytes | None) -> Image.Image:
         if key <= top_value:
             image.info["transparency"] = key * 255 // top_value
     elif key is not None and stored == "RGB;16B" and data:
-        return _keyed_deep_colour(image, key, data)
+        return _with_16_bit_transparency(image, key, data)
     return image
 
 
@@ -56,8 +56,8 @@ def _scaled_grey(image: Image.Image, key: int | None) -> Image.Image:
     if image.mode == "F":
         white = 1 if top <= 1 else 255 if top <= 255 else max(top, 65535)
     else:
-        shallow = image.mode == "I" and image.format != "PPM" and top <= 255
-        white = 4095 if bits == 12 else 255 if shallow else 65535
+        is_8_bit = image.mode == "I" and image.format != "PPM" and top <= 255
+        white = 4095 if bits == 12 else 255 if is_8_bit else 65535
 
     def scaled(strip: Image.Image) -> Image.Image:
         samples = np.asarray(strip)
@@ -70,7 +70,7 @@ def _scaled_grey(image: Image.Image, key: int | None) -> Image.Image:
     return _by_strips(image, "L" if key is None else "LA", scaled)
 
 
-def _keyed_deep_colour(image: Image.Image, key: tuple[int, ...], data: bytes) -> Image.Image:
+def _with_16_bit_transparency(image: Image.Image, key: tuple[int, ...], data: bytes) -> Image.Image:
     """Pillow keeps the high bytes of 16-bit colour, but the transparent colour needs both."""
     hidden = (np.asarray(image) == np.right_shift(key, 8)).all(axis=2)
     with Image.open(io.BytesIO(data), formats=["PNG"]) as low:
@@ -79,7 +79,7 @@ def _keyed_deep_colour(image: Image.Image, key: tuple[int, ...], data: bytes) ->
     return Image.fromarray(np.dstack([np.asarray(image), ~hidden * np.uint8(255)]))
 
 
-def laid_on(
+def composited_on(
     background: tuple[int, int, int], image: Image.Image, profile: bytes | None
 ) -> Image.Image:
     """An image with transparency, as opaque sRGB."""

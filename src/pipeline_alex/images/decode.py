@@ -13,7 +13,7 @@ from pydantic import PlainSerializer
 
 from pipeline_alex.images.box import Box
 from pipeline_alex.images.budget import in_flight
-from pipeline_alex.images.colour import eight_bit, laid_on, to_srgb
+from pipeline_alex.images.colour import composited_on, eight_bit, to_srgb
 from pipeline_alex.images.opening import (
     BadImage,
     decoding_errors,
@@ -69,7 +69,7 @@ def decode(data: bytes, framing: Framing | None = None, box: Box | None = None) 
     with decoding_errors():
         image = open_image(io.BytesIO(data))
         whole = image.width * image.height
-        edges = _decode_smaller(image, framing, box) if framing else None
+        edges = _request_reduced_decoding(image, framing, box) if framing else None
         # A progressive JPEG is held whole, at whatever size it comes out.
         held = whole if image.info.get("progressive") else image.width * image.height
         with in_flight.pixels.holding(held * _MEMORY_FACTOR.get(image.format, 1)):
@@ -110,7 +110,10 @@ def _framed(
     box: Box | None,
     edges: Edges | None,
 ) -> Pixels:
-    """`opened` has the metadata and `image` the pixels. `edges` is given if they are reduced."""
+    """Crop to the box, resize, convert to sRGB, turn upright and pad.
+
+    `opened` has the metadata and `image` the pixels. `edges` is given after a reduced decoding.
+    """
     background = framing.background if framing else (255, 255, 255)
     orientation, profile = orientation_of(opened), opened.info.get("icc_profile")
     edges = edges or _stored_edges(box, image.size, orientation)
@@ -119,7 +122,7 @@ def _framed(
         image = image.crop((left, top, math.ceil(edges[2]), math.ceil(edges[3])))
         edges = edges[0] - left, edges[1] - top, edges[2] - left, edges[3] - top
     if image.has_transparency_data:
-        image, profile = laid_on(background, image, profile), None
+        image, profile = composited_on(background, image, profile), None
     elif image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
     if framing:
@@ -168,7 +171,9 @@ def _target(extent: Extent, framing: Framing, sideways: bool) -> tuple[int, int]
     return max(1, round(extent[0] * scale)), max(1, round(extent[1] * scale))
 
 
-def _decode_smaller(image: Image.Image, framing: Framing, box: Box | None) -> Edges | None:
+def _request_reduced_decoding(
+    image: Image.Image, framing: Framing, box: Box | None
+) -> Edges | None:
     """JPEG can decode at a half, quarter or eighth of its size, for a fraction of the work.
 
     The picture or box may then end within a pixel, so its true edges are returned.

@@ -2,10 +2,10 @@
 
 import re
 
-HEAD = 4096  # bytes that settle it
+HEAD = 4096  # the bytes that are needed to tell
 
 # By Pillow's names. It has more, but EPS runs Ghostscript, IPTC can wrap EPS, and the others are
-# films, scientific data, deprecated or without a signature. Its own tests would also pass text.
+# videos, scientific data, deprecated or without a signature. Its own tests would also pass text.
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG",

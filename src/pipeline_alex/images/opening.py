@@ -37,7 +37,7 @@ class BadImage(Exception):
 
 
 class NotRead(BadImage):
-    """The file gave no image's bytes. Unlike damage in them, that may pass."""
+    """The file is missing, unreadable or no image. Unlike a damaged image, it may recover."""
 
 
 @contextmanager
@@ -48,14 +48,14 @@ def file_bytes(path: str | os.PathLike[str]) -> Iterator[bytes]:
     if status.st_size > MAX_FILE_BYTES:
         raise BadImage("too_large", f"over the limit of {MAX_FILE_BYTES // 10**9} GB for a file")
     with in_flight.file_bytes.holding(status.st_size):
-        with _read_errors(), open(path, "rb", buffering=0, opener=_without_waiting) as file:
-            if not stat.S_ISFIFO(status.st_mode):  # a film or a device is not read to its end
+        with _read_errors(), open(path, "rb", buffering=0, opener=_open_without_blocking) as file:
+            if not stat.S_ISFIFO(status.st_mode):  # a video or a device is not read to its end
                 _format(file)
             data = file.read()
         yield data
 
 
-def _without_waiting(path: str, flags: int) -> int:
+def _open_without_blocking(path: str, flags: int) -> int:
     """A pipe that nothing writes to would hang the run."""
     descriptor = os.open(path, flags | os.O_NONBLOCK)
     os.set_blocking(descriptor, True)

@@ -27,7 +27,7 @@ ImageLike: TypeAlias = (
     str | os.PathLike[str] | bytes | bytearray | IO[bytes] | Image.Image | NDArray[np.uint8]
 )
 _AFFECTS_PIXELS = ("icc_profile", "transparency", "exif")  # keys of `Image.info`
-_one_at_a_time = threading.Lock()  # a list may hold the same file or image twice
+_input_lock = threading.Lock()  # a list may hold the same file or image twice
 
 
 def is_one_image(value: object) -> bool:
@@ -60,13 +60,13 @@ def pixels_of(image: ImageLike, framing: Framing, box: Box | None = None) -> Pix
         if isinstance(image, ImageFile.ImageFile) and (data := _unedited_file(image)):
             return decode(data, framing, box)
         with in_flight.pixels.holding(image.width * image.height):
-            with _one_at_a_time:
+            with _input_lock:
                 image.load()
             return to_pixels(image, framing, box)
 
 
 def _all_of(file: IO[bytes]) -> bytes:
-    with _one_at_a_time:
+    with _input_lock:
         if not (hasattr(file, "seekable") and file.seekable()):
             return file.read()
         position = file.tell()
@@ -105,7 +105,7 @@ def _same_header(image: ImageFile.ImageFile, fresh: Image.Image) -> bool:
 
 
 def _same_pixels(image: ImageFile.ImageFile, fresh: Image.Image) -> bool:
-    with in_flight.pixels.holding(fresh.width * fresh.height), _one_at_a_time:
+    with in_flight.pixels.holding(fresh.width * fresh.height), _input_lock:
         image.load()
         fresh.load()
         return _same_header(image, fresh) and all(

@@ -1,11 +1,11 @@
-"""From planned batches to a finished, audited folder. `pack` and `inspect` both come this way."""
+"""From planned batches to a finished, audited folder. Both `pack` and `inspect` use it."""
 
 import numpy as np
 
 from pipeline_alex.dataset.entry import SPLITS, Entry
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.packing.batching import Batch
-from pipeline_alex.packing.detail import Detail
+from pipeline_alex.packing.batching import PlannedBatch
+from pipeline_alex.packing.detail import DetailComparer
 from pipeline_alex.packing.duplicates import near_duplicates
 from pipeline_alex.packing.manifest import Finished, describe_contents, packed_entries
 from pipeline_alex.packing.originals import arrays_kept_open
@@ -15,13 +15,13 @@ from pipeline_alex.packing.record import BatchRecord, record_path, recorded_arra
 
 
 def finish_batches(
-    packer: Packer, batches: list[Batch], cores: int, *, fresh: bool = False
+    packer: Packer, batches: list[PlannedBatch], cores: int, *, fresh: bool = False
 ) -> tuple[Finished, int]:
     """Pack what is not on disk yet, and set bad images aside. Also returns how many were packed."""
     found = [None if fresh else _reusable(packer, batch) for batch in batches]
     due = [batch for batch, record in zip(batches, found, strict=True) if record is None]
     if fresh:
-        _remove_other_notes(packer, [])
+        _remove_other_listings(packer, [])
     packer.pack_all(due, cores)
     finished = []
     for batch, earlier in zip(batches, found, strict=True):
@@ -34,19 +34,19 @@ def finish_batches(
     return finished, len(due)
 
 
-def _reusable(packer: Packer, batch: Batch) -> BatchRecord | None:
+def _reusable(packer: Packer, batch: PlannedBatch) -> BatchRecord | None:
     record = packer.finished(batch)
-    return record if record and packer.failures_stand(batch, record) else None
+    return record if record and packer.still_fails(batch, record) else None
 
 
-def _remove_other_notes(packer: Packer, batches: list[Batch]) -> None:
-    wanted = {note.path for batch in batches if (note := packer.note(batch))}
-    for path in set(packer.notes.glob("*") if packer.notes else ()) - wanted:
+def _remove_other_listings(packer: Packer, batches: list[PlannedBatch]) -> None:
+    wanted = {listing.path for listing in map(packer.listing, batches) if listing}
+    for path in set(packer.listings.glob("*") if packer.listings else ()) - wanted:
         path.unlink()
 
 
 def remove_other_batches(packer: Packer, finished: Finished) -> None:
-    _remove_other_notes(packer, [batch for batch, _ in finished])
+    _remove_other_listings(packer, [batch for batch, _ in finished])
     folder = packer.folder
     wanted = {folder / batch.split / name for batch, record in finished for name in record.sizes}
     wanted |= {record_path(folder, batch.split, batch.name) for batch, _ in finished}
@@ -59,7 +59,7 @@ def find_near_duplicates(packer: Packer, finished: Finished) -> list[tuple[Entry
         return []
     folder = packer.folder
     data = Packed(folder, describe_contents(finished, "", packer.framing))
-    signs = np.concatenate(
+    coarse = np.concatenate(
         [
             recorded_array(folder, batch.split, batch.name, "signatures")[
                 [entry.used for entry in batch.entries]
@@ -70,9 +70,9 @@ def find_near_duplicates(packer: Packer, finished: Finished) -> list[tuple[Entry
     starts = dict(zip(SPLITS, np.cumsum([0, len(data["train"]), len(data["val"])]), strict=True))
     with arrays_kept_open():
         pairs = near_duplicates(
-            signs,
+            coarse,
             lambda row: data[ordered[row].split].image(row - starts[ordered[row].split]),
             np.arange(len(ordered)) < len(data["train"]),
-            Detail(packer.images, ordered, packer.framing),
+            DetailComparer(packer.images, ordered, packer.framing),
         )
     return [(ordered[a], ordered[b]) for a, b in pairs]

@@ -1,4 +1,4 @@
-"""What is wrong with the data, in a form for the terminal and the report."""
+"""Duplicates, leaks and skipped files, in a form for the terminal and the report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -59,10 +59,10 @@ class Audit(Record):
     set_aside: str
     findings: list[Finding]
     columns: str = ""  # a hash of the other columns, so that the report follows an edit of them
-    # What `propose` and the report rest on, and training does not:
+    # `propose` and the report depend on these, and training does not:
     unlabelled: str = ""  # a hash of those images
     answers: tuple[Correction, ...] = ()
-    copies: tuple[Copies, ...] = ()  # the duplicates that a person should settle
+    copies: tuple[Copies, ...] = ()  # the duplicates that a person should decide on
 
     @classmethod
     def read(cls, folder: Path) -> "Audit":
@@ -78,7 +78,7 @@ class Audit(Record):
 
 
 def mark_leaks(near: list[tuple[Entry, Entry]]) -> None:
-    """Copies are one photo. It is scored once at most, and not at all if it is learnt from."""
+    """Of a photo's near duplicates, at most one is scored, and none if one is in train."""
     if not near:
         return
     from scipy.cluster.hierarchy import DisjointSet
@@ -115,7 +115,7 @@ def check_scored(entries: list[Entry], task: Splitting, excused: list[str]) -> N
             unscored = [entry for entry in members if not entry.scored]
             raise PipelineError(
                 f"images: too little of {split} is left to score, since "
-                f"{len(unscored):,} of its {counted(len(members), 'image')} would flatter the "
+                f"{len(unscored):,} of its {counted(len(members), 'image')} would inflate the "
                 f"score. The first is {unscored[0].path} ({unscored[0].reason}). Add other photos, "
                 f"or other products, to {split}."
             )
@@ -139,6 +139,7 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
         ]
 
     both = exact + near
+    # For review: pairs with different labels come first, and those it has answered are left out.
     unsettled = [(a, b) for a, b in exact if a.label != b.label] + near
     unsettled = [(a, b) for a, b in unsettled if not (a.source and b.source and b.used)]
     unsettled.sort(key=lambda pair: pair[0].label == pair[1].label)

@@ -14,10 +14,10 @@ from pipeline_alex.dataset.splits import name_hash
 class Batching(Protocol):
     """What a task says about batches."""
 
-    sides: tuple[str, ...]  # a batch is a file for each, with this after its name
+    sides: tuple[str, ...]  # the suffix of each of a batch's files: ("A", "B") for pairs
 
     def units(self, entries: list[Entry], capacity: int) -> Iterator[tuple[int, list[Entry]]]:
-        """The images that must share a batch, each lot with a hash of its name."""
+        """Units of images that must share a batch, such as an item, each with its name's hash."""
 
     def rows(self, unit: list[int]) -> list[list[int]]:
         """For each side, which of a unit's images its rows show."""
@@ -27,7 +27,7 @@ class Batching(Protocol):
 
 
 class Singly:
-    """Each image goes its own way."""
+    """Batching in which every image is a unit of its own."""
 
     sides: tuple[str, ...] = ("",)
 
@@ -46,7 +46,7 @@ def batching_of(split: str, task: Batching) -> Batching:
 
 
 @dataclass(frozen=True)
-class Batch:
+class PlannedBatch:
     split: str
     name: str
     units: list[list[Entry]]
@@ -56,7 +56,7 @@ class Batch:
         return [entry for unit in self.units for entry in unit]
 
 
-def plan_batches(entries: list[Entry], task: Batching, capacity: int) -> list[Batch]:
+def plan_batches(entries: list[Entry], task: Batching, capacity: int) -> list[PlannedBatch]:
     """Halve the range of name hashes until each part holds `capacity` images or fewer."""
     batches = []
     by_split = {s: [entry for entry in entries if entry.used and entry.split == s] for s in SPLITS}
@@ -69,14 +69,15 @@ def plan_batches(entries: list[Entry], task: Batching, capacity: int) -> list[Ba
         while ranges:
             low, high = ranges.pop()
             start, stop = bisect_left(hashes, low), bisect_left(hashes, high)
-            if (
-                before[stop] - before[start] > capacity
-                and stop - start > 1
-                and high - low > 1 << 32
-            ):
+            is_too_large = before[stop] - before[start] > capacity
+            # A batch is named by the top 32 bits of its range, so no range may be narrower.
+            can_split = stop - start > 1 and high - low > 1 << 32
+            if is_too_large and can_split:
                 middle = (low + high) // 2
                 ranges += [(middle, high), (low, middle)]
             elif stop > start:
                 # The letter keeps the name from reading as a number.
-                batches.append(Batch(split, f"b{low >> 32:08x}", [u for _, u in units[start:stop]]))
+                batches.append(
+                    PlannedBatch(split, f"b{low >> 32:08x}", [u for _, u in units[start:stop]])
+                )
     return batches

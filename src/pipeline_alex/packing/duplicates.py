@@ -1,4 +1,4 @@
-"""Near duplicates: one photo saved again, smaller or with more loss. Another colour is not one."""
+"""Near duplicates: one photo, resized or compressed again. Another colour does not count."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ from PIL import Image
 
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.machine import usable_cores
-from pipeline_alex.packing.detail import Detail
+from pipeline_alex.packing.detail import DetailComparer
 from pipeline_alex.packing.sums import summed
 
 Pair = tuple[int, int]  # rows, the lower first
@@ -22,7 +22,10 @@ _SCORES_AT_ONCE = 1 << 22
 # In grey levels. Saving again barely moves a region's mean colour.
 _RADIUS = 6.0
 _COMPARED_SIDE = 48
-_USUAL_GAP, _WORST_GAP, _TINT_GAP = 3.0, 16.0, 4.0
+# The most that two copies may differ at that size, in levels of 255:
+_USUAL_GAP = 3.0  # in brightness, at 70% of the object's pixels
+_WORST_GAP = 16.0  # in brightness, at any pixel
+_TINT_GAP = 4.0  # in colour, on average
 
 
 def signatures(pixels: Pixels) -> NDArray[np.float32]:
@@ -31,18 +34,22 @@ def signatures(pixels: Pixels) -> NDArray[np.float32]:
     columns = np.stack([summed(band, axis=1) / band.shape[1] for band in bands], 1)
     cells = np.stack([part.mean(axis=2) for part in np.array_split(columns, _GRID, axis=2)], 2)
     cells = cells.reshape(len(pixels), -1, 3)
-    brightness = cells @ (0.299, 0.587, 0.114)
+    brightness = cells @ (0.299, 0.587, 0.114)  # luma, as in JPEG
     tint = (cells[..., ::2] - brightness[..., None]).mean(axis=1)
     return np.hstack([brightness, 2 * tint]).astype(np.float32)
 
 
 def near_duplicates(
-    signs: NDArray[np.float32],
+    coarse: NDArray[np.float32],
     image: Callable[[int], Pixels],
     in_train: NDArray[np.bool_],
-    detail: Detail,
+    detail: DetailComparer,
 ) -> list[Pair]:
-    """A k-d tree proposes a few for each image, packed pixels sift them, and the files decide."""
+    """Pairs of near duplicates, in three steps that each look closer at fewer pairs.
+
+    A k-d tree over the `coarse` signatures gives a few candidates for each image. Their packed
+    pixels are compared, and then the original files of those that agree.
+    """
 
     def look_alike(pairs: set[Pair]) -> set[Pair]:
         return {(a, b) for a, b in sorted(pairs) if _same_photo(image(a), image(b))}
@@ -50,22 +57,24 @@ def near_duplicates(
     def confirmed(pairs: set[Pair]) -> set[Pair]:
         return set(compress(ordered := sorted(pairs), pool.map(detail.agrees, ordered)))
 
-    alike = look_alike(_proposed(signs, in_train, _coarse_neighbours))
-    crowded: set[int] = set()
+    alike = look_alike(_candidate_pairs(coarse, in_train, _coarse_neighbours))
+    clustered: set[int] = set()
     nearest: set[Pair] = set()
     with ThreadPoolExecutor(usable_cores()) as pool:
         # Coarse colours cannot tell which of many look-alikes is the copy, so sketches pick one.
-        for crowd in _crowds(alike):
-            crowded.update(crowd)
-            sketches = np.stack(list(pool.map(detail.sketch, crowd)))
-            picked = _proposed(sketches - sketches.mean(axis=0), in_train[crowd], _nearest)
-            nearest.update((crowd[a], crowd[b]) for a, b in picked)
-        found = confirmed(nearest & alike | look_alike(nearest - alike))
-        crowded.difference_update(*found)
-        return sorted(found | confirmed(set(filter(crowded.isdisjoint, alike - nearest))))
+        for cluster in _large_clusters(alike):
+            clustered.update(cluster)
+            sketches = np.stack(list(pool.map(detail.sketch, cluster)))
+            picked = _candidate_pairs(sketches - sketches.mean(axis=0), in_train[cluster], _nearest)
+            nearest.update((cluster[a], cluster[b]) for a, b in picked)
+        found = confirmed((nearest & alike) | look_alike(nearest - alike))
+        # In a cluster, an image whose nearest neighbour is no copy is taken to have none.
+        without_copy = clustered.difference(*found)
+        remaining = {pair for pair in alike - nearest if without_copy.isdisjoint(pair)}
+        return sorted(found | confirmed(remaining))
 
 
-def _proposed(
+def _candidate_pairs(
     points: Points, in_train: NDArray[np.bool_], search: Callable[[Points, Rows, Rows], Rows]
 ) -> set[Pair]:
     pairs: set[Pair] = set()
@@ -98,8 +107,8 @@ def _nearest(points: Points, queries: Rows, gallery: Rows) -> Rows:
     return np.column_stack([queries, np.concatenate(found)])
 
 
-def _crowds(pairs: set[Pair]) -> list[list[int]]:
-    """The sets of linked images that are too large for the k-d tree to propose all their pairs."""
+def _large_clusters(pairs: set[Pair]) -> list[list[int]]:
+    """Connected components that are too large for the k-d tree to give all their pairs."""
     from scipy.cluster.hierarchy import DisjointSet
 
     linked = DisjointSet(sorted({row for pair in pairs for row in pair}))

@@ -8,11 +8,11 @@ from pipeline_alex.dataset.entry import GALLERY, QUERY, SPLITS, UNLABELLED, Entr
 from pipeline_alex.dataset.other_columns import column_names
 from pipeline_alex.files import write_csv
 from pipeline_alex.images.decode import Framing
-from pipeline_alex.packing.batching import Batch
+from pipeline_alex.packing.batching import PlannedBatch
 from pipeline_alex.packing.packed import FORMAT, NO_LABEL, Contents, SplitContents
 from pipeline_alex.packing.record import BatchRecord
 
-Finished = list[tuple[Batch, BatchRecord]]
+Finished = list[tuple[PlannedBatch, BatchRecord]]
 MANIFEST = "manifest.csv"
 _COLUMNS = ("path", "label", "split", "status", "reason", "scored", "variant", "role")
 _SIDES = {QUERY: "A", GALLERY: "B"}
@@ -54,11 +54,12 @@ def _describe_split(batches: Finished, label_numbers: dict[str, int]) -> SplitCo
         first_shown: dict[int, tuple[int, int]] = {}
         for side, shown in enumerate(record.rows):
             for row, place in enumerate(shown):
-                first_shown.setdefault(place, (len(files) + side, row))  # not a repeat's row
+                first_shown.setdefault(place, (len(files) + side, row))  # if it is repeated
         places += (first_shown[place] for place in sorted(first_shown))
         files += record.sizes
     entries = [e for batch, _ in batches for e in batch.entries if e.used or e.is_unlabelled]
-    first: dict[tuple[str, str], int] = {}
+    has_groups = any(entry.group not in ("", entry.label) for entry in entries)
+    first: dict[tuple[str, str], int] = {}  # a variant's number is that of its first image
     return SplitContents(
         batches={batch.name: record.pixels for batch, record in batches},
         files=files,
@@ -73,9 +74,7 @@ def _describe_split(batches: Finished, label_numbers: dict[str, int]) -> SplitCo
         role=[_SIDES.get(entry.role, entry.role) for entry in entries],
         directed=_SIDES.keys() <= {entry.role for entry in entries},
         scored=[entry.scored for entry in entries],
-        group=group_numbers(entries)
-        if any(e.group not in ("", e.label) for e in entries)
-        else None,
+        group=group_numbers(entries) if has_groups else None,
     )
 
 
@@ -88,19 +87,30 @@ def group_numbers(entries: list[Entry]) -> list[int]:
 
 def write_manifest(path: Path, entries: list[Entry]) -> None:
     """The label's source, the box and the table's other columns follow, where there are any."""
-    has_boxes, others = any(entry.box for entry in entries), column_names(entries)
     has_sources = any(entry.source or entry.is_unlabelled for entry in entries)
-    own = _COLUMNS + ("source",) * has_sources + ("box",) * has_boxes
-    rows = (
-        (e.path, e.label, e.split, e.status, e.reason, str(e.scored).lower(), e.variant, e.role)
-        + (_source(e),) * has_sources
-        + (e.box_text,) * has_boxes
-        + tuple(e.columns.get(name, "") for name in others)
-        for e in entries
-    )
-    write_csv(path, [*own, *(f"table_{n}" if n.lower() in own else n for n in others)], rows)
+    has_boxes = any(entry.box for entry in entries)
+    header = list(_COLUMNS)
+    if has_sources:
+        header.append("source")
+    if has_boxes:
+        header.append("box")
+    others = column_names(entries)
+    header += [f"table_{name}" if name.lower() in header else name for name in others]
+
+    def row(entry: Entry) -> list[str]:
+        cells = [entry.path, entry.label, entry.split, entry.status, entry.reason]
+        cells += [str(entry.scored).lower(), entry.variant, entry.role]
+        if has_sources:
+            cells.append(_source(entry))
+        if has_boxes:
+            cells.append(entry.box_text)
+        return cells + [entry.columns.get(name, "") for name in others]
+
+    write_csv(path, header, map(row, entries))
 
 
 def _source(entry: Entry) -> str:
     """A model's label stays in proposals.csv, where nothing can take it for a person's."""
-    return "model-labelled" if entry.is_unlabelled else entry.source or "given" * bool(entry.label)
+    if entry.is_unlabelled:
+        return "model-labelled"
+    return entry.source or ("given" if entry.label else "")

@@ -1,4 +1,4 @@
-"""Rows of many batch files, of which only so many can be open at once."""
+"""Memory-mapping batch files, within the limits on open files and maps."""
 
 import math
 import resource
@@ -18,7 +18,7 @@ class BatchFiles:
     """Files are mapped as they are asked for. Past the limit, each row is read on its own."""
 
     def __init__(self, paths: list[Path]) -> None:
-        self._paths, self._room = paths, _room_for(min(len(paths), _MOST_MAPS))
+        self._paths, self._most_maps = paths, _allowed_maps(min(len(paths), _MOST_MAPS))
         self._maps: dict[int, Pixels] = {}
         self._unmapped: dict[int, tuple[int, tuple[int, ...]]] = {}  # offset, and a row's shape
 
@@ -30,7 +30,7 @@ class BatchFiles:
             return np.fromfile(self._paths[number], np.uint8, size, offset=offset).reshape(shape)
         if (batch := self._maps.get(number)) is None:
             batch = read_hickle(self._paths[number])
-            if len(self._maps) >= self._room and isinstance(batch.base, np.memmap):
+            if len(self._maps) >= self._most_maps and isinstance(batch.base, np.memmap):
                 self._unmapped[number] = batch.base.offset, batch.shape[1:]
                 return self.row(number, row)
             self._maps[number] = batch
@@ -38,7 +38,7 @@ class BatchFiles:
         return image
 
 
-def _room_for(maps: int) -> int:
+def _allowed_maps(maps: int) -> int:
     """Each map holds its file open, and the usual soft limit is 1,024 files or fewer."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < (wanted := _READERS * (maps + _SPARE_FILES)):

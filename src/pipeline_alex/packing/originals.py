@@ -1,4 +1,4 @@
-"""Entries' own files, read only as the bytes that the index hashed."""
+"""Reading the original image files, and checking that they still have the indexed bytes."""
 
 import os
 from collections.abc import Iterator
@@ -21,9 +21,9 @@ _arrays = lru_cache(maxsize=256)(read_images)
 
 
 class FileChanged(PipelineError):
-    """It stops the work: a result that went on without the file would outlast the accident."""
+    """Stops the stage. Skipping the file would leave it out for good, though it may be mid-copy."""
 
-    def __init__(self, root: Path, file: str, cause: str = "its bytes are others") -> None:
+    def __init__(self, root: Path, file: str, cause: str = "its content differs") -> None:
         super().__init__(root, file, cause)
         self.root, self.file, self.cause = root, file, cause
 
@@ -35,7 +35,7 @@ class FileChanged(PipelineError):
 
 
 def entry_pixels(root: Path, entry: Entry, framing: Framing) -> Pixels:
-    """Raises `BadImage` for a fault of the indexed bytes or of the box, and else `FileChanged`."""
+    """Raises `BadImage` for a damaged image or a bad box, and `FileChanged` for other bytes."""
     if entry.row is None:
         with _indexed_bytes(root, entry) as data:
             return decode(data, framing, entry.box)
@@ -74,7 +74,7 @@ def _indexed_bytes(root: Path, entry: Entry) -> Iterator[bytes]:
 
 
 def _indexed_row(root: Path, entry: Entry, row: int) -> Pixels:
-    rows = np.array(_arrays(root / entry.file)[row : row + 1], order="C")  # a map follows its file
+    rows = np.array(_arrays(root / entry.file)[row : row + 1], order="C")  # a copy cannot change
     if xxhash.xxh3_128_hexdigest(rows.tobytes()) != entry.content:
         raise FileChanged(root, entry.file)
     return rows[0]

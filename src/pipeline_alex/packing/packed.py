@@ -77,7 +77,7 @@ class Packed:
 
     @cached_property
     def unlabelled(self) -> "Split":
-        """They are listed apart, so that a stray photo sets off no training."""
+        """They are listed apart, so that one new unlabelled photo does not make `train` due."""
         path = self.folder / UNLABELLED_CONTENTS
         contents = SplitContents.from_stored(read_json(path) or _NO_IMAGES, path)
         return Split(self.folder / UNLABELLED, contents, self.framing.size)
@@ -91,14 +91,15 @@ class Packed:
 
     @property
     def images(self) -> int:
-        return sum(map(len, self.splits)) + self.learns_from_unlabelled * len(self.unlabelled)
+        labelled = sum(map(len, self.splits))
+        return labelled + len(self.unlabelled) if self.learns_from_unlabelled else labelled
 
     @property
     def directed(self) -> bool:
         return any(split.directed for split in self._splits.values())
 
     def check_rewritten(self) -> None:
-        """A broken-off copy can leave zeros in a file of the right size.
+        """An interrupted copy can leave zeros in a file of the right size.
 
         `pack` writes a batch before its record, so only a batch that is newer is read.
         """

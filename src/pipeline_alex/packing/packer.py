@@ -1,4 +1,4 @@
-"""Decoding and writing batches, each with a record that makes a second time needless."""
+"""Decoding and writing batches, each with a record by which a later run can skip it."""
 
 import math
 import multiprocessing
@@ -25,15 +25,16 @@ from pipeline_alex.images.budget import InFlight, in_flight
 from pipeline_alex.images.decode import Framing, Pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.machine import exit_with_parent
-from pipeline_alex.packing.batching import Batch, Batching, batching_of
+from pipeline_alex.packing.batching import Batching, PlannedBatch, batching_of
 from pipeline_alex.packing.duplicates import signatures
 from pipeline_alex.packing.originals import arrays_kept_open, entry_pixels
 from pipeline_alex.packing.record import BatchRecord, record_path
-from pipeline_alex.packing.reuse import Note, image_name
+from pipeline_alex.packing.reuse import BatchListing, image_key
 from pipeline_alex.packing.sums import summed
 from pipeline_alex.records import Stored
 
-# Raise it, with the stage's own, when a change alters the batches' bytes, to have all packed again.
+# Raise this and the stage's revision to have every batch packed again: after a change that alters
+# the pixels by more than rounding.
 _PIXELS_REVISION = 1
 
 
@@ -43,9 +44,9 @@ class Packer:
     folder: Path
     framing: Framing
     task: Batching
-    notes: Path | None = None  # a folder for `Note`s
+    listings: Path | None = None  # a folder for each batch's `BatchListing`
 
-    def finished(self, batch: Batch) -> BatchRecord | None:
+    def finished(self, batch: PlannedBatch) -> BatchRecord | None:
         """The batch's record, if the batch is on disk, whole, and made from the same images."""
         record = BatchRecord.read(self.folder, batch.split, batch.name)
         if record is None or record.key != self._key(batch):
@@ -54,8 +55,8 @@ class Packer:
         whole = all(stamp(folder / name)[0] == size for name, size in record.sizes.items())
         return record if whole else None
 
-    def failures_stand(self, batch: Batch, record: BatchRecord) -> bool:
-        """Bad images are tried again, since memory may have been short, or the decoder older."""
+    def still_fails(self, batch: PlannedBatch, record: BatchRecord) -> bool:
+        """Tries the bad images again, since memory may have been short, or the decoder older."""
         entries = batch.entries if record.failures else []
         for place, *_ in record.failures:
             with suppress(BadImage):
@@ -63,13 +64,13 @@ class Packer:
                 return False
         return True
 
-    def pack_all(self, batches: list[Batch], cores: int) -> None:
+    def pack_all(self, batches: list[PlannedBatch], cores: int) -> None:
         total = sum(len(batch.entries) for batch in batches)
         with Progress("pack", total) as progress, arrays_kept_open():
             for count in self._packed_counts(batches, cores):
                 progress.advance(count)
 
-    def _packed_counts(self, batches: list[Batch], cores: int) -> Iterator[int]:
+    def _packed_counts(self, batches: list[PlannedBatch], cores: int) -> Iterator[int]:
         processes = min(cores, len(batches))
         if processes <= 1:
             yield from (self.pack(batch, cores) for batch in batches)
@@ -97,7 +98,7 @@ class Packer:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def pack(self, batch: Batch, threads: int = 1) -> int:
+    def pack(self, batch: PlannedBatch, threads: int = 1) -> int:
         entries = batch.entries
         pixels, failures = self._decoded(entries, self._earlier_images(batch), threads)
         rows = self._rows(batch, set(failures))
@@ -107,7 +108,8 @@ class Packer:
         for side, shown in zip(batching_of(batch.split, self.task).sides, rows, strict=True):
             if shown:
                 file = self.folder / batch.split / f"{batch.name}{side}.hkl"
-                write_hickle(file, pixels if len(shown) == len(pixels) > 1 else pixels[shown])
+                is_every_image = len(shown) == len(pixels) > 1  # which saves a copy
+                write_hickle(file, pixels if is_every_image else pixels[shown])
                 sizes[file.name] = file.stat().st_size
         failed = [(place, *bad) for place, bad in sorted(failures.items())]
         record = BatchRecord(
@@ -116,33 +118,36 @@ class Packer:
         arrays: Stored = {"signatures": signatures(pixels)}
         if batch.split in ("train", UNLABELLED):
             arrays["pixel_sum"] = summed(pixels, axis=0)  # failed rows are zeros
-        if note := self.note(batch):
-            note.write(record, entries)
+        if listing := self.listing(batch):
+            listing.write(record, entries)
         record.write(path, arrays)
         return len(entries)
 
-    def note(self, batch: Batch) -> Note | None:
-        if self.notes is None:
+    def listing(self, batch: PlannedBatch) -> BatchListing | None:
+        if self.listings is None:
             return None
         method = digest([_PIXELS_REVISION, self.framing.stored()])
-        return Note(self.notes / f"{batch.split}-{batch.name}.json", method)
+        return BatchListing(self.listings / f"{batch.split}-{batch.name}.json", method)
 
-    def _earlier_images(self, batch: Batch) -> dict[str, Pixels]:
-        note, record = self.note(batch), BatchRecord.read(self.folder, batch.split, batch.name)
-        if note is None or record is None:
+    def _earlier_images(self, batch: PlannedBatch) -> dict[str, Pixels]:
+        listing, record = (
+            self.listing(batch),
+            BatchRecord.read(self.folder, batch.split, batch.name),
+        )
+        if listing is None or record is None:
             return {}
-        return note.images(record, self.folder / batch.split, self.framing.size)
+        return listing.images(record, self.folder / batch.split, self.framing.size)
 
     def _decoded(
         self, entries: list[Entry], earlier: dict[str, Pixels], threads: int
     ) -> tuple[Pixels, dict[int, tuple[str, str]]]:
-        """Also each bad image's status and reason, by its place."""
+        """The pixels, and each bad image's status and reason by its position in `entries`."""
         pixels = np.zeros((len(entries), *self.framing.size, 3), np.uint8)
         failures: dict[int, tuple[str, str]] = {}
 
         def decode(place: int) -> None:
             try:
-                if (image := earlier.get(image_name(entries[place]))) is None:
+                if (image := earlier.get(image_key(entries[place]))) is None:
                     image = entry_pixels(self.images, entries[place], self.framing)
                 pixels[place] = image
             except BadImage as error:
@@ -152,19 +157,19 @@ class Packer:
             list((pool.map if threads > 1 else map)(decode, range(len(entries))))
         return pixels, failures
 
-    def _rows(self, batch: Batch, failed: set[int]) -> list[list[int]]:
-        rows: list[list[int]] = [[] for _ in batching_of(batch.split, self.task).sides]
+    def _rows(self, batch: PlannedBatch, failed: set[int]) -> list[list[int]]:
+        """For each side, the positions in `batch.entries` of the images that its rows show."""
+        batching = batching_of(batch.split, self.task)
+        rows: list[list[int]] = [[] for _ in batching.sides]
         start = 0
         for unit in batch.units:
             good = [place for place in range(start, start + len(unit)) if place not in failed]
-            for side, shown in zip(
-                rows, batching_of(batch.split, self.task).rows(good), strict=True
-            ):
+            for side, shown in zip(rows, batching.rows(good), strict=True):
                 side += shown
             start += len(unit)
         return rows
 
-    def _key(self, batch: Batch) -> str:
+    def _key(self, batch: PlannedBatch) -> str:
         contents = [[entry.content for entry in unit] for unit in batch.units]
         paired = len(batching_of(batch.split, self.task).sides) > 1
         key = [_PIXELS_REVISION, self.framing.stored(), paired, contents]

@@ -21,7 +21,7 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class BatchRecord:
-    key: str  # of all that went into the batch
+    key: str  # a hash of all that went into the batch
     pixels: str  # a hash of what came out
     sizes: dict[str, int]  # by file name
     rows: list[list[int]]  # for each file, which of the batch's entries each row shows
@@ -59,6 +59,6 @@ def record_path(folder: Path, split: str, name: str) -> Path:
 
 
 def recorded_array(folder: Path, split: str, name: str, array: str) -> NDArray[Any]:
-    """ "signatures" has a row per entry; "pixel_sum" (training batches) counts no repeat."""
+    """`signatures` has a row per entry. A training batch's `pixel_sum` counts each image once."""
     with np.load(record_path(folder, split, name)) as record:
         return np.asarray(record[array])

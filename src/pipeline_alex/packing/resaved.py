@@ -1,4 +1,4 @@
-"""Recognising a photo that comes back with other bytes, by its thumbnail."""
+"""Recognising a known photo after it was resized or compressed again, by its thumbnail."""
 
 import io
 import json
@@ -18,13 +18,13 @@ from pipeline_alex.files import check_format, replacing
 from pipeline_alex.images.decode import Framing
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.machine import usable_cores
-from pipeline_alex.packing.detail import Detail
+from pipeline_alex.packing.detail import DetailComparer
 from pipeline_alex.packing.manifest import Finished, describe_contents, describe_unlabelled
 from pipeline_alex.packing.originals import arrays_kept_open, entry_pixels
 from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.packing.packer import Packer
 from pipeline_alex.packing.thumbnails import (
-    NUMBERS,
+    DIMENSIONS,
     Thumbnails,
     queries_of,
     same_photos,
@@ -37,18 +37,18 @@ _PIN_FRAMING = Framing((48, 48), "stretch")  # whatever the project packs at, no
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _ThumbnailIndex:
     framing: Framing
     contents: list[str]
     thumbnails: Thumbnails
 
     @classmethod
-    def of(cls, framing: Framing, by_content: Mapping[str, Thumbnails]) -> "_Stored":
-        rows = np.array(list(by_content.values()), np.uint8).reshape(-1, NUMBERS)
+    def of(cls, framing: Framing, by_content: Mapping[str, Thumbnails]) -> "_ThumbnailIndex":
+        rows = np.array(list(by_content.values()), np.uint8).reshape(-1, DIMENSIONS)
         return cls(framing, list(by_content), rows)
 
     @classmethod
-    def read(cls, folder: Path) -> "_Stored | None":
+    def read(cls, folder: Path) -> "_ThumbnailIndex | None":
         try:
             with np.load(folder / THUMBNAILS) as file:
                 about, thumbnails = json.loads(file["about"].tobytes()), file["thumbnails"]
@@ -68,9 +68,9 @@ class _Stored:
 
 
 def write_thumbnails(packer: Packer, finished: Finished) -> None:
-    """Of every packed image."""
+    """Store a thumbnail of every packed image."""
     folder, framing = packer.folder, packer.framing
-    stored, known = _Stored.read(folder), {}
+    stored, known = _ThumbnailIndex.read(folder), {}
     if stored and stored.framing == framing:
         known = dict(zip(stored.contents, stored.thumbnails, strict=True))
     data = Packed(folder, describe_contents(finished, "", framing))
@@ -82,11 +82,11 @@ def write_thumbnails(packer: Packer, finished: Finished) -> None:
             if entry.content not in known:
                 known[entry.content] = thumbnails_of([split.image(row)], framing)[0]
             found[entry.content] = known[entry.content]
-    _Stored.of(framing, found).write(folder)
+    _ThumbnailIndex.of(framing, found).write(folder)
 
 
 def with_thumbnails(pins: list[Pin], root: Path, entries: list[Entry]) -> list[Pin]:
-    """A pin carries its photo's own, since no batch holds an excluded one, and a clone has none."""
+    """Each pin keeps its photos' thumbnails, since no batch holds an excluded photo."""
     known = _pinned_thumbnails(pins)
     lacking = {found.photo for pin in pins for found in pin.photos.values()} - known.keys()
     files = {entry.photo: entry for entry in entries if entry.is_image and entry.photo in lacking}
@@ -111,11 +111,14 @@ def find_originals(
     entries = list({entry.content: entry for entry in (*known, *new)}.values())
     rows = {entry.content: row for row, entry in enumerate(entries)}
     originals: dict[str, str] = {}
-    for stored in (_Stored.read(folder), _Stored.of(_PIN_FRAMING, _pinned_thumbnails(pins))):
+    for stored in (
+        _ThumbnailIndex.read(folder),
+        _ThumbnailIndex.of(_PIN_FRAMING, _pinned_thumbnails(pins)),
+    ):
         if not (stored and stored.contents):
             continue
         queries = _decoded(root, [e for e in new if e.content not in originals], stored.framing)
-        contents, detail = list(queries), Detail(root, entries, stored.framing)
+        contents, detail = list(queries), DetailComparer(root, entries, stored.framing)
         with arrays_kept_open():
             for query, row in same_photos(np.array([*queries.values()]), stored.thumbnails):
                 content, earlier = contents[query], stored.contents[row]
@@ -133,7 +136,7 @@ def _pinned_thumbnails(pins: Sequence[Pin]) -> dict[str, Thumbnails]:
 
 
 def _decoded(root: Path, entries: list[Entry], framing: Framing) -> dict[str, Thumbnails]:
-    """Each one's `queries_of`, by content, without those that cannot be decoded."""
+    """Each entry's `queries_of`, by content. Those that cannot be decoded are left out."""
 
     def query(entry: Entry) -> Thumbnails | None:
         try:

@@ -1,4 +1,7 @@
-"""When a batch gains or loses a few images, the others are copied rather than decoded again."""
+"""When a batch gains or loses a few images, the others are copied rather than decoded again.
+
+New photos land in batches all over the project, so a few of them would have most photos decoded.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,30 +15,30 @@ from pipeline_alex.packing.record import BatchRecord
 _FORMAT = 1
 
 
-def image_name(entry: Entry) -> str:
+def image_key(entry: Entry) -> str:
     """Equal for entries that are decoded to equal pixels."""
     return entry.content + ("" if entry.box is None else repr(list(map(float, entry.box))))
 
 
 @dataclass(frozen=True)
-class Note:
+class BatchListing:
     """Which images a batch holds. It is a cache: without it, they are all decoded."""
 
     path: Path
-    method: str  # a hash of all else that settles the pixels
+    method: str  # a hash of the framing and the packer's revision
 
     def write(self, record: BatchRecord, entries: Sequence[Entry]) -> None:
-        images = [image_name(entry) for entry in entries]
-        write_json(self.path, {**self._heading(record), "images": images})
+        images = [image_key(entry) for entry in entries]
+        write_json(self.path, {**self._header(record), "images": images})
 
     def images(self, record: BatchRecord, folder: Path, size: tuple[int, int]) -> dict[str, Pixels]:
-        """By `image_name`. Nothing, unless the files still hold the very pixels of `record`."""
-        note = read_json(self.path)
-        if not (isinstance(note, dict) and self._heading(record).items() <= note.items()):
+        """The batch's images by `image_key`, or none if its files no longer match `record`."""
+        listing = read_json(self.path)
+        if not (isinstance(listing, dict) and self._header(record).items() <= listing.items()):
             return {}
         if (pixels := record.intact_pixels(folder, size)) is None:
             return {}
-        return {note["images"][place]: pixels[place] for shown in record.rows for place in shown}
+        return {listing["images"][place]: pixels[place] for shown in record.rows for place in shown}
 
-    def _heading(self, record: BatchRecord) -> dict[str, object]:
+    def _header(self, record: BatchRecord) -> dict[str, object]:
         return {"format": _FORMAT, "method": self.method, "key": record.key}

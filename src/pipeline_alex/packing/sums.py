@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_FIT_16_BITS = 65535 // 255
+_FIT_16_BITS = 65535 // 255  # this many pixels can be summed in uint16, which is quicker
 
 
 def summed(pixels: NDArray[np.uint8], axis: int) -> NDArray[np.uint32]:

@@ -11,17 +11,18 @@ from pipeline_alex.images.decode import Framing, Pixels
 Thumbnails = NDArray[np.uint8]  # rows of brightness, and then of colour at half the resolution
 # At 8 cells a side, some colourways of one product pass for each other. At 16, some copies do not.
 _SIDE = 12
-NUMBERS = _SIDE**2 * 3 // 2
-# How far a cell may differ: by levels, plus a share of the contrast, as resizing moves edges.
-_LEVELS, _SHARE = 3, 0.08
+DIMENSIONS = _SIDE**2 * 3 // 2
+# A cell may differ by this many levels of 255, plus this share of the local contrast, since
+# resizing moves edges.
+_ABSOLUTE_TOLERANCE, _CONTRAST_TOLERANCE = 3, 0.08
 _RADIUS, _CANDIDATES = 12, 4  # of the search that proposes pairs
-_AT_ONCE = 2048  # queries
-_FORMS = 6  # of a query
+_QUERIES_AT_ONCE = 2048
+_FORMS = 6  # thumbnails per query: see `queries_of`
 _VISIBLE_EDGE = 4  # levels between a photo's rim and its padding
 
 
 def thumbnails_of(images: Iterable[Pixels], framing: Framing) -> Thumbnails:
-    """`(N, NUMBERS)`, to be searched.
+    """`(N, DIMENSIONS)`, to be searched.
 
     Rounding gives a resized copy a line of padding more or less, so padding is left out. Where the
     photo fades into it, it cannot be told from the photo's own backdrop, and stays.
@@ -30,18 +31,18 @@ def thumbnails_of(images: Iterable[Pixels], framing: Framing) -> Thumbnails:
     for pixels in images:
         photo, is_visible = _without_padding(pixels, framing)
         rows += _thumbnail(photo if is_visible else pixels)
-    return np.frombuffer(rows, np.uint8).reshape(-1, NUMBERS)
+    return np.frombuffer(rows, np.uint8).reshape(-1, DIMENSIONS)
 
 
 def queries_of(images: Iterable[Pixels], framing: Framing) -> Thumbnails:
-    """`(N, _FORMS, NUMBERS)`: as it is, without padding, and with a line of it less or more."""
+    """`(N, _FORMS, DIMENSIONS)`: as it is, without padding, and with a line of it less or more."""
     rows = bytearray()
     for pixels in images:
         longer = np.pad(pixels, ((0, 1), (0, 1), (0, 0)), "edge")
         forms = [pixels, _without_padding(pixels, framing)[0]]
         forms += [pixels[:-1], pixels[:, :-1], longer[:-1], longer[:, :-1]]
         rows += b"".join(map(_thumbnail, forms))
-    return np.frombuffer(rows, np.uint8).reshape(-1, _FORMS, NUMBERS)
+    return np.frombuffer(rows, np.uint8).reshape(-1, _FORMS, DIMENSIONS)
 
 
 def same_photos(queries: Thumbnails, gallery: Thumbnails) -> list[tuple[int, int]]:
@@ -52,8 +53,8 @@ def same_photos(queries: Thumbnails, gallery: Thumbnails) -> list[tuple[int, int
 
     tree = KDTree(_coarse(gallery))
     pairs: list[tuple[int, int]] = []
-    for start in range(0, len(queries), _AT_ONCE):
-        forms = queries[start : start + _AT_ONCE].reshape(-1, NUMBERS)
+    for start in range(0, len(queries), _QUERIES_AT_ONCE):
+        forms = queries[start : start + _QUERIES_AT_ONCE].reshape(-1, DIMENSIONS)
         distances, found = tree.query(_coarse(forms), _CANDIDATES, distance_upper_bound=_RADIUS)
         rows, ranks = np.nonzero(np.isfinite(distances))
         others = found[rows, ranks]
@@ -66,7 +67,7 @@ def same_photos(queries: Thumbnails, gallery: Thumbnails) -> list[tuple[int, int
 
 
 def _coarse(thumbnails: Thumbnails) -> NDArray[np.float64]:
-    """A tree is quick in few dimensions, so it gets the means of runs of cells."""
+    """A k-d tree is quick only in few dimensions, so it gets the means of runs of cells."""
     return thumbnails.reshape(len(thumbnails), -1, _SIDE).mean(axis=2)
 
 
@@ -76,8 +77,8 @@ def _agree(first: Thumbnails, second: Thumbnails) -> NDArray[np.bool_]:
     gaps = np.abs(first.astype(np.float32) - second)
     brightness = first[:, : _SIDE**2].reshape(-1, _SIDE, _SIDE)
     contrast = morphological_gradient(brightness, (1, 3, 3)).reshape(-1, _SIDE**2)
-    gaps[:, : _SIDE**2] -= _SHARE * contrast
-    return gaps.max(axis=1) <= _LEVELS
+    gaps[:, : _SIDE**2] -= _CONTRAST_TOLERANCE * contrast
+    return gaps.max(axis=1) <= _ABSOLUTE_TOLERANCE
 
 
 def _thumbnail(pixels: Pixels) -> bytes:
@@ -88,7 +89,7 @@ def _thumbnail(pixels: Pixels) -> bytes:
 
 
 def _without_padding(pixels: Pixels, framing: Framing) -> tuple[Pixels, bool]:
-    """Also whether an edge shows where the padding began. It lies evenly on two opposite sides."""
+    """The photo without its padding, and whether a visible edge separates the two."""
     background = np.array(framing.background, np.int16)
     if framing.resize != "pad" or (pixels[-1, -1] != background).any():
         return pixels, False

@@ -1,4 +1,4 @@
-"""Settling the layout. What is in doubt is asked at a terminal, or else as a command to paste."""
+"""Detecting the layout. What is ambiguous is asked at a terminal, or else as a command to paste."""
 
 import shlex
 import sys
@@ -25,23 +25,23 @@ def settled_layout(
     command: list[str],
     project: Path | None = None,
 ) -> tuple[Settings, Survey]:
-    """The settings with the assignments and the whole layout in them, and the images so read."""
+    """The settings, with `--set` and the detected layout merged in, and the scan of the images."""
     surveys = []
 
     def read(assignments: list[str]) -> None:
         config = check_before_sizing(merged(asked, parse_assignments(assignments)), "--set")
         kind = task_named(config.task).label_kind
         surveys.append(Survey(images, config.index, kind, project, offline=True))
-        surveys[-1].named  # noqa: B018
+        surveys[-1].named  # noqa: B018  reading it raises any question
 
-    settings = merged(asked, parse_assignments(_answered(read, command, assignments)))
+    settings = merged(asked, parse_assignments(_with_answers(read, command, assignments)))
     survey = surveys[-1]
     found = survey.detected.settings.model_dump(include=set(DETECTED), exclude_defaults=True)
     settings["index"] = {**(settings.get("index") or {}), **found}
     return settings, replace(survey, offline=False) if survey.settings.download else survey
 
 
-def _answered(
+def _with_answers(
     read: Callable[[list[str]], object], command: list[str], assignments: list[str]
 ) -> list[str]:
     """The `--set` assignments, with answers added until `read` of them raises no question."""
@@ -91,10 +91,10 @@ def _ask(question: Question) -> Option:
         options = {str(number): option for number, option in enumerate(question.options, 1)}
         chosen = [options.get(word) for word in line.replace(",", " ").split()]
         if chosen and all(chosen) and (len(chosen) == 1 or question.takes_several):
-            return _together([option for option in chosen if option])
+            return _combined([option for option in chosen if option])
 
 
-def _together(options: Sequence[Option]) -> Option:
+def _combined(options: Sequence[Option]) -> Option:
     if len(options) == 1:
         return options[0]
     values = (option.value for option in options if not isinstance(option.value, bool))

@@ -1,4 +1,4 @@
-"""Why a reading gives too little to learn from. "Too few items" is only the symptom."""
+"""Explaining why a data set has too few labels to split. Usually the layout was misread."""
 
 from collections import Counter
 
@@ -17,7 +17,8 @@ def check_enough(index: Index, survey: Survey, config: Config) -> None:
     except PipelineError as symptom:
         check_damage(index.entries, config.pack.max_bad)
         cause = _cause(index.entries, survey)
-        lines = [f"{survey.images} was read as {index.layout}{cause and ', but '}{cause}."]
+        but = f", but {cause}" if cause else ""
+        lines = [f"{survey.images} was read as {index.layout}{but}."]
         lines += [*survey.named.explanation(), *index.notes]
         raise PipelineError("\n".join([*lines, str(symptom).removeprefix("images: ")])) from None
 
@@ -29,7 +30,7 @@ def _cause(entries: list[Entry], survey: Survey) -> str:
     origin = f"the column {label!r}" if is_table else "the folders"
     remedy = "Name the right column in index.columns.label" if is_table else "Try index.label_depth"
     if settings.layout == "names":
-        origin, remedy = "index.pattern", "Mend it"
+        origin, remedy = "index.pattern", "Correct it"
     sizes = Counter(entry.label for entry in used)
     reasons = Counter(
         e.reason.partition(" as ")[0] for e in entries if not e.used and e.content[:1] == "i"

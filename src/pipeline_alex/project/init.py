@@ -23,7 +23,13 @@ from pipeline_alex.project.asking import settled_layout
 from pipeline_alex.project.causes import check_enough
 from pipeline_alex.project.config_text import config_text
 from pipeline_alex.project.readme import readme_text
-from pipeline_alex.project.suggest import USUAL_MINUTES, check_before_sizing, look_at, suggest
+from pipeline_alex.project.suggest import (
+    USUAL_MINUTES,
+    Facts,
+    check_before_sizing,
+    look_at,
+    suggest,
+)
 from pipeline_alex.tasks import task_named
 from pipeline_alex.text import counted
 from pipeline_alex.versioning import dvc, git
@@ -31,8 +37,8 @@ from pipeline_alex.workspace import Project
 
 _HERE = Path(__file__).parent
 _CORRECTIONS, _README = "config/corrections.csv", "README.md"
-_IGNORED = ("/results/", "/logs/", "/.snakemake/", "/.pipeline-alex/", "__pycache__/", "/.venv/")
-_FEW_IMAGES = 2000  # only so few can be too few to split, and they are quick to hash
+_GITIGNORE = ("/results/", "/logs/", "/.snakemake/", "/.pipeline-alex/", "__pycache__/", "/.venv/")
+_FEW_IMAGES = 2000  # a smaller set may be impossible to split, and is quick to check
 
 
 def read_recipe(name: str) -> Settings:
@@ -51,6 +57,7 @@ def create_project(
     minutes: float = USUAL_MINUTES,
     classes: str = "",
 ) -> None:
+    # The command as it was typed, to print again with the answers to any questions.
     command = ["init", str(folder), "--images", str(images)]
     given = {"--task": task, "--recipe": recipe, "--classes": classes}
     given["--minutes"] = None if minutes == USUAL_MINUTES else f"{minutes:g}"
@@ -73,7 +80,7 @@ def create_project(
         asked = merged(asked, {"index": {"classes": names}})
     origin = "--set" if assignments else "init"
     first = check_before_sizing(merged(asked, parse_assignments(assignments)), origin)
-    _refit_crop(asked, first.pack.size)
+    _rescale_crop(asked, first.pack.size)
     if taken := [name for name in _own_files() if (folder / name).exists()]:
         raise PipelineError(f"{folder / taken[0]} exists already. Name a new project folder.")
     if shutil.which("git") is None:
@@ -86,10 +93,7 @@ def create_project(
     if facts.images < _FEW_IMAGES or not 1 < facts.labels < facts.images:
         again = Survey(survey.images, config.index, survey.label_kind, root)
         check_enough(build_index(again, task_named(config.task), config.seed, None), survey, config)
-    labelled = counted(facts.images - facts.unlabelled, "image")
-    parts = [f"{labelled} of {_counted_labels(survey, config.task)}"] * bool(facts.labels)
-    parts += [f"{counted(facts.unlabelled, 'image')} with no label"] * bool(facts.unlabelled)
-    seen = f"{' and '.join(parts)}, typically {facts.height} high and {facts.width} wide"
+    seen = _describe_images(facts, survey, config.task)
     machine = "a GPU" if facts.has_gpu else counted(facts.cores, "core")
     _write_project(folder, config_text(config, chosen, f"Written for {seen}, on {machine}."))
     if not (folder / _README).exists():
@@ -113,6 +117,16 @@ def _as_setting(images: Path, root: Path) -> Path:
     return Path(os.path.relpath(images.resolve(), root))
 
 
+def _describe_images(facts: Facts, survey: Survey, task: str) -> str:
+    parts = []
+    if facts.labels:
+        labelled = counted(facts.images - facts.unlabelled, "image")
+        parts.append(f"{labelled} of {_counted_labels(survey, task)}")
+    if facts.unlabelled:
+        parts.append(f"{counted(facts.unlabelled, 'image')} with no label")
+    return f"{' and '.join(parts)}, typically {facts.height} high and {facts.width} wide"
+
+
 def _counted_labels(survey: Survey, task: str) -> str:
     """As items, classes or tags. One label may hold several tags."""
     names_in = task_named(task).names_in
@@ -120,7 +134,7 @@ def _counted_labels(survey: Survey, task: str) -> str:
     return counted(len({name for label in labels for name in names_in(label)}), survey.label_kind)
 
 
-def _refit_crop(recipe: Settings, size: tuple[int, int]) -> None:
+def _rescale_crop(recipe: Settings, size: tuple[int, int]) -> None:
     """At another size, a recipe's crop keeps its share of the image."""
     augment = recipe.get("train", {}).get("augment", {})
     if "crop" in augment:
@@ -138,7 +152,9 @@ def _write_project(folder: Path, config: str) -> None:
     write_text(folder / _CORRECTIONS, "action,target,value\n")
     write_text(folder / CONFIG_FILE, config)
     with (folder / ".gitignore").open("a") as ignore:
-        ignore.write("\n" * bool(ignore.tell()) + "\n".join(_IGNORED) + "\n")
+        if ignore.tell():  # the user's last line may lack its newline
+            ignore.write("\n")
+        ignore.write("\n".join(_GITIGNORE) + "\n")
     if not (folder / ".git").exists():
         git(folder, "init", "--quiet")
     if not (folder / ".dvc").exists():

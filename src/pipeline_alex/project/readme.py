@@ -15,8 +15,8 @@ A pipeline-alex project. Its model {purpose}.
 
 At the start: {seen}, read from {images} as {layout}.
 {whereabouts}
-`results/pack/manifest.csv` has a row for each file, and `config/corrections.csv` mends labels.
-`pipeline-alex review` asks about missing and doubtful labels, and writes the answers there.
+`results/pack/manifest.csv` has a row for each file, and `config/corrections.csv` corrects labels.
+`pipeline-alex review` asks about missing and suspect labels, and writes the answers there.
 
 ## Hand it over
 
@@ -52,16 +52,16 @@ def readme_text(name: str, config: Config, seen: str, layout: str) -> str:
     if Path(config.images).is_absolute() or config.images.startswith("../"):
         whereabouts = "The images lie outside the project. Without them, a clone uses the batches."
     return _TEXT.format(
-        name=_literal(name),
+        name=_escaped(name),
         purpose=task.purpose,
         seen=seen,
-        images=_literal(config.images),
-        layout=_literal(layout),
+        images=_escaped(config.images),
+        layout=_escaped(layout),
         whereabouts=whereabouts,
         commands="\n".join(f"pipeline-alex {command}" for command in task.commands),
     )
 
 
-def _literal(text: str) -> str:
-    """Markdown reads none of it as markup."""
+def _escaped(text: str) -> str:
+    """The text with Markdown's special characters escaped."""
     return re.sub(r"([\\`*_\[\]<>&#|])", r"\\\1", " ".join(text.split()))

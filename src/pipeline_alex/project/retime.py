@@ -1,4 +1,4 @@
-"""`pipeline-alex upgrade --minutes`: today's defaults, for a project that asks for them."""
+"""`pipeline-alex upgrade --minutes`: the encoder settings that `init` would write today."""
 
 import io
 from pathlib import Path
@@ -9,7 +9,7 @@ from pipeline_alex.config.loading import CONFIG_FILE, merged
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import write_text
 from pipeline_alex.project.config_text import as_yaml
-from pipeline_alex.project.suggest import look_at, racing
+from pipeline_alex.project.suggest import look_at, selection_settings
 from pipeline_alex.project.upgrade import keep_copy
 from pipeline_alex.tasks import checked_config
 from pipeline_alex.text import read_text
@@ -25,7 +25,7 @@ def take_budget(root: Path, minutes: float) -> list[str]:
             f"{path} names its own model, and --minutes chooses one. Set train.model to auto, and "
             "train.views and train.start_from to null."
         )
-    wanted = racing(look_at(project.survey, minutes, train.device), config)
+    wanted = selection_settings(look_at(project.survey, minutes, train.device), config)
     if train.augment.crop or wanted["pack"]["size"][0] <= config.pack.size[0]:
         del wanted["pack"]  # each encoder scales its input down by itself
     now = config.model_dump(mode="json")

@@ -1,4 +1,4 @@
-"""How fast a core of this machine runs an encoder, to turn minutes into operations."""
+"""How fast a core of this machine runs an encoder, to turn minutes into FLOPs."""
 
 import math
 import time
@@ -8,23 +8,24 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-USUAL_OPERATIONS = 60e9  # in a second, in float32. A faster core is not relied on.
-_EFFICIENCY = 0.85  # of an encoder, against a plain product of matrices
+USUAL_FLOPS = 60e9  # per second, in float32. A faster core counts as this.
+_EFFICIENCY = 0.85  # of an encoder, relative to a plain matrix multiplication
 _BFLOAT16_GAIN = 2.0
-_SIDE, _TRIALS = 512, 12
+_SIDE, _REPEATS = 512, 12
 
 
-def core_operations() -> float:
-    """In coarse steps, so that one machine gives one answer."""
+def core_flops() -> float:
+    """FLOPs per second, rounded to a factor of √2 so that noise seldom changes the answer."""
     with threadpool_limits(1):
-        seconds = min(_product_seconds() for _ in range(_TRIALS))
+        seconds = min(_product_seconds() for _ in range(_REPEATS))
     measured = _EFFICIENCY * 2 * _SIDE**3 / max(1e-6, seconds)
-    steps = min(0, round(2 * math.log2(measured / USUAL_OPERATIONS)))
-    return float(USUAL_OPERATIONS * 2 ** (steps / 2) * (_BFLOAT16_GAIN if _has_bfloat16() else 1))
+    steps = min(0, round(2 * math.log2(measured / USUAL_FLOPS)))
+    in_float32 = float(USUAL_FLOPS * 2 ** (steps / 2))
+    return in_float32 * _BFLOAT16_GAIN if _has_bfloat16() else in_float32
 
 
 def _product_seconds() -> float:
-    """Of the processor's time, which other work on the machine hardly changes."""
+    """In CPU time, which other work on the machine hardly changes."""
     matrix, started = np.ones((_SIDE, _SIDE), np.float32), time.thread_time()
     np.matmul(matrix, matrix)
     return time.thread_time() - started

@@ -12,7 +12,7 @@ from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import upright_size
 from pipeline_alex.machine import gpu_gigabytes, has_nvidia_gpu, usable_cores
-from pipeline_alex.project.speed import USUAL_OPERATIONS, core_operations
+from pipeline_alex.project.speed import USUAL_FLOPS, core_flops
 from pipeline_alex.tasks import checked_config, task_named
 from pipeline_alex.text import counted
 from pipeline_alex.training.fit.ladder import (
@@ -27,22 +27,31 @@ from pipeline_alex.training.fit.ladder import (
     shaped,
 )
 
-_SAMPLED = 200
-_MOST_HASHED = 2000  # of more images, a few shared pictures change no count that matters
 USUAL_MINUTES = 15
-_START_SECONDS, _CORE_SECONDS_PER_IMAGE, _LEAST_SECONDS = 20, 0.005, 35
-_GPU_OPERATIONS = 10e12  # in a second, on a modest one
-_LEAST_PACKED = 64 * 64
-# In passes of the large encoders: enough for the larger DINOv2, and to fine-tune.
-_AMPLE, _TUNING = 4, 50
-_TRAINED_PIXELS = 12_000_000  # by a small net, in three quarters of a core's minute
+_SAMPLED = 200  # images whose size is read
+_MOST_HASHED = 2000  # in a larger set, a few shared pictures change no count that matters
+
+_START_SECONDS = 20  # to start the stages and load the encoders
+_CORE_SECONDS_PER_IMAGE = 0.005  # to index, pack and score
+_LEAST_SECONDS = 35  # for encoding, however short the time limit
+_GPU_FLOPS = 10e12  # per second, on a modest GPU
+_UNSEEN_GPU_GB = 16  # assumed for a GPU on another machine
+
+# How many passes over all the images the budget must pay for:
+_PASSES_FOR_DINO_BASE = 4  # of SigLIP and DINOv2-base together
+_PASSES_TO_FINE_TUNE = 50  # of SigLIP
+_TRAINED_PIXELS = 12_000_000  # that a small network trains on in 45 seconds of one core
+
+# A large set of tiny images suits a network that is trained from scratch.
 _SMALL_SIDE, _MANY_SMALL_IMAGES = 64, 10_000
-_UNSEEN_GPU_GB = 16
+_LEAST_PACKED = 64 * 64  # pixels
 _BATCH_BYTES = 48 << 20
 
 
 @dataclass(frozen=True)
 class Facts:
+    """What the suggestions go by: the images, the machine and the time limit."""
+
     images: int
     labels: int
     height: int  # of the median image
@@ -50,7 +59,7 @@ class Facts:
     cores: int
     gpu_gb: float  # of the smallest one, or 0 if there is none
     minutes: float = USUAL_MINUTES
-    core_operations: float = USUAL_OPERATIONS  # in a second
+    core_flops: float = USUAL_FLOPS  # per second
     unlabelled: int = 0  # of the images
 
     @property
@@ -58,8 +67,8 @@ class Facts:
         return self.gpu_gb > 0
 
     @property
-    def operations_per_second(self) -> float:
-        return _GPU_OPERATIONS if self.has_gpu else self.cores * self.core_operations
+    def flops(self) -> float:
+        return _GPU_FLOPS if self.has_gpu else self.cores * self.core_flops
 
 
 def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
@@ -83,23 +92,24 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
     aspect = statistics.median(height / width for height, width in sizes)
     width = math.sqrt(statistics.median(height * width for height, width in sizes) / aspect)
     labels = len({entry.label for entry in entries if entry.used})
-    size = round(width * aspect), round(width)
     return Facts(
-        len(entries),
-        labels,
-        *size,
-        usable_cores(),
-        _gpu_gb(device),
-        minutes,
-        core_operations(),
-        sum(not entry.used for entry in entries),
+        images=len(entries),
+        labels=labels,
+        height=round(width * aspect),
+        width=round(width),
+        cores=usable_cores(),
+        gpu_gb=_gpu_gb(device),
+        minutes=minutes,
+        core_flops=core_flops(),
+        unlabelled=sum(not entry.used for entry in entries),
     )
 
 
 def _gpu_gb(device: str) -> float:
     if device not in ("auto", "cuda"):
         return 0
-    found = gpu_gigabytes() if (present := has_nvidia_gpu()) else 0
+    present = has_nvidia_gpu()
+    found = gpu_gigabytes() if present else 0
     if device == "cuda":  # on a cluster, the GPUs are on other machines
         return found or _UNSEEN_GPU_GB
     if present and not found:
@@ -111,7 +121,7 @@ def _gpu_gb(device: str) -> float:
 
 
 def check_before_sizing(asked: Settings, origin: str, model: str = "convnet") -> Config:
-    """Check what the user asked for, apart from what rests on a size or model yet to be chosen."""
+    """Check what the user asked for, except what depends on a size or model yet to be chosen."""
     settings = merged({"train": {"model": model}}, asked)
     if isinstance(train := settings["train"], dict) and isinstance(train.get("augment"), dict):
         settings = merged(settings, {"train": {"augment": {"crop": None}}})
@@ -131,10 +141,8 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
     suggested = _pretrained if given.train.has_pretrained_encoder else _from_scratch
     chosen = merged(first, suggested(facts, given, size))
     cheapest = SIGLIP if given.index.classes else RESNET
-    if (
-        given.train.has_pretrained_encoder
-        and (least := least_minutes(facts, cheapest)) > facts.minutes
-    ):
+    least = least_minutes(facts, cheapest)
+    if given.train.has_pretrained_encoder and least > facts.minutes:
         log.warning(
             f"{facts.images:,} images cannot be done in {counted(round(facts.minutes), 'minute')} "
             f"here. The quickest settings are written, and take about {math.ceil(least)}."
@@ -145,7 +153,7 @@ def suggest(facts: Facts, asked: Settings, origin: str) -> tuple[Config, Setting
     height, width = size or chosen["pack"]["size"]
     fitting = _BATCH_BYTES // (3 * height * width)
     most = 256 if facts.images < 20_000 else 1024  # enough batches to share out, but not thousands
-    chosen["pack"]["batch_size"] = min(most, 1 << round(math.log2(max(32, fitting))))
+    chosen["pack"]["batch_size"] = min(most, 2 ** round(math.log2(max(32, fitting))))
     if facts.images < 5000:
         chosen["index"] = {"val": 0.15, "test": 0.15}
     chosen = merged(chosen, asked)
@@ -156,14 +164,15 @@ def _shaped(facts: Facts, area: float, unit: int) -> list[int]:
     return list(shaped((facts.height, facts.width), area, unit))
 
 
-def racing(facts: Facts, given: Config) -> Settings:
-    """The budget that the minutes buy, the encoders that race within it, and their pixels."""
-    seconds = max(_LEAST_SECONDS, 60 * facts.minutes - _overhead(facts))
-    budget = float(f"{seconds * facts.operations_per_second / TRILLION:.2g}")
+def selection_settings(facts: Facts, given: Config) -> Settings:
+    """For encoder selection: the FLOP budget of the time limit, the candidates and pack.size."""
+    seconds = max(_LEAST_SECONDS, 60 * facts.minutes - _overhead_seconds(facts))
+    budget = float(f"{seconds * facts.flops / TRILLION:.2g}")
     per_image, native = budget * TRILLION / facts.images, (facts.height, facts.width)
     spare = per_image / (SIGLIP.cost((224, 224)) + DINO_BASE.cost((224, 224)))
     task = task_named(given.task)
-    dino = DINO_BASE if _is_generous(facts) and spare >= _AMPLE else DINO
+    has_gpu_or_extra_time = facts.has_gpu or facts.minutes > USUAL_MINUTES
+    dino = DINO_BASE if has_gpu_or_extra_time and spare >= _PASSES_FOR_DINO_BASE else DINO
     rungs = [*([GREY_RESNET] if task.ignores_colour else []), RESNET, dino, SIGLIP]
     if given.train.model != "auto":
         rungs = [rung for rung in LADDER if rung.name == given.train.model] or [DINO]
@@ -176,30 +185,28 @@ def racing(facts: Facts, given: Config) -> Settings:
     return {"pack": {"size": _shaped(facts, area, 2)}, "train": train}
 
 
-def _overhead(facts: Facts) -> float:
-    """The seconds that go to all but encoding."""
+def _overhead_seconds(facts: Facts) -> float:
+    """The time for everything except encoding."""
     return _START_SECONDS + facts.images * _CORE_SECONDS_PER_IMAGE / min(facts.cores, 8)
 
 
 def least_minutes(facts: Facts, rung: Rung = RESNET) -> float:
     """What the cheapest pretrained encoder takes."""
     operations = facts.images * rung.cost(rung.least_size((facts.height, facts.width)))
-    return (_overhead(facts) + operations / facts.operations_per_second) / 60
-
-
-def _is_generous(facts: Facts) -> bool:
-    return facts.has_gpu or facts.minutes > USUAL_MINUTES
+    return (_overhead_seconds(facts) + operations / facts.flops) / 60
 
 
 def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Settings:
-    chosen = racing(facts, given)
+    chosen = selection_settings(facts, given)
     shape, train = list(size or chosen["pack"]["size"]), chosen["train"]
     passes = train["budget"] * TRILLION / facts.images / SIGLIP.cost((224, 224))
-    if size and not given.train.budget:  # a race would scale the images down again
+    if size and not given.train.budget:  # under a budget, the images would be scaled down again
         del train["budget"]
         if not given.index.classes:  # their names are read by SigLIP, which is no default
             train.pop("candidates", None)
-    freeze = given.train.fit and not (facts.has_gpu or (_is_generous(facts) and passes >= _TUNING))
+    has_time = facts.minutes > USUAL_MINUTES and passes >= _PASSES_TO_FINE_TUNE
+    can_fine_tune = facts.has_gpu or has_time
+    freeze = given.train.fit and not can_fine_tune
     if "freeze" in given.train.model_fields_set:
         freeze = given.train.freeze
     task = task_named(given.task)
@@ -226,15 +233,19 @@ def _from_scratch(facts: Facts, given: Config, size: tuple[int, int] | None) -> 
         shape = list(size or (256, 256))
         augment: Settings = {"crop": [227, 227]} if shape == [256, 256] else {}
     else:
-        side = 48 if model in BUILT_IN_MODELS else 224 if facts.has_gpu else 96
+        side = 224 if facts.has_gpu else 96
+        if model in BUILT_IN_MODELS:
+            side = 48
         native = facts.height * facts.width <= max(side, _SMALL_SIDE) ** 2
         shape = (
             [max(16, facts.height), max(16, facts.width)] if native else _shaped(facts, side**2, 8)
         )
         shape = list(size or shape)
         augment = {} if model == "linear" else {"pad": max(1, min(shape) // 16)}
-    budget = _TRAINED_PIXELS * facts.minutes * (100 if facts.has_gpu else facts.cores)
-    epochs = round(max(3, min(2 * facts.minutes, budget / (facts.images * shape[0] * shape[1]))))
+    cores = 100 if facts.has_gpu else facts.cores  # a GPU trains about as fast as 100 cores
+    pixels_per_epoch = facts.images * math.prod(shape)
+    affordable = _TRAINED_PIXELS * facts.minutes * cores / pixels_per_epoch
+    epochs = round(max(3, min(affordable, 2 * facts.minutes)))
     batch = 128 if facts.images > 5000 else 32
     train = {
         "epochs": epochs,

@@ -17,7 +17,7 @@ from pipeline_alex.packing.assemble import (
     remove_other_batches,
 )
 from pipeline_alex.packing.audit import AUDIT, SET_ASIDE, audit, check_scored, mark_leaks
-from pipeline_alex.packing.batching import Batch, plan_batches
+from pipeline_alex.packing.batching import PlannedBatch, plan_batches
 from pipeline_alex.packing.manifest import (
     MANIFEST,
     Finished,
@@ -38,7 +38,7 @@ def pack(job: Job) -> str:
     config, task = job.project.config, job.project.task
     index, batches, packer = _prepare(job)
     folder = job.start_writing()
-    with _rehashing_changed_file(job):
+    with _forgetting_hash_of_changed_file(job):
         finished, packed = finish_batches(packer, batches, job.cores, fresh=job.fresh)
         lacking = _check(job, index, folder / MANIFEST)
         near = find_near_duplicates(packer, finished) if config.pack.near_duplicates else []
@@ -67,7 +67,7 @@ def pack_part(job: Job, part: int) -> None:
     """One job's share of the batches. `pack` then finds them finished."""
     _, batches, packer = _prepare(job)
     job.start_writing()
-    with _rehashing_changed_file(job):
+    with _forgetting_hash_of_changed_file(job):
         _, packed = finish_batches(packer, batches[part :: job.project.config.pack.jobs], job.cores)
     log.info(f"pack: job {part} packed {counted(packed, 'batch')}")
 
@@ -89,7 +89,7 @@ def _write_contents(
 
 
 @contextmanager
-def _rehashing_changed_file(job: Job) -> Iterator[None]:
+def _forgetting_hash_of_changed_file(job: Job) -> Iterator[None]:
     try:
         yield
     except FileChanged as changed:
@@ -97,18 +97,20 @@ def _rehashing_changed_file(job: Job) -> Iterator[None]:
         raise
 
 
-def _prepare(job: Job) -> tuple[Index, list[Batch], Packer]:
+def _prepare(job: Job) -> tuple[Index, list[PlannedBatch], Packer]:
     project, settings = job.project, job.project.config.pack
     index, folder = Index.load(project.results("index")), project.results("pack")
-    # What the index already knows is refused before the work, and good batches keep their manifest.
+    # Faults that the index shows are refused before any decoding. If there are good batches,
+    # their manifest is kept, and the one that explains the refusal goes to logs/.
     _check(job, index, (project.logs if job.has_result else folder) / MANIFEST)
     framing = Framing(settings.size, settings.resize, settings.background)
-    images, notes = images_root(project.images), project.scratch / "batches"
-    packer = Packer(images, folder, framing, project.task, notes)
+    images, listings = images_root(project.images), project.scratch / "batches"
+    packer = Packer(images, folder, framing, project.task, listings)
     return index, plan_batches(index.entries, project.task, settings.batch_size), packer
 
 
 def _check(job: Job, index: Index, manifest: Path) -> list[str]:
+    """Refuses damaged or unsplittable data. Returns the splits that have too few labels so far."""
     inventory = inventory_of(job.project)
     try:
         check_damage(inventory.without_accepted(index.entries), inventory.max_bad, manifest)

@@ -1,4 +1,4 @@
-# The Theano AlexNet (Ding et al. 2014). For its other rate policy, set train.schedule to auto.
+# The Theano AlexNet (Ding et al. 2014). For its other learning-rate schedule, set train.schedule to auto.
 task: classify
 pack: {size: [256, 256], resize: crop}
 train:
