@@ -24,10 +24,10 @@ def pack_threads(config: Config, *, on_cluster: bool) -> int:
 
 
 def train_threads(config: Config, *, on_cluster: bool) -> int:
-    usual = max(_CLUSTER_THREADS, _CLUSTER_THREADS_PER_WORKER * config.train.workers)
-    return config.train.threads or (
-        _capped_to_largest_node(usual) if on_cluster else usable_cores()
-    )
+    if config.train.threads:
+        return config.train.threads
+    wanted = max(_CLUSTER_THREADS, _CLUSTER_THREADS_PER_WORKER * config.train.workers)
+    return _capped_to_largest_node(wanted) if on_cluster else usable_cores()
 
 
 def gpus(config: Config, stage: str) -> int:

@@ -36,7 +36,7 @@ def finish_batches(
 
 def _reusable(packer: Packer, batch: PlannedBatch) -> BatchRecord | None:
     record = packer.finished(batch)
-    return record if record and packer.still_fails(batch, record) else None
+    return record if record and packer.failures_persist(batch, record) else None
 
 
 def _remove_other_listings(packer: Packer, batches: list[PlannedBatch]) -> None:

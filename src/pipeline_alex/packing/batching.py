@@ -76,8 +76,6 @@ def plan_batches(entries: list[Entry], task: Batching, capacity: int) -> list[Pl
                 middle = (low + high) // 2
                 ranges += [(middle, high), (low, middle)]
             elif stop > start:
-                # The letter keeps the name from reading as a number.
-                batches.append(
-                    PlannedBatch(split, f"b{low >> 32:08x}", [u for _, u in units[start:stop]])
-                )
+                name = f"b{low >> 32:08x}"  # the letter keeps it from reading as a number
+                batches.append(PlannedBatch(split, name, [unit for _, unit in units[start:stop]]))
     return batches

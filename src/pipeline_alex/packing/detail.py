@@ -67,11 +67,8 @@ def _same_detail(first: Image.Image, second: Image.Image) -> bool:
     for number, bands in enumerate(pairs):
         # JPEG and WebP keep colour at half the resolution of brightness.
         a, b = (np.asarray(band.reduce(3) if number else band, np.int16) for band in bands)
-        gap = np.abs(a - b)
-        if (
-            gap.max() > _ABSOLUTE_TOLERANCE
-            and (gap > _ABSOLUTE_TOLERANCE + _CONTRAST_TOLERANCE * _contrast(a, b)).any()
-        ):
+        excess = np.abs(a - b) - _ABSOLUTE_TOLERANCE
+        if excess.max() > 0 and (excess > _CONTRAST_TOLERANCE * _contrast(a, b)).any():
             return False
     return True
 

@@ -128,7 +128,7 @@ def _same_photo(first: Pixels, second: Pixels) -> bool:
     gap = np.abs(a[..., 0] - b[..., 0])
     if max(_overshoot(a[..., 0], b[..., 0]), _overshoot(b[..., 0], a[..., 0])) > _WORST_GAP:
         return False
-    # Judge on the object alone: a plain backdrop agrees in any two shop photos.
+    # Compare the object alone: a plain backdrop agrees in any two shop photos.
     subject = np.abs(a - a[0, 0]).max(axis=2) + np.abs(b - a[0, 0]).max(axis=2) > 12
     if not subject.any():
         return True

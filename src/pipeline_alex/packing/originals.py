@@ -21,7 +21,7 @@ _arrays = lru_cache(maxsize=256)(read_images)
 
 
 class FileChanged(PipelineError):
-    """Stops the stage. Skipping the file would leave it out for good, though it may be mid-copy."""
+    """Stops the stage. If the file were skipped, it would stay out after a copy had finished."""
 
     def __init__(self, root: Path, file: str, cause: str = "its content differs") -> None:
         super().__init__(root, file, cause)

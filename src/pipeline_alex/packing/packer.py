@@ -55,7 +55,7 @@ class Packer:
         whole = all(stamp(folder / name)[0] == size for name, size in record.sizes.items())
         return record if whole else None
 
-    def still_fails(self, batch: PlannedBatch, record: BatchRecord) -> bool:
+    def failures_persist(self, batch: PlannedBatch, record: BatchRecord) -> bool:
         """Tries the bad images again, since memory may have been short, or the decoder older."""
         entries = batch.entries if record.failures else []
         for place, *_ in record.failures:
@@ -130,10 +130,8 @@ class Packer:
         return BatchListing(self.listings / f"{batch.split}-{batch.name}.json", method)
 
     def _earlier_images(self, batch: PlannedBatch) -> dict[str, Pixels]:
-        listing, record = (
-            self.listing(batch),
-            BatchRecord.read(self.folder, batch.split, batch.name),
-        )
+        listing = self.listing(batch)
+        record = BatchRecord.read(self.folder, batch.split, batch.name)
         if listing is None or record is None:
             return {}
         return listing.images(record, self.folder / batch.split, self.framing.size)

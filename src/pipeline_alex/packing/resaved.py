@@ -111,10 +111,9 @@ def find_originals(
     entries = list({entry.content: entry for entry in (*known, *new)}.values())
     rows = {entry.content: row for row, entry in enumerate(entries)}
     originals: dict[str, str] = {}
-    for stored in (
-        _ThumbnailIndex.read(folder),
-        _ThumbnailIndex.of(_PIN_FRAMING, _pinned_thumbnails(pins)),
-    ):
+    packed = _ThumbnailIndex.read(folder)
+    pinned = _ThumbnailIndex.of(_PIN_FRAMING, _pinned_thumbnails(pins))
+    for stored in (packed, pinned):
         if not (stored and stored.contents):
             continue
         queries = _decoded(root, [e for e in new if e.content not in originals], stored.framing)

@@ -1,6 +1,7 @@
 """When a batch gains or loses a few images, the others are copied rather than decoded again.
 
-New photos land in batches all over the project, so a few of them would have most photos decoded.
+New photos are spread over the batches by hash. Without this, adding a few dozen would decode most
+of the project again.
 """
 
 from collections.abc import Sequence

@@ -173,15 +173,22 @@ def selection_settings(facts: Facts, given: Config) -> Settings:
     task = task_named(given.task)
     has_gpu_or_extra_time = facts.has_gpu or facts.minutes > USUAL_MINUTES
     dino = DINO_BASE if has_gpu_or_extra_time and spare >= _PASSES_FOR_DINO_BASE else DINO
-    rungs = [*([GREY_RESNET] if task.ignores_colour else []), RESNET, dino, SIGLIP]
+    backbones = [RESNET, dino, SIGLIP]
+    if task.ignores_colour:
+        backbones.insert(0, GREY_RESNET)
     if given.train.model != "auto":
-        rungs = [rung for rung in LADDER if rung.name == given.train.model] or [DINO]
-    needed = rungs[-1] if given.index.classes else rungs[0]  # only SigLIP reads their names
-    sizes = [rung.size(native, per_image) or needed.least_size(native) for rung in rungs]
+        backbones = [backbone for backbone in LADDER if backbone.name == given.train.model] or [
+            DINO
+        ]
+    # One candidate runs whatever the budget: the cheapest, or SigLIP if class names must be read.
+    required = backbones[-1] if given.index.classes else backbones[0]
+    sizes = [
+        backbone.size(native, per_image) or required.least_size(native) for backbone in backbones
+    ]
     area = max(_LEAST_PACKED, min(max(map(math.prod, sizes)), math.prod(native)))
     train: Settings = {"budget": budget}
     if given.train.model == "auto":
-        train["candidates"] = list(dict.fromkeys(rung.name for rung in rungs))
+        train["candidates"] = list(dict.fromkeys(backbone.name for backbone in backbones))
     return {"pack": {"size": _shaped(facts, area, 2)}, "train": train}
 
 
@@ -190,10 +197,10 @@ def _overhead_seconds(facts: Facts) -> float:
     return _START_SECONDS + facts.images * _CORE_SECONDS_PER_IMAGE / min(facts.cores, 8)
 
 
-def least_minutes(facts: Facts, rung: Rung = RESNET) -> float:
+def least_minutes(facts: Facts, backbone: Rung = RESNET) -> float:
     """What the cheapest pretrained encoder takes."""
-    operations = facts.images * rung.cost(rung.least_size((facts.height, facts.width)))
-    return (_overhead_seconds(facts) + operations / facts.flops) / 60
+    flops = facts.images * backbone.cost(backbone.least_size((facts.height, facts.width)))
+    return (_overhead_seconds(facts) + flops / facts.flops) / 60
 
 
 def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Settings:
