@@ -59,6 +59,12 @@ def _cpu_quotas(root: Path) -> Iterator[int]:
                     yield math.ceil(int(quota) / int(period))
 
 
+def cpu_has_bfloat16() -> bool:
+    with suppress(OSError):
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    return False
+
+
 def has_nvidia_gpu() -> bool:
     """By the driver, which answers at once. Whether torch can use it is another matter."""
     with suppress(OSError, subprocess.SubprocessError):

@@ -2,11 +2,11 @@
 
 import math
 import time
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
+
+from pipeline_alex.machine import cpu_has_bfloat16
 
 USUAL_FLOPS = 60e9  # per second, in float32. A faster core counts as this.
 _EFFICIENCY = 0.85  # of an encoder, relative to a plain matrix multiplication
@@ -21,7 +21,7 @@ def core_flops() -> float:
     measured = _EFFICIENCY * 2 * _SIDE**3 / max(1e-6, seconds)
     steps = min(0, round(2 * math.log2(measured / USUAL_FLOPS)))
     in_float32 = float(USUAL_FLOPS * 2 ** (steps / 2))
-    return in_float32 * _BFLOAT16_GAIN if _has_bfloat16() else in_float32
+    return in_float32 * _BFLOAT16_GAIN if cpu_has_bfloat16() else in_float32
 
 
 def _product_seconds() -> float:
@@ -29,9 +29,3 @@ def _product_seconds() -> float:
     matrix, started = np.ones((_SIDE, _SIDE), np.float32), time.thread_time()
     np.matmul(matrix, matrix)
     return time.thread_time() - started
-
-
-def _has_bfloat16() -> bool:
-    with suppress(OSError):
-        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-    return False
