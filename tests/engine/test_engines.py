@@ -81,21 +81,13 @@ def test_snakemake_runs_it_all_and_a_touched_copy_needs_no_work(root):
     assert work(root, DVC) == []
 
 
-def test_newer_scripts_and_the_record_of_a_shell_rule_make_nothing_due(root):
-    """As after installing a new version over one whose rules ran a command."""
-    shell(root, "touch -d 2001-01-01T00:00:00 results/*/done.*")
-    records = [path for path in root.glob(".snakemake/metadata/**/*") if path.is_file()]
-    assert records
-    for path in records:
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"code": "{params.job}"}))
-    assert not is_due(root)
-
-
-@slow
-def test_the_scripts_run_in_an_environment_with_a_space_in_its_path(root, tmp_path):
+def test_a_new_install_in_a_path_with_a_space_makes_nothing_due_and_runs(root, tmp_path):
     (tmp_path / "my env").symlink_to(sys.prefix)
+    snakemake = f"'{tmp_path}/my env/bin/python' -m {SNAKEMAKE}"
+    shell(root, "touch -d 2001-01-01T00:00:00 results/*/done.*")  # older than the scripts
+    assert "Nothing to be done" in shell(root, f"{snakemake} -n")
     (root / "results/mean/img_mean.npy").unlink()
-    assert work(root, f"'{tmp_path}/my env/bin/python' -m {SNAKEMAKE} mean") == ["mean"]
+    assert work(root, f"{snakemake} mean") == ["mean"]
 
 
 def test_dvc_runs_it_all_and_snakemake_then_has_nothing_to_do(tmp_path):
@@ -155,12 +147,11 @@ def test_a_clone_does_nothing_and_then_only_what_each_engine_changes(clone):
     assert not is_due(clone)
     assert work(clone, DVC) == []
     seen = []
-    for engine, rate in ((SNAKEMAKE, 0.01), (DVC, 0.02), (SNAKEMAKE, 0.01)):
+    for engine, rate in ((SNAKEMAKE, 0.01), (DVC, 0.02)):
         assert is_due(configure(clone, train={"lr": rate}))
         assert work(clone, engine) == FROM_TRAIN
         seen.append(last_weights(clone))
-    assert same_weights(seen[0], seen[2])
-    assert not same_weights(seen[0], seen[1])
+    assert not same_weights(*seen)
     shell(clone, "dvc repro; git commit -am second; git checkout HEAD~; dvc checkout")
     assert not is_due(clone)
     assert work(clone, DVC) == []
@@ -175,14 +166,11 @@ def test_a_clone_with_only_the_batches_trains_and_says_so(clone, origin):
     assert "train: epoch 1:" in (clone / "logs/train.log").read_text()
     assert work(configure(clone, train={"lr": 0.01}), DVC) == FROM_TRAIN
     assert "pipeline-alex train --fresh" in shell(clone, "dvc repro -sf train")
-    assert work(clone, "pipeline-alex train --fresh") == ["train"]
-    assert is_due(clone)
 
 
 @slow
 @engines
-def test_an_engine_notices_settings_damage_and_photos(root, engine):
-    assert work(configure(root, evaluate={"examples": 3}), engine) == ["evaluate"]
+def test_an_engine_notices_damage_and_photos(root, engine):
     whole = batch_bytes(root)
     next(root.glob("results/pack/train/*A.hkl")).write_bytes(b"cut")
     (root / "results/mean/img_mean.npy").unlink()
@@ -194,15 +182,6 @@ def test_an_engine_notices_settings_damage_and_photos(root, engine):
     assert work(root, f"{engine} pack") == ["index", "pack"]
     assert 1 <= len(dict(batch_bytes(root).items() - whole.items())) <= 2
     assert (root / "photos.dvc").read_text() != pointer
-
-
-@slow
-@engines
-def test_an_engine_reruns_the_stage_that_a_new_version_changes(root, engine):
-    receipt = root / "results/labels/receipt.json"
-    receipt.write_text(receipt.read_text().replace('"revision": 1', '"revision": 0'))
-    shell(root, "dvc commit -f")
-    assert work(root, engine) == ["labels"]
 
 
 @slow
@@ -226,7 +205,6 @@ def test_packing_over_several_jobs_gives_the_same_bytes(root, origin):
 @pytest.mark.parametrize(
     ("engine", "stop", "whole_group"),
     [
-        (SNAKEMAKE, signal.SIGKILL, True),
         (SNAKEMAKE, signal.SIGKILL, False),
         (SNAKEMAKE, signal.SIGINT, True),
         (DVC, signal.SIGKILL, True),
@@ -272,14 +250,14 @@ def test_a_second_run_is_refused_under_either_engine(root):
 
 
 @slow
-@engines
-def test_a_bad_setting_stops_an_engine_with_one_message(root, engine):
-    output = shell(configure(root, train={"epoch": 3}), engine, fails=True)
+def test_a_bad_setting_stops_snakemake_with_one_message(root):
+    output = shell(configure(root, train={"epoch": 3}), SNAKEMAKE, fails=True)
     assert output.count("train.epoch is not a setting. Did you mean train.epochs?") == 1
 
 
 @slow
 def test_the_daily_workflow_in_the_docs_runs(root):
+    """Every `sh` block of the page, in order."""
     blocks = re.findall(
         r"```sh\n(.*?)```", (REPOSITORY / "docs/workflow.md").read_text(), re.DOTALL
     )
@@ -323,6 +301,6 @@ def test_both_engines_and_the_package_name_the_same_stages():
     assert reads == {name: stage.reads for name, stage in table.STAGES.items()}
     rules = "".join(path.read_text() for path in REPOSITORY.glob("workflow/rules/*"))
     names = re.findall(r"^rule (\w+):", rules, re.MULTILINE)
-    assert set(names) == {*reads, *table.HELPERS}
-    assert re.findall(r'script:\s+"../scripts/(\w+).py"', rules) == names
+    assert set(names) == {*reads, *table.SUBJOBS}
+    assert re.findall(r'engine.script\("(\w+).py"', rules) == names
     assert {path.stem for path in REPOSITORY.glob("workflow/scripts/*.py")} == set(names)

@@ -109,7 +109,7 @@ def test_the_closed_form_classifier_equals_scikit_learns(monkeypatch):
         random.normal(size=(4, 6))[labels] + 2 * random.normal(size=(300, 6))
     ) @ random.normal(size=(6, 6))
     features = torch.tensor(features - features.mean(axis=0), dtype=torch.float32)
-    found = ClassifyObjective(Data(labels), TrainSettings()).solve(features, features, final=False)
+    found = ClassifyObjective(Data(labels), TrainSettings()).fit_probe(features, features, quick=True)
     theirs = (
         LinearDiscriminantAnalysis("lsqr", shrinkage=0.5).fit(features, labels).predict(features)
     )
@@ -126,4 +126,4 @@ def test_the_closed_form_matcher_removes_what_varies_within_an_item():
     )
     task = MatchObjective(Data(labels), TrainSettings())
     assert task.validate(features)["score"] < 0.5
-    assert task.solve(features, features, final=True).score > 0.99
+    assert task.fit_probe(features, features, quick=False).score > 0.99

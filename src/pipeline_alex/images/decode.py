@@ -13,7 +13,7 @@ from pydantic import PlainSerializer
 
 from pipeline_alex.images.box import Box
 from pipeline_alex.images.budget import in_flight
-from pipeline_alex.images.colour import eight_bit, laid_on, to_srgb
+from pipeline_alex.images.colour import composited_on, eight_bit, to_srgb
 from pipeline_alex.images.opening import (
     BadImage,
     decoding_errors,
@@ -21,14 +21,16 @@ from pipeline_alex.images.opening import (
     open_image,
     orientation_of,
 )
-from pipeline_alex.images.resizing import Edges, resize
 from pipeline_alex.records import Stored, stored_fields
 
 Pixels = NDArray[np.uint8]
 Extent = tuple[float, float]  # width, height
-# These decoders work in memory of their own, several times the picture's.
-_COPIES: dict[str | None, int] = dict.fromkeys(("WEBP", "AVIF", "HEIF", "JPEG2000"), 4)
-_UPRIGHT = {
+Edges = tuple[float, float, float, float]  # left, top, right, bottom
+# To shrink by twice this factor or more, Pillow first averages whole blocks, which is much faster.
+_REDUCING_GAP = 2.0
+# These decoders need several times the memory of the decoded image.
+_MEMORY_FACTOR: dict[str | None, int] = dict.fromkeys(("WEBP", "AVIF", "HEIF", "JPEG2000"), 4)
+_UPRIGHT = {  # by EXIF orientation; from 5 on, the image is stored sideways
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -67,10 +69,10 @@ def decode(data: bytes, framing: Framing | None = None, box: Box | None = None) 
     with decoding_errors():
         image = open_image(io.BytesIO(data))
         whole = image.width * image.height
-        edges = _decode_smaller(image, framing, box) if framing else None
+        edges = _request_reduced_decoding(image, framing, box) if framing else None
         # A progressive JPEG is held whole, at whatever size it comes out.
         held = whole if image.info.get("progressive") else image.width * image.height
-        with in_flight.pixels.holding(held * _COPIES.get(image.format, 1)):
+        with in_flight.pixels.holding(held * _MEMORY_FACTOR.get(image.format, 1)):
             try:
                 return _framed(image, eight_bit(image, data), framing, box, edges)
             finally:
@@ -95,8 +97,8 @@ def decoded_size(data: bytes, box: Box | None) -> tuple[int, int]:
     with decoding_errors():
         image = open_image(io.BytesIO(data))
         # Pillow would decode all of a PNG, to look for EXIF at its end.
-        unturned = image.format == "PNG" and "exif" not in image.info and box is None
-        orientation = 1 if unturned else orientation_of(image)
+        skips_exif = image.format == "PNG" and "exif" not in image.info and box is None
+        orientation = 1 if skips_exif else orientation_of(image)
     width, height = _extent(_stored_edges(box, image.size, orientation))
     return (int(width), int(height)) if orientation > 4 else (int(height), int(width))
 
@@ -108,7 +110,10 @@ def _framed(
     box: Box | None,
     edges: Edges | None,
 ) -> Pixels:
-    """`opened` has the metadata and `image` the pixels. `edges` is given if they are reduced."""
+    """Crop to the box, resize, convert to sRGB, turn upright and pad.
+
+    `opened` has the metadata and `image` the pixels. `edges` is given after a reduced decoding.
+    """
     background = framing.background if framing else (255, 255, 255)
     orientation, profile = orientation_of(opened), opened.info.get("icc_profile")
     edges = edges or _stored_edges(box, image.size, orientation)
@@ -117,7 +122,7 @@ def _framed(
         image = image.crop((left, top, math.ceil(edges[2]), math.ceil(edges[3])))
         edges = edges[0] - left, edges[1] - top, edges[2] - left, edges[3] - top
     if image.has_transparency_data:
-        image, profile = laid_on(background, image, profile), None
+        image, profile = composited_on(background, image, profile), None
     elif image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
     if framing:
@@ -166,7 +171,9 @@ def _target(extent: Extent, framing: Framing, sideways: bool) -> tuple[int, int]
     return max(1, round(extent[0] * scale)), max(1, round(extent[1] * scale))
 
 
-def _decode_smaller(image: Image.Image, framing: Framing, box: Box | None) -> Edges | None:
+def _request_reduced_decoding(
+    image: Image.Image, framing: Framing, box: Box | None
+) -> Edges | None:
     """JPEG can decode at a half, quarter or eighth of its size, for a fraction of the work.
 
     The picture or box may then end within a pixel, so its true edges are returned.
@@ -185,7 +192,8 @@ def _decode_smaller(image: Image.Image, framing: Framing, box: Box | None) -> Ed
 
 def _resized(image: Image.Image, edges: Edges, framing: Framing, sideways: bool) -> Image.Image:
     width, height = extent = _extent(edges)
-    size, across, down = _target(extent, framing, sideways), 0.0, 0.0
+    size = _target(extent, framing, sideways)
+    across = down = 0.0  # the margins that a centre crop cuts off
     if framing.resize == "crop":
         size = framing.size if sideways else framing.size[::-1]
         scale = min(width / size[0], height / size[1])
@@ -193,4 +201,5 @@ def _resized(image: Image.Image, edges: Edges, framing: Framing, sideways: bool)
     if size == extent == image.size:
         return image
     left, top, right, bottom = edges
-    return resize(image, size, (left + across, top + down, right - across, bottom - down))
+    kept = left + across, top + down, right - across, bottom - down
+    return image.resize(size, Image.Resampling.BILINEAR, kept, _REDUCING_GAP)

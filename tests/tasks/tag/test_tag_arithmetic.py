@@ -121,7 +121,7 @@ def classes():
 def test_the_discriminant_equals_scikit_learns(classes):
     space, labels = classes
     truth = torch.from_numpy(one_hot(labels, 4))
-    [(weight, bias)] = heads.discriminants(space, column("c", 4, True), truth, [1e-7])
+    [(weight, bias)] = heads.closed_form_heads(space, column("c", 4, True), truth, [1e-7])
     theirs = LinearDiscriminantAnalysis("lsqr").fit(space.train, labels).predict_proba(space.train)
     assert (space.train @ weight.T + bias).softmax(dim=1).numpy() == pytest.approx(theirs, abs=0.01)
 
@@ -131,7 +131,7 @@ def test_the_joint_regression_equals_scikit_learns_on_each_column(classes):
     truth = np.hstack([one_hot(labels, 4), (labels[:, None] > 1).astype(np.int8)])
     truth[:100, 4] = -1
     columns = [column("c", 4, True), column("m", 1, False)]
-    weight, bias = next(heads.regressions(space, columns, torch.from_numpy(truth)))
+    weight, bias = next(heads.logistic_heads(space, columns, torch.from_numpy(truth)))
     logits, points = space.train @ weight.T + bias, space.train.numpy()
     peer = LogisticRegression(C=1 / 0.3, tol=1e-6)
     expected = peer.fit(points, labels).predict_proba(points)
@@ -152,7 +152,7 @@ def test_each_column_takes_the_view_that_tells_it():
 
     def accuracies(widths):
         columns = [column("colour", 3, True), column("shape", 3, True)]
-        found = fit.solve(columns, train, val, widths, final=True)
+        found = fit.fit_probe(columns, train, val, widths, quick=False)
         logits = (features @ found.projection @ found.weight.T + found.bias).view(400, 2, 3)
         return ([colour, shape] == logits.argmax(dim=2).numpy().T)[:, 200:].mean(axis=1)
 
