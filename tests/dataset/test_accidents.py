@@ -4,6 +4,7 @@ import json
 import os
 import zipfile
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 
 import openpyxl
@@ -50,20 +51,37 @@ def test_an_image_that_no_table_names_can_be_relabelled(folder, tmp_path):
     )
 
 
-@pytest.mark.parametrize("number_format", ["General", "000"])
-def test_a_workbook_may_have_empty_fills_and_merged_cells(folder, tmp_path, number_format):
+@pytest.mark.parametrize(("number_format", "label"), [("General", "7"), ("000", "007")])
+def test_a_merged_cell_fills_its_rows(folder, number_format, label):
     book = openpyxl.Workbook()
     for row in (["path", "item"], ["a.jpg", 7], ["b.jpg"], ["c.jpg", "q"], ["d.jpg"]):
         book.active.append(row)
     book.active.merge_cells("B2:B3")
     book.active["B2"].number_format = number_format
+    book.save(folder.root / "t.xlsx")
+    found = folder.photos("a.jpg", "b.jpg", "c.jpg", "d.jpg").facts("label")
+    assert found == {"a.jpg": label, "b.jpg": label, "c.jpg": "q"}
+
+
+def test_a_workbooks_dates_errors_and_line_breaks_read_as_they_show(folder):
+    book = openpyxl.Workbook()
+    book.active.append(["path", "item", "added", "price", "note"])
+    book.active.append(["a_x1200_b.jpg", "p", date(2024, 3, 1), "#DIV/0!", "x_x000D_\ny"])
+    book.save(folder.root / "t.xlsx")
+    (entry,) = folder.photos("a_x1200_b.jpg").reading().entries
+    assert entry.file == "a_x1200_b.jpg"
+    assert entry.columns == {"added": "2024-03-01", "note": "x\r\ny"}
+
+
+def test_a_workbook_with_malformed_styles_is_refused_by_name(folder, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["path", "item"])
     book.save(saved := tmp_path / "saved.xlsx")
     with zipfile.ZipFile(saved) as old, zipfile.ZipFile(folder.root / "t.xlsx", "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b"</fills>", b"<fill/></fills>"))
-    label = "007" if number_format == "000" else "7"
-    found = folder.photos("a.jpg", "b.jpg", "c.jpg", "d.jpg").facts("label")
-    assert found == {"a.jpg": label, "b.jpg": label, "c.jpg": "q"}
+    with pytest.raises(PipelineError, match=r"t\.xlsx is not readable as xlsx .* Save it again"):
+        folder.photos("a.jpg").reading()
 
 
 def test_a_stray_cell_in_a_far_corner_does_not_fill_the_memory(folder):

@@ -2,25 +2,23 @@
 
 import json
 import re
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from pipeline_alex.dataset.entry import MAX_IMAGES
 from pipeline_alex.dataset.nested import Record, from_xml, leaves, parsed_cell, records_of
+from pipeline_alex.dataset.workbook import Sheet, read_workbook
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import read_text
 
 Rows = Iterator[tuple[int, list[str]]]  # line number, cells
 _MAX_UNPACKED = 1 << 30
 _MAX_JSON = 1 << 28  # parsed, it takes ten times as much
-_MAX_CELLS = 30_000_000
-_FILLED_CELL = re.compile(rb' r="([A-Z]+)(\d+)"[^<>/]*>(?!</)')
 _HEAD_BYTES = 1 << 20
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 _GUARDED = re.compile(r"'[=+\-@]")
@@ -31,6 +29,7 @@ RECORD_SUFFIXES = (".parquet", ".jsonl", ".ndjson", ".manifest", ".json", ".xml"
 
 
 def clean(cell: str) -> str:
+    """Without invisible characters, outer spaces, or the escapes that keep a cell as text."""
     cell = (cell if cell.isascii() else cell.translate(_INVISIBLE)).strip()
     if not cell.startswith(("=", "'")):
         return cell
@@ -62,6 +61,7 @@ def stored_sheets(path: Path, *, head: bool) -> list[Callable[[], Rows]] | None:
 
 @contextmanager
 def parsing(path: Path, kind: str) -> Iterator[None]:
+    """Turns a parser's error into one that names the file."""
     try:
         yield
     except (PipelineError, MemoryError):
@@ -71,6 +71,7 @@ def parsing(path: Path, kind: str) -> Iterator[None]:
 
 
 def as_cell(value: Any) -> str:
+    """Any value as text. A list gets `|` between its items."""
     if isinstance(value, str):
         return clean(value)
     if value is None or value != value or isinstance(value, bytes):
@@ -102,67 +103,15 @@ def nested_columns(name: str, cells: list[str]) -> dict[str, list[str]]:
     return {field: [cell and fields[cell].get(field, "") for cell in cells] for field in names}
 
 
-def _numbered(rows: list[list[Any]]) -> Rows:
+def _numbered(rows: Sheet) -> Rows:
     return ((line, list(map(as_cell, cells))) for line, cells in enumerate(rows, 1))
 
 
-@lru_cache(1)  # its head is asked for first, and then the whole
-def _workbook(path: Path, *stamp: int) -> list[list[list[Any]]]:
-    from python_calamine import CalamineWorkbook, SheetTypeEnum
-
-    with parsing(path, "xlsx"), zipfile.ZipFile(path) as archive, path.open("rb") as file:
-        if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED:
-            raise PipelineError(f"{path} unpacks to over the limit of 1 GB. Save it as CSV.")
-        for name in archive.namelist():
-            if name.startswith("xl/worksheets/") and _area(archive.read(name)) > _MAX_CELLS:
-                raise PipelineError(
-                    f"{path} has a sheet that spans over {_MAX_CELLS:,} cells. Delete any stray "
-                    "cell far from the table, or save it as CSV."
-                )
-        book, sheets = CalamineWorkbook.from_filelike(file), {}
-        for about in book.sheets_metadata:
-            if about.typ == SheetTypeEnum.WorkSheet:
-                sheets[about.name] = book.get_sheet_by_name(about.name)
-        values = {name: sheet.to_python(skip_empty_area=False) for name, sheet in sheets.items()}
-        if "xl/styles.xml" in archive.namelist():
-            _pad_zeros(archive, list(values.values()))
-        for name, rows in values.items():
-            for (top, left), (bottom, _) in sheets[name].merged_cell_ranges or ():
-                for row in rows[top + 1 : bottom + 1]:
-                    row[left : left + 1] = rows[top][left : left + 1]
-    return list(values.values())
-
-
-def _area(sheet: bytes) -> int:
-    """Up to its furthest value. calamine takes memory for every cell in between."""
-    width = height = 0
-    for found in _FILLED_CELL.finditer(sheet):
-        width = max(width, reduce(lambda number, letter: 26 * number + letter - 64, found[1], 0))
-        height = max(height, int(found[2]))
-    return width * height
-
-
-def _pad_zeros(archive: zipfile.ZipFile, sheets: list[list[list[Any]]]) -> None:
-    """7 in the format 000 shows as 007. calamine reads no styles, so openpyxl is asked for them."""
-    styles = archive.read("xl/styles.xml")
-    if not re.search(rb'formatCode="00+"', styles):
-        return
-    import io
-
-    import openpyxl
-
-    # openpyxl refuses the empty <fill/> that some exporters write.
-    styles = re.sub(rb"<fill\s*/>|<fill>\s*</fill>", b"<fill><patternFill/></fill>", styles)
-    with zipfile.ZipFile(mended := io.BytesIO(), "w") as copy:
-        for name in archive.namelist():
-            copy.writestr(name, styles if name == "xl/styles.xml" else archive.read(name))
-    book = openpyxl.load_workbook(mended, read_only=True, data_only=True)
-    for sheet, rows in zip(book.worksheets, sheets, strict=True):
-        sheet.reset_dimensions()  # some writers state a wrong size
-        for cells, values in zip(sheet.iter_rows(), rows, strict=False):
-            for place, cell in enumerate(cells[: len(values)]):
-                if type(cell.value) in (int, float) and re.fullmatch("00+", cell.number_format):
-                    values[place] = as_cell(cell.value).zfill(len(cell.number_format))
+@lru_cache(1)  # its first rows are asked for, and then all of them
+def _workbook(path: Path, size: int, changed_ns: int) -> list[Sheet]:
+    """The size and the time only keep the cache from returning an older file's sheets."""
+    with parsing(path, "xlsx"):
+        return read_workbook(path)
 
 
 def _parquet(path: Path) -> Rows:
@@ -178,7 +127,8 @@ def _parquet(path: Path) -> Rows:
         yield line, list(file.schema_arrow.names)
         for batch in file.iter_batches(4096):
             for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                yield (line := line + 1), list(map(as_cell, cells))
+                line += 1
+                yield line, list(map(as_cell, cells))
 
 
 def read_document(path: Path, *, head: bool = False) -> Any:
