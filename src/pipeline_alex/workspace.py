@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pipeline_alex.config.loading import CONFIG_FILE, read_settings
 from pipeline_alex.config.schema import Config
+from pipeline_alex.dataset.corrections import Correction, read_corrections, review_answers
+from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, applied_answers
 from pipeline_alex.dataset.survey import DOWNLOADS, Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import home_expanded
@@ -63,6 +65,14 @@ class Project:
     @cached_property
     def survey(self) -> Survey:
         return Survey(self.images, self.config.index, self.task.label_kind, self.root, self.scratch)
+
+    def answers(self) -> list[Correction]:
+        """What people have answered in review, as the last `index` applied it."""
+        if (lock := self.root / CORRECTIONS_LOCK).is_file():
+            return applied_answers(lock)
+        # Until `index` has pinned the rows, they mean what they say.
+        rows = read_corrections(self.path(self.config.index.corrections))
+        return review_answers([row for row, _ in rows])
 
     def keep_data(self) -> None:
         """Keep how the images were read, and version the raw and the downloaded ones."""

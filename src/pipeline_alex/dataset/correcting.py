@@ -13,7 +13,6 @@ from pipeline_alex.dataset.corrections import (
     MERGE,
     PLACEHOLDER,
     RELABEL,
-    REVIEWED,
     Amending,
     Correction,
     merged_name,
@@ -26,7 +25,7 @@ from pipeline_alex.dataset.history import History
 from pipeline_alex.dataset.label_names import Renames, Spellings
 from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.spellings import is_no_value, label_key
-from pipeline_alex.dataset.pins import File, Pin, PinnedPhoto, paired
+from pipeline_alex.dataset.pins import File, Pin, PinnedPhoto, match_pins
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
 
@@ -37,7 +36,6 @@ _BROKEN = (Kind.EMPTY, Kind.OTHER)
 @dataclass
 class Corrected:
     notes: list[str] = field(default_factory=list)
-    answers: list[Correction] = field(default_factory=list)  # review's rows, as they read today
     pins: list[Pin] = field(default_factory=list)
     # Images that an answer gave their first label, by path, with its action.
     first_labelled: dict[str, str] = field(default_factory=dict)
@@ -79,6 +77,7 @@ class Corrector:
         self.pinned_spellings = Spellings(self.pinned_names, kind)
         # For each name that only the corrections have, what the shop now calls its photos.
         self.successors: dict[str, set[str]] = defaultdict(set)
+        self.merged_names: dict[str, str] = {}
         self.done = Corrected()
 
     def apply(
@@ -87,7 +86,7 @@ class Corrector:
         rows = [_Row(*found) for found in table]
         for name in classes:
             self.spellings.add(name)
-        pins, deleted = paired([row.written for row in rows], self.pins)
+        pins, deleted = match_pins([row.written for row in rows], self.pins)
         for row, pin in zip(rows, pins, strict=True):
             if pin:
                 self._take_over(row, pin)
@@ -256,11 +255,10 @@ class Corrector:
         for name, shops in sorted(successors.items()):
             if name not in self.given_names and len(shops) == 1 and shops.isdisjoint(successors):
                 merges[name] = min(shops), ""
-                self.done.answers.append(Correction(MERGE, name, min(shops)))
         if merges:
-            final = {name: merged_name(name, merges) for name in merges}
+            self.merged_names = {name: merged_name(name, merges) for name in merges}
             labels = {entry.label for entry in self.entries if entry.label}
-            renamed = {label: self.task.renamed(label, final) for label in labels}
+            renamed = {label: self.task.renamed(label, self.merged_names) for label in labels}
             for entry in self.entries:
                 entry.label = renamed.get(entry.label, "")
 
@@ -270,7 +268,8 @@ class Corrector:
         def today(cell: str) -> str:
             if cell not in row.names and (images := self._images(row, cell)):
                 return spelling(images[0].path)
-            return self._name(row, cell) or cell
+            name = self._name(row, cell) or cell
+            return self.merged_names.get(name, name)
 
         action, target, value = row.written
         found = Correction(action, today(target), today(value) if action == DIFFER else value)
@@ -282,10 +281,6 @@ class Corrector:
             Pin(row=row.written, photos=row.photos, names=row.names, today=row.today)
             for row in rows
         ]
-        answers = [row.today for row in rows if row.today and row.today.action in REVIEWED]
-        if answers:  # merges rename what the others name
-            kept = (*REVIEWED, MERGE)
-            done.answers[:0] = [r.today for r in rows if r.today and r.today.action in kept]
         for row in rows:
             action, target, _ = row.written
             if not (row.today or row.photos or row.is_retired or self.finder.at(target)):

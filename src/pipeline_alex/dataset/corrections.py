@@ -49,6 +49,13 @@ def spelling(name: str) -> str:
     return composed(clean(text))
 
 
+def review_answers(rows: Sequence[Correction]) -> list[Correction]:
+    """The kinds of row that `review` writes, with the merges, which rename their labels."""
+    if not any(row.action in REVIEWED for row in rows):
+        return []
+    return [row for row in rows if row.action in (*REVIEWED, MERGE)]
+
+
 def refusals(answers: Sequence[Correction]) -> set[tuple[str, str]]:
     """The pairs that do not belong together, both ways round, and under today's labels."""
     merges = {row.target: (row.value, "") for row in answers if row.action == MERGE}
@@ -67,7 +74,9 @@ def read_corrections(path: Path) -> Iterator[tuple[Correction, str]]:
         action, place = action.lower(), table.place(row)
         if action not in _ACTIONS:
             raise PipelineError(f"{place}: {action!r} is not one of {', '.join(_ACTIONS)}.")
-        if action == CHECK and (value := value.lower()) not in (RIGHT, WRONG):
+        if action == CHECK:
+            value = value.lower()
+        if action == CHECK and value not in (RIGHT, WRONG):
             raise PipelineError(f"{place}: {action} needs {RIGHT} or {WRONG} in the value column.")
         if action != EXCLUDE and not value:
             lacking = "the other path or label" if action == DIFFER else "the new label"
@@ -90,6 +99,7 @@ def _is_header(cells: list[str], _: list[str]) -> int:
 
 
 def merged_name(label: str, merges: dict[str, tuple[str, str]]) -> str:
+    """The label after all merges. `merges` gives a label's new name, and that row's location."""
     seen = set()
     while label in merges:
         seen.add(label)

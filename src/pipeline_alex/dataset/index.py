@@ -9,7 +9,7 @@ from pathlib import Path
 import xxhash
 
 from pipeline_alex.dataset.correcting import Corrected, Corrector
-from pipeline_alex.dataset.corrections import Correction, read_corrections
+from pipeline_alex.dataset.corrections import read_corrections
 from pipeline_alex.dataset.entry import (
     DAMAGED,
     LOST,
@@ -47,7 +47,6 @@ class Index:
     entries: list[Entry]
     layout: str
     notes: list[str]
-    answers: list[Correction] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # that the user has named
     # What the project remembers for its next run. These are not stored with the rest.
     pins: list[Pin] = field(default_factory=list)
@@ -61,8 +60,7 @@ class Index:
         for entry, *cells in zip(entries, *columns.values(), strict=True) if columns else ():
             entry.columns = {name: cell for name, cell in zip(columns, cells, strict=True) if cell}
         about = read_json(folder / _LAYOUT)
-        answers = [Correction(*row) for row in about.pop("answers", ())]
-        return cls(entries, answers=answers, **about)
+        return cls(entries, about["layout"], about["notes"], about.get("classes", []))
 
     def save(self, folder: Path) -> None:
         save_entries(folder / ENTRIES, self.entries)
@@ -73,8 +71,10 @@ class Index:
         return [entry for entry in self.entries if entry.is_unlabelled]
 
     def about_layout(self) -> Stored:
-        later = {"answers": self.answers, "classes": self.classes}
-        return {"layout": self.layout, "notes": self.notes} | {k: v for k, v in later.items() if v}
+        about: Stored = {"layout": self.layout, "notes": self.notes}
+        if self.classes:
+            about["classes"] = self.classes
+        return about
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,9 @@ def build_index(
     _set_copies_aside([entry for entry in entries if entry.used], done.first_labelled)
     entries += _other_files(survey, {entry.file for entry in entries})
     entries.sort(key=_by_file)
-    return Index(entries, reading.description, notes, done.answers, classes, done.pins, given, draw)
+    return Index(
+        entries, reading.description, notes, classes, pins=done.pins, given_labels=given, draw=draw
+    )
 
 
 def draw_of(entries: list[Entry], kind: LabelKind, seed: int, val: float, test: float) -> Draw:

@@ -1,6 +1,6 @@
-"""The questions of one run, in the order of asking, as `propose` leaves them for `review`."""
+"""The review queue: one run's questions in the order of asking. `propose` writes it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pipeline_alex.dataset.corrections import CONFIRM, Correction
@@ -21,7 +21,7 @@ from pipeline_alex.tasks.questions import excluding
 
 QUESTIONS = "questions.json"
 _FORMAT = 1
-_LIKELY = 0.3  # a doubt under this waits until the unlabelled images have had their turn
+_LIKELY = 0.3  # a label issue with a lower probability is asked after the unlabelled images
 
 
 class Agenda(Record):
@@ -32,14 +32,10 @@ class Agenda(Record):
     labels: dict[str, str] = {}  # that the pictures had then, by path  # noqa: RUF012
 
     @classmethod
-    def of(cls, found: Proposals, audit: Audit, data: Packed) -> "Agenda":
-        doubts = sorted(found.doubts + found.merges, key=lambda one: -(one.confidence or 0))
-        likely = [question for question in doubts if (question.confidence or 0) >= _LIKELY]
-        clashes = [_copies(pair) for pair in audit.copies if pair.labels[0] != pair.labels[1]]
-        others = [_copies(pair) for pair in audit.copies if pair.labels[0] == pair.labels[1]]
-        first = _mixed(found.unlabelled[:MOST_QUESTIONS], clashes + likely, 2)
-        chosen = [*first, *doubts[len(likely) : MOST_QUESTIONS], *others]
-        questions = list(_mixed(chosen, found.sample, SAMPLE_EVERY))
+    def of(
+        cls, proposals: Proposals, audit: Audit, data: Packed, answers: list[Correction]
+    ) -> "Agenda":
+        questions = _in_order(proposals, audit.copies)
         shown = {picture.path for question in questions for picture in question.pictures}
         labels = {
             path: data.names[label]
@@ -47,9 +43,12 @@ class Agenda(Record):
             for path, label in zip(split.paths, split.labels.tolist(), strict=True)
             if path in shown
         }
-        answers = list(audit.answers)
         return cls(
-            format=_FORMAT, questions=questions, names=found.names, answers=answers, labels=labels
+            format=_FORMAT,
+            questions=questions,
+            names=proposals.names,
+            answers=answers,
+            labels=labels,
         )
 
     @classmethod
@@ -62,16 +61,27 @@ class Agenda(Record):
         return cls.from_stored(stored, path)
 
 
-def _mixed(most: list[Question], some: list[Question], every: int) -> Iterator[Question]:
-    """One of `some` in `every`, until either runs out."""
+def _in_order(proposals: Proposals, duplicates: Sequence[Copies]) -> list[Question]:
+    """Unlabelled images alternate with likely label issues. The random sample runs throughout."""
+    issues = sorted(proposals.doubts + proposals.merges, key=lambda q: -(q.confidence or 0))
+    likely = [question for question in issues if (question.confidence or 0) >= _LIKELY]
+    unlikely = issues[len(likely) : MOST_QUESTIONS]
+    conflicting = [_about_duplicates(p) for p in duplicates if p.labels[0] != p.labels[1]]
+    harmless = [_about_duplicates(p) for p in duplicates if p.labels[0] == p.labels[1]]
+    urgent = _interleaved(proposals.unlabelled[:MOST_QUESTIONS], conflicting + likely, every=2)
+    return list(_interleaved([*urgent, *unlikely, *harmless], proposals.sample, every=SAMPLE_EVERY))
+
+
+def _interleaved(main: list[Question], extra: list[Question], every: int) -> Iterator[Question]:
+    """One question in `every` comes from `extra`, until either list runs out."""
     step = every - 1
-    for number, question in enumerate(some):
-        yield from most[number * step : (number + 1) * step]
+    for number, question in enumerate(extra):
+        yield from main[number * step : (number + 1) * step]
         yield question
-    yield from most[len(some) * step :]
+    yield from main[len(extra) * step :]
 
 
-def _copies(pair: Copies) -> Question:
+def _about_duplicates(pair: Copies) -> Question:
     paths, labels = pair.paths, pair.labels
     both = [Correction(CONFIRM, *own) for own in zip(paths, labels, strict=True)]
     keep = [

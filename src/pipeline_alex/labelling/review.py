@@ -23,7 +23,7 @@ from pipeline_alex.dataset.pins import (
     Pin,
     PinnedPhoto,
     holding_corrections,
-    pins_of,
+    match_pins,
     read_pins,
     write_pins,
 )
@@ -137,10 +137,11 @@ class Review:
             write_pins(self._pins, [pin for number, pin in enumerate(pins) if number not in gone])
 
     def _rows_today(self, run: Run) -> Iterator[Correction]:
-        """As the run would read them, without those about a photo that its path no longer holds."""
+        """The corrections with today's paths and labels, less those about a replaced photo."""
         rows = [row for row, _ in read_corrections(self._file.path)]
-        for row, pin in zip(rows, pins_of(rows, read_pins(self._pins)), strict=True):
-            if pin is None:
+        pins, _ = match_pins(rows, read_pins(self._pins))
+        for row, pin in zip(rows, pins, strict=True):
+            if pin is None or pin.is_deleted:
                 yield row
             elif pin.today and all(map(run.shows, pin.photos.values())):
                 yield pin.today
