@@ -6,6 +6,7 @@ Each function is given the project, those settings, and the hash of the raw imag
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.hashing import hash_files
 from pipeline_alex.dataset.history import SPLITS_LOCK
+from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, applied_answers
 from pipeline_alex.dataset.walk import walk
 from pipeline_alex.engine.receipts import Receipt
 from pipeline_alex.errors import PipelineError
@@ -13,9 +14,9 @@ from pipeline_alex.files import digest, digest_file
 from pipeline_alex.packing.audit import AUDIT
 from pipeline_alex.workspace import Inputs, Project
 
-THE_AUDIT, THE_SPLITS = "the audit", str(SPLITS_LOCK)
+THE_AUDIT, THE_ANSWERS, THE_SPLITS = "the audit", "review's answers", str(SPLITS_LOCK)
 # A run writes these on its way, so the fingerprints that it plans with cannot hold them.
-WRITTEN_BY_A_RUN = (THE_AUDIT, THE_SPLITS)
+WRITTEN_BY_A_RUN = (THE_AUDIT, THE_ANSWERS, THE_SPLITS)
 
 
 def of_index(project: Project, own: Inputs, images: str) -> Inputs:
@@ -55,7 +56,12 @@ def of_train(project: Project, own: Inputs, images: str) -> Inputs:
 def with_audit(project: Project, own: Inputs, images: str) -> Inputs:
     """What was set aside, and what review was told, can change while the batches do not."""
     audit = project.results("pack") / AUDIT
-    return Inputs(own.settings, {THE_AUDIT: digest_file(audit) if audit.is_file() else None})
+    answers = applied_answers(project.root / CORRECTIONS_LOCK)
+    hashes = {
+        THE_AUDIT: digest_file(audit) if audit.is_file() else None,
+        THE_ANSWERS: digest(answers) if answers else None,
+    }
+    return Inputs(own.settings, hashes)
 
 
 def _start_digest(project: Project) -> str | None:

@@ -13,7 +13,6 @@ from pipeline_alex.evaluation.running import every_output, run_model
 from pipeline_alex.files import write_csv
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.features import FeatureCache
-from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.scoring.intervals import score_interval
 from pipeline_alex.tasks.parts import Judge, Results
@@ -37,17 +36,16 @@ class Standing:
             write_csv(folder / "confusion.csv", ("actual", "predicted"), [])
 
 
-def standing(
-    project: Project, data: Packed, audit: Audit, model: Checkpoint, cache: FeatureCache
-) -> Standing:
+def standing(project: Project, data: Packed, model: Checkpoint, cache: FeatureCache) -> Standing:
     """By the test split if that is large enough, or else by the spot checks, or else not at all."""
     tested = int(data["test"].scored.sum())
     if tested >= FEWEST_SAMPLED and "test" not in data.lacking:
         return _tested(project, data, model, cache)
-    checks = {row.target: row.value == RIGHT for row in audit.answers if row.action == CHECK}
+    answers = project.answers()
+    checks = {row.target: row.value == RIGHT for row in answers if row.action == CHECK}
     if len(checks) >= FEWEST_SAMPLED:
         return _checked(np.array(list(checks.values()), float), project.config.evaluate.resamples)
-    had = len(checks) or sum(row.action == SAMPLE for row in audit.answers)
+    had = len(checks) or sum(row.action == SAMPLE for row in answers)
     if had + MOST_DRAWN * len(data.unlabelled) < FEWEST_SAMPLED:
         return Standing(
             "There is no score yet, and too few photos to draw one from. It takes "
@@ -58,7 +56,7 @@ def standing(
     needed = SAMPLE_EVERY * max(1, FEWEST_SAMPLED - had)
     return Standing(
         "There is no score yet, since only labels from people count. "
-        f"About {counted(needed, 'more answer' if audit.answers else 'answer')} in "
+        f"About {counted(needed, 'more answer' if answers else 'answer')} in "
         "`pipeline-alex review` would give one",
         _metrics({}, {}).replace(answers_needed=needed),
     )

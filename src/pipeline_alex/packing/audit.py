@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
-from pipeline_alex.dataset.corrections import Correction
 from pipeline_alex.dataset.entry import QUERY, SPLITS, Entry
 from pipeline_alex.dataset.index import Index, set_aside_summary
 from pipeline_alex.dataset.other_columns import columns_of
@@ -61,13 +60,13 @@ class Audit(Record):
     columns: str = ""  # a hash of the other columns, so that the report follows an edit of them
     # What `propose` and the report rest on, and training does not:
     unlabelled: str = ""  # a hash of those images
-    answers: tuple[Correction, ...] = ()
     copies: tuple[Copies, ...] = ()  # the duplicates that a person should settle
 
     @classmethod
     def read(cls, folder: Path) -> "Audit":
         stored = read_json(folder / AUDIT) or {"format": _FORMAT}
         check_format(folder / AUDIT, stored["format"], _FORMAT)
+        stored.pop("answers", None)  # earlier releases kept a copy of the corrections here
         return cls.from_stored(stored, folder / AUDIT)
 
     def count_line(self, noun: str) -> str:
@@ -170,7 +169,6 @@ def audit(index: Index, near: list[tuple[Entry, Entry]], task: Auditing) -> Audi
             if cases
         ],
         columns=digest(columns) if (columns := columns_of(used)) else "",
-        answers=tuple(index.answers),
         copies=tuple(
             Copies(paths=(a.path, b.path), labels=(a.label, b.label), exact=not b.used)
             for a, b in unsettled[:MOST_QUESTIONS]

@@ -80,7 +80,7 @@ def _leave_out_seen(data: Packed, model: Checkpoint) -> None:
 def _evaluate_start(job: Job, data: Packed, model: Checkpoint, cache: FeatureCache) -> str:
     audit = Audit.read(data.folder)
     with explained_memory_errors():
-        found = standing(job.project, data, audit, model, cache)
+        found = standing(job.project, data, model, cache)
     page = starting_page(data, model, audit, found)
     found.write_tables(folder := _emptied(job))
     write_json(folder / "metrics.json", found.metrics.stored(), indent=1)

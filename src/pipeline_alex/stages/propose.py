@@ -17,17 +17,15 @@ PROPOSALS, MERGES = "proposals.csv", "merges.csv"
 
 def propose(job: Job) -> str:
     data = Packed(job.project.results("pack"))
-    audit = Audit.read(data.folder)
+    audit, answers = Audit.read(data.folder), job.project.answers()
     with explained_memory_errors():
-        found = job.project.task.proposer().propose(
-            gather_evidence(job.project, data, [*audit.answers])
-        )
+        found = job.project.task.proposer().propose(gather_evidence(job.project, data, answers))
     folder = job.start_writing()
     rows = (row._replace(confidence=round(row.confidence, 4)) for row in found.rows)
     write_csv(folder / PROPOSALS, Proposal._fields, rows)
     mergers = (row._replace(confidence=round(row.confidence, 4)) for row in found.mergers)
     write_csv(folder / MERGES, Merger._fields, mergers)
-    write_json(folder / QUESTIONS, Agenda.of(found, audit, data).stored())
+    write_json(folder / QUESTIONS, Agenda.of(found, audit, data, answers).stored())
 
     reasons = Counter(row.reason for row in found.rows)
     log.info(
