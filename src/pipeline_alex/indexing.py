@@ -31,7 +31,7 @@ def recall(project: Project, survey: Survey) -> Earlier:
 
 
 def index_of(project: Project, survey: Survey, earlier: Earlier | None = None) -> Index:
-    """It writes nothing."""
+    """Builds the index in memory, and writes nothing."""
     corrections = project.path(project.config.index.corrections)
     earlier = earlier or recall(project, survey)
     return build_index(survey, project.task, project.config.seed, corrections, earlier)
@@ -60,8 +60,8 @@ def _stored_history(project: Project) -> History:
         return History()
     entries = load_entries(folder / ENTRIES)
     now = {"task": config.task, "seed": config.seed, **dict(config.index)}
-    then = now | (read_json(folder / "receipt.json") or {}).get("settings", {})
-    kind = task_named(then["task"]).label_kind
+    before = now | (read_json(folder / "receipt.json") or {}).get("settings", {})
+    kind = task_named(before["task"]).label_kind
     merged_into = defaultdict(list)
     for row, _ in read_corrections(project.path(config.index.corrections)):
         if row.action == MERGE:
@@ -77,5 +77,5 @@ def _stored_history(project: Project) -> History:
         in_path = [name for name in names if name.casefold() in entry.path.casefold()]
         return max(in_path, key=len, default=None) if len(names) > 1 else None
 
-    draw = draw_of(entries, kind, then["seed"], then["val"], then["test"])
+    draw = draw_of(entries, kind, before["seed"], before["val"], before["test"])
     return History().updated(entries, {entry.path: given_label(entry) for entry in entries}, draw)

@@ -10,9 +10,11 @@ from PIL import Image
 from support import build, configure, correct, manifest, new_project, photo, shell, write_images
 
 from pipeline_alex import PipelineError
+from pipeline_alex.dataset.corrections import refusals
 from pipeline_alex.dataset.entry import load_entries
 from pipeline_alex.dataset.label_names import find_renames
 from pipeline_alex.dataset.tags import tags_of
+from pipeline_alex.workspace import Project
 
 
 def indexed(root, **changes):
@@ -214,11 +216,19 @@ def test_answers_follow_their_labels_through_two_renames(shop, said):
         folder.rename(folder.with_name(f"x{folder.name}"))
     after = {(e.content, e.label, e.split) for e in indexed(shop).values()}
     assert after == {(e.content, f"xSKU-{e.label}", e.split) for e in before}
-    assert (
-        '"xSKU-label8/0.png",\n   "xSKU-label7"' in (shop / "results/index/layout.json").read_text()
-    )
+    assert ("differ", "xSKU-label8/0.png", "xSKU-label7") in Project.open(shop).answers()
     assert not any("corrections.csv" in message for message in said)
     assert (shop / "config/corrections.csv").read_bytes() == written
+
+
+def test_a_refusal_follows_a_new_product_to_the_name_that_the_shop_gives_it(shop):
+    photo(shop / "photos/unsorted/a.png", 50, 0)
+    correct(shop, "confirm,unsorted/a.png,new-3fa81c07", "differ,label1,new-3fa81c07")
+    indexed(shop)
+    (shop / "photos/SKU-1").mkdir()
+    (shop / "photos/unsorted/a.png").rename(shop / "photos/SKU-1/a.png")
+    indexed(shop)
+    assert ("label1", "SKU-1") in refusals(Project.open(shop).answers())
 
 
 @pytest.mark.parametrize("arrival", ["copied", "moved", "resized", "before any run"])
@@ -240,7 +250,7 @@ def test_a_placeholder_gives_way_to_the_shops_name_with_all_its_photos(shop, sai
     }
     assert not any(entry.label.startswith("new-") for entry in used.values())
     assert arrival == "before any run" or used["SKU-1/a.png"].split != "test"
-    assert sum("has overtaken 1 row" in message for message in said) == 1
+    assert sum("has retired 1 row" in message for message in said) == 1
 
 
 def test_a_label_that_the_shop_changes_afterwards_overrules_the_row(shop, said):
@@ -249,7 +259,7 @@ def test_a_label_that_the_shop_changes_afterwards_overrules_the_row(shop, said):
     shutil.move(shop / "photos/label2/0.png", shop / "photos/label8/moved.png")
     entries = indexed(shop)
     assert [entries[p].label for p in ("label8/moved.png", "label2/1.png")] == ["label8", "label5"]
-    assert any("overtaken 1 row" in message and "line 2)" in message for message in said)
+    assert any("retired 1 row" in message and "line 2)" in message for message in said)
 
 
 def test_an_answer_about_one_column_outlasts_changes_to_the_others(tmp_path):

@@ -114,7 +114,7 @@ def test_an_earlier_project_keeps_the_reading_of_its_index(images, tmp_path):
     check_it_stays_as_it_was_read(root, images)
 
 
-def test_an_earlier_project_keeps_a_label_that_would_now_be_asked_for(images, tmp_path):
+def test_an_earlier_project_is_asked_for_a_label_column_that_is_unclear(images, tmp_path):
     edit(images / TABLE, "product,", "thing,")
     root = new_project(tmp_path / "shop", "match", images, index={"columns": {"label": "thing"}})
     build(root, "pack")
@@ -124,8 +124,9 @@ def test_an_earlier_project_keeps_a_label_that_would_now_be_asked_for(images, tm
         stored.get("settings", stored.get("index"))["columns"] = {}
         path.write_text(json.dumps(stored))
     as_an_earlier_release_left_it(root)
-    build(root, "index", fresh=True)
-    build(root, "pack")
+    with pytest.raises(PipelineError, match=r"index\.columns\.label: thing"):
+        build(root, "index", fresh=True)
+    build(root, "pack", index={"columns": {"label": "thing"}})
     assert manifest(root) == before
 
 

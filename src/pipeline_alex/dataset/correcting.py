@@ -1,4 +1,8 @@
-"""Applying the corrections. A row follows its photo, and gives way to newer data."""
+"""Applying the corrections to the entries.
+
+A row follows its photo through renames. It *retires*, and stops applying, when that photo has
+gone or the data has changed its label since the row was written.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -23,8 +27,8 @@ from pipeline_alex.dataset.following import PhotoFinder
 from pipeline_alex.dataset.hashing import Content, Kind
 from pipeline_alex.dataset.history import History
 from pipeline_alex.dataset.label_names import Renames, Spellings
-from pipeline_alex.dataset.layouts.reading import LabelKind
-from pipeline_alex.dataset.layouts.spellings import is_no_value, label_key
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
+from pipeline_alex.dataset.layouts.spellings import is_missing, label_key
 from pipeline_alex.dataset.pins import File, Pin, PinnedPhoto, match_pins
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
@@ -60,21 +64,21 @@ class Corrector:
         self,
         entries: Sequence[Entry],
         task: Amending,
-        kind: LabelKind,
+        schema: LabelSchema,
         history: History,
         pins: Sequence[Pin],
         is_newer_than_rows: Callable[[Entry], bool],
     ) -> None:
-        self.entries, self.task, self.kind, self.pins = entries, task, kind, pins
+        self.entries, self.task, self.schema, self.pins = entries, task, schema, pins
         self.renames = Renames(history.label_changes(entries), task.names_in)
         self.finder = PhotoFinder(entries, history, pins, self._renamed, is_newer_than_rows)
         self.given_names = self._names_in({entry.label for entry in entries})
         self.earlier_names = self._names_in({seen.label or "" for seen in history.files})
-        self.spellings = Spellings(self.given_names, kind)
-        self.earlier_spellings = Spellings(self.earlier_names, kind)
+        self.spellings = Spellings(self.given_names, schema)
+        self.earlier_spellings = Spellings(self.earlier_names, schema)
         self.earlier_names |= set(self.renames.new_names.values())
         self.pinned_names = {old: names[-1] for pin in pins for old, names in pin.names.items()}
-        self.pinned_spellings = Spellings(self.pinned_names, kind)
+        self.pinned_spellings = Spellings(self.pinned_names, schema)
         # For each name that only the corrections have, what the shop now calls its photos.
         self.successors: dict[str, set[str]] = defaultdict(set)
         self.merged_names: dict[str, str] = {}
@@ -102,12 +106,14 @@ class Corrector:
                 self._follow(row)
         self._report(rows, path, classes)
         for pin in deleted:
-            self._take_over(row := _Row(pin.row, ""), pin)
+            row = _Row(pin.row, "")
+            self._take_over(row, pin)
             kept = Pin(row=pin.row, photos=row.photos, names=row.names, is_deleted=True)
             self.done.pins.append(kept)
         return self.done
 
     def _take_over(self, row: _Row, pin: Pin) -> None:
+        """Starts the row from its pin, brought up to date with the data's renames."""
         row.names = {old: self.renames.followed(names) for old, names in pin.names.items()}
         row.is_new_answer = pin.is_new
         for path, pinned in pin.photos.items():
@@ -142,12 +148,13 @@ class Corrector:
         return found
 
     def _name_or_new(self, row: _Row, written: str) -> str:
+        """The label that the row means, which becomes a new one if nothing else has it."""
         name = self._name(row, written) or row.names.get(written, [written])[-1]
-        if name not in self.spellings and is_no_value(name, "class"):
+        if name not in self.spellings and is_missing(name):
             raise PipelineError(f"{row.place}: {name} is no label. Write one, or delete the row.")
-        if name not in self.spellings and self.kind == "tag":
+        if name not in self.spellings and self.schema.is_multi_label:
             name = self.spellings.in_known_column(name)
-        if self.kind == "tag":
+        if self.schema.is_multi_label:
             row.names.setdefault(written, [name])  # so that it follows its column
         self.spellings.add(name)
         return name
@@ -166,6 +173,7 @@ class Corrector:
             row.today = row.written._replace(target=spelling(images[0].path))
 
     def _label(self, row: _Row) -> None:
+        """Applies a `relabel`, `confirm` or `sample` row, unless the data's label is newer."""
         action, path, value = row.written
         images = [e for e in self._images(row, path) if e.status in (USED, UNLABELLED)]
         label = value if action == RELABEL else self.task.amended("", value)
@@ -176,23 +184,26 @@ class Corrector:
             value = self.task.renamed(value, names)
         if not images:
             return
-        was = self._label_when_written(row, images[0], value)
+        label_then = self._label_when_written(row, images[0], value)
         former_labels = row.photos[path].file.former_labels
-        overruled = [self._replaced(label, action, value) for label in (was, *former_labels)]
+        # What the person saw and corrected. Any other label in the data is newer than the row.
+        overruled = [self._replaced(label, action, value) for label in (label_then, *former_labels)]
         is_retired = True
         for entry in images:
             shops_copy = self._shops_copy(entry, images, value)
-            now = self.finder.given[shops_copy.path]
-            replaced = self._replaced(now, action, value)
+            label_now = self.finder.given[shops_copy.path]
+            replaced = self._replaced(label_now, action, value)
             if not replaced or replaced in overruled:
                 self._give_label(entry, action, value)
                 is_retired = False
             elif shops_copy is not entry:
-                entry.label = now
+                entry.label = label_now
                 entry.set_aside("duplicate", f"same image as {shops_copy.path}, which has a label")
-            if replaced and not was and self.kind == "item":
-                self.successors[value].add(now)
-            if row.today is None and (not is_retired or self.task.amended(now, value) == now):
+            if replaced and not label_then and self.schema.is_product_id:
+                self.successors[value].add(label_now)
+            if row.today is None and (
+                not is_retired or self.task.amended(label_now, value) == label_now
+            ):
                 own = shops_copy if entry.status == "duplicate" else entry
                 row.today = Correction(action, spelling(own.path), value)
         row.is_retired = is_retired
@@ -200,13 +211,13 @@ class Corrector:
     def _label_when_written(self, row: _Row, entry: Entry, value: str) -> str:
         """The label that the data gave the photo when the correction was written."""
         pinned = row.photos[row.written.target]
-        was = self.finder.given[entry.path] if pinned.file.label is None else pinned.file.label
+        label = self.finder.given[entry.path] if pinned.file.label is None else pinned.file.label
         # A placeholder is given to photos with no label, so a label that is new came after it.
         is_placeholder = row.written.action == CONFIRM and PLACEHOLDER.fullmatch(value)
-        if is_placeholder and was not in self.earlier_names:
-            was = ""
-        row.photos[row.written.target] = pinned.replace(file=pinned.file.replace(label=was))
-        return was
+        if is_placeholder and label not in self.earlier_names:
+            label = ""
+        row.photos[row.written.target] = pinned.replace(file=pinned.file.replace(label=label))
+        return label
 
     def _shops_copy(self, entry: Entry, images: list[Entry], value: str) -> Entry:
         """The image itself, unless it has no label and the data has labelled a copy of it."""
@@ -295,7 +306,7 @@ class Corrector:
         if retired:
             count = counted(sum(map(len, retired.values())), "row")
             causes = "; ".join(f"{cause} (line {_some(lines)})" for cause, lines in retired.items())
-            done.notes.append(f"{path}: the data has overtaken {count}, now retired: {causes}.")
+            done.notes.append(f"{path}: newer data has retired {count}: {causes}.")
         in_use = self._names_in({entry.label for entry in self.entries if entry.used})
         new = in_use - self.given_names - set(classes)
         if named := [repr(name) for name in sorted(new) if not PLACEHOLDER.fullmatch(name)]:

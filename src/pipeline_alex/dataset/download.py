@@ -63,9 +63,9 @@ class Downloads:
         self.folder = Path(os.path.realpath(folder or self._shared))
         self._versions = _read_versions(self.folder)  # by file, its ETag and Last-Modified
         self._fresh_path = scratch and scratch / "downloads.json"
-        self._fresh_until: dict[str, float] = (
-            self._fresh_path and read_json(self._fresh_path)
-        ) or {}
+        self._fresh_until: dict[str, float] = {}  # by file, when to revalidate it
+        if self._fresh_path:
+            self._fresh_until = read_json(self._fresh_path) or {}
         self._asked: set[str] = set()  # in this run
 
     def file(self, url: str) -> Path:
@@ -249,8 +249,8 @@ def _failure(error: Exception) -> Failure:
         return Failure("missing", "not downloaded: the server has no such file")
     if isinstance(error, BadImage):
         return Failure("missing", f"not downloaded whole: {error.reason}", may_pass=True)
-    lasts = isinstance(error, ValueError | ImportError) or (
+    is_permanent = isinstance(error, ValueError | ImportError) or (
         400 <= code < 500 and code not in (408, 429)
     )
     cause = f"HTTP {code}" if code else str(error) or "timed out"
-    return Failure("missing", f"not downloaded: {cause}", may_pass=not lasts)
+    return Failure("missing", f"not downloaded: {cause}", may_pass=not is_permanent)

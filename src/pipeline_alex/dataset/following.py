@@ -57,7 +57,8 @@ class PhotoFinder:
     def as_seen(self, photo: str, path: str) -> PinnedPhoto:
         """The photo as the last run saw it, which is what `review` and the report showed."""
         files: list[Seen] = self._history.by_photo.get(photo, [])
-        own = next((seen for seen in files if seen.path == path), files[0] if files else None)
+        first = files[0] if files else None
+        own = next((seen for seen in files if seen.path == path), first)
         others = [seen for seen in files if own and seen.is_present and seen.path != own.path]
         copies = [File(path=seen.path, label=seen.label) for seen in others]
         file = File(path=path, label=own.label if own else None)
@@ -68,25 +69,29 @@ class PhotoFinder:
         return pinned.replace(file=own, copies=tuple(copies))
 
     def followed(self, pinned: PinnedPhoto) -> tuple[PinnedPhoto, list[Entry]]:
-        """With today's paths; and the images that it is about: its own first, then newer copies."""
-        files, entries = [*pinned.copies, pinned.file], self.copies_of(pinned.photo)
+        """The pin with today's paths, and the images that its row applies to.
 
-        def likeness(pair: tuple[int, int]) -> tuple[bool, ...]:
+        Those are its own file and any copy that arrived later, but no copy that was already there.
+        """
+        files, entries = [*pinned.copies, pinned.file], self.copies_of(pinned.photo)
+        own = len(files) - 1  # last, so that on a tie the row leaves a copy alone
+
+        def similarity(pair: tuple[int, int]) -> tuple[bool, ...]:
             file, path = files[pair[0]], entries[pair[1]].path
             same_name = basename(file.path) == basename(path)
             return file.path == path, file.label == self.given[path], same_name
 
-        # Equal bytes cannot tell copies apart, so their names do. On a tie, a copy stays spared.
+        # Equal bytes cannot tell copies apart, so match them greedily by their paths and labels.
         pairs = product(range(len(files)), range(len(entries)))
         matched: dict[int, int] = {}
-        for file, entry in sorted(pairs, key=likeness, reverse=True):
+        for file, entry in sorted(pairs, key=similarity, reverse=True):
             if file not in matched and entry not in matched.values():
                 matched[file] = entry
         for file, entry in matched.items():
             files[file] = files[file].replace(path=entries[entry].path)
-        own = [entries[matched[len(files) - 1]]] if len(files) - 1 in matched else []
-        newer = [entry for n, entry in enumerate(entries) if n not in matched.values()]
-        return pinned.replace(file=files[-1], copies=tuple(files[:-1])), own + newer
+        images = [entries[matched[own]]] if own in matched else []
+        images += [entry for n, entry in enumerate(entries) if n not in matched.values()]
+        return pinned.replace(file=files[own], copies=tuple(files[:own])), images
 
     def _renamed_file(self, file: File) -> File:
         if not file.label or (label := self._renamed(file.label)) == file.label:

@@ -58,6 +58,7 @@ class Content:
 
 
 def is_settled(file_stamp: Stamp) -> bool:
+    """Whether the file is old enough for its stamp to show any further change."""
     return time.time_ns() - file_stamp[2] > _SETTLE_NS
 
 
@@ -97,6 +98,7 @@ def hash_files(root: Path, stamps: Mapping[str, Stamp], cache: Path | None) -> d
     known: dict[str, str] = (read_json(cache) if cache else None) or {}
     contents: dict[str, Content] = {}
     kept: dict[str, str] = {}
+    # `kept` is the next cache: the known hashes that still apply, and the new ones.
     for name, file_stamp in stamps.items() if known else ():
         key = _key(name, file_stamp)
         if not known.get(key, "").startswith(Kind.IMAGE.value):
@@ -106,11 +108,11 @@ def hash_files(root: Path, stamps: Mapping[str, Stamp], cache: Path | None) -> d
             contents[name] = Content.from_stored(kept[key])
     due, remembered = [name for name in stamps if name not in contents], len(kept)
     settled = [stamps[name] != NO_STAMP and is_settled(stamps[name]) for name in due]
-    for name, content, lasts in zip(due, _hashed(root, due, stamps), settled, strict=True):
+    for name, content, is_cacheable in zip(due, _hashed(root, due, stamps), settled, strict=True):
         if not content.digest and stamps[name][0] > 0 and not os.path.isdir(root / name):
             content = Content(Kind.DENIED)  # it had bytes a moment ago, and may have them again
         contents[name] = content
-        if cache and lasts and content.kind is not Kind.DENIED:
+        if cache and is_cacheable and content.kind is not Kind.DENIED:
             key = _key(name, stamps[name]) + ("" if content.is_image else _FORMATS_KNOWN)
             kept[key] = content.stored()
     if cache and len(kept) > remembered:

@@ -22,7 +22,7 @@ class Seen(NamedTuple):
     label: str | None  # that the data gave it, before any correction; None if that is not known
     group: str
     is_present: bool
-    splits: dict[str, str]  # by the number of the draw
+    splits: dict[str, str]  # by the position of the draw in `History.draws`
     former_label: str  # its last, if it has none now, as when an export leaves its product out
 
     @property
@@ -96,12 +96,22 @@ class History:
         for entry in images:
             same = self.same_file(entry)
             splits = same.splits if same else _first_splits(self.by_photo.get(entry.photo, ()))
-            is_placed = entry.used or entry.status == "duplicate"
-            splits = with_split(splits, (is_placed and entry.split) or in_use.get(entry.photo))
+            own_split = entry.split if entry.used or entry.status == "duplicate" else ""
+            splits = with_split(splits, own_split or in_use.get(entry.photo))
             label = given.get(entry.path)
             former = (same.label or same.former_label) if same and not label else ""
-            names = entry.path, label, entry.group
-            files.append(Seen(entry.content, entry.original, *names, True, splits, former))
+            files.append(
+                Seen(
+                    content=entry.content,
+                    original=entry.original,
+                    path=entry.path,
+                    label=label,
+                    group=entry.group,
+                    is_present=True,
+                    splits=splits,
+                    former_label=former,
+                )
+            )
         # A photo that has gone may come back, and a model has learnt from it meanwhile.
         contents = {entry.content for entry in images}
         files += [

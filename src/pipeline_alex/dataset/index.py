@@ -1,4 +1,4 @@
-"""From a survey to the final list: every file with its label, split and status."""
+"""From a dataset scan to the index: every file with its label, split and status."""
 
 import os
 from collections import Counter
@@ -22,7 +22,7 @@ from pipeline_alex.dataset.entry import (
 )
 from pipeline_alex.dataset.hashing import Kind
 from pipeline_alex.dataset.history import Draw, History
-from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.other_columns import load_columns, save_columns
 from pipeline_alex.dataset.pins import Pin
 from pipeline_alex.dataset.splits import Splitting, assign_splits
@@ -83,7 +83,7 @@ class Earlier:
 
     history: History = field(default_factory=History)
     pins: Sequence[Pin] = ()
-    # For some new files, the earlier photo that each one holds, saved otherwise; by content.
+    # Given the new and the known files, it maps a resized or recompressed one to its original.
     find_originals: Callable[[list[Entry], list[Entry]], Mapping[str, str]] | None = None
 
 
@@ -106,24 +106,36 @@ def build_index(
     _add_originals(entries, earlier)
     given = {entry.path: entry.label for entry in entries}
     classes = list(map(composed, survey.settings.classes))
-    done = _corrected(survey, entries, task, corrections, earlier, classes)
+    corrected = _corrected(survey, entries, task, corrections, earlier, classes)
     for entry in entries:
         if entry.used and not entry.is_image:
             entry.set_aside(*_UNREAD[survey.contents[entry.file].kind])
     draw = draw_of(entries, survey.label_kind, seed, survey.settings.val, survey.settings.test)
-    notes = reading.notes + done.notes + assign_splits(entries, task, draw, earlier.history, done)
-    _set_copies_aside([entry for entry in entries if entry.used], done.first_labelled)
+    notes = (
+        reading.notes
+        + corrected.notes
+        + assign_splits(entries, task, draw, earlier.history, corrected)
+    )
+    _set_copies_aside([entry for entry in entries if entry.used], corrected.first_labelled)
     entries += _other_files(survey, {entry.file for entry in entries})
     entries.sort(key=_by_file)
     return Index(
-        entries, reading.description, notes, classes, pins=done.pins, given_labels=given, draw=draw
+        entries,
+        reading.description,
+        notes,
+        classes,
+        pins=corrected.pins,
+        given_labels=given,
+        draw=draw,
     )
 
 
 def draw_of(entries: list[Entry], kind: LabelKind, seed: int, val: float, test: float) -> Draw:
     labelled = [entry for entry in entries if entry.label and not entry.source]
     is_grouped = 2 * sum(bool(entry.group) for entry in labelled) > len(labelled)
-    return Draw(seed, val, test, "item" if kind == "item" else "group" if is_grouped else "image")
+    if kind == "item":
+        return Draw(seed, val, test, by="item")
+    return Draw(seed, val, test, by="group" if is_grouped else "image")
 
 
 def _by_file(entry: Entry) -> tuple[str, int]:
@@ -143,10 +155,12 @@ def _corrected(
         return Corrected()
 
     def is_newer_than_rows(entry: Entry) -> bool:
-        return stamp(survey.listing.root / entry.file)[2] > stamp(corrections)[1]
+        _, _, image_changed, _ = stamp(survey.listing.root / entry.file)
+        _, rows_modified, _, _ = stamp(corrections)
+        return image_changed > rows_modified
 
     corrector = Corrector(
-        entries, task, survey.label_kind, earlier.history, earlier.pins, is_newer_than_rows
+        entries, task, survey.schema, earlier.history, earlier.pins, is_newer_than_rows
     )
     return corrector.apply(rows, corrections, classes)
 
@@ -154,8 +168,10 @@ def _corrected(
 def _add_originals(entries: list[Entry], earlier: Earlier) -> None:
     """A shop that exports again often compresses or resizes its photos again."""
     originals = {seen.content: seen.original for seen in earlier.history.files}
+    if not originals:
+        return
     known, new = [], []
-    for entry in entries if originals else ():
+    for entry in entries:
         if entry.content in originals:
             entry.original = originals[entry.content]
             known.append(entry)

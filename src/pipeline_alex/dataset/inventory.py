@@ -79,7 +79,7 @@ class Inventory:
         return known
 
     def check_decoded(self, entries: list[Entry]) -> None:
-        """Again, once the decoder has set more aside. They are noted, since `accept` opens none."""
+        """Checks again after decoding. It records the damaged files, since `accept` opens none."""
         known = self._read()
         try:
             self._refuse_or_warn(entries, [], known.accepted)
@@ -163,16 +163,21 @@ class Inventory:
         known = Known()
         if stored := self._stored():
             check_format(self.folder / INVENTORY, stored["format"], _FORMAT)
-            photos = tuple(Photo(*row) for row in stored["photos"])
-            damaged = frozenset(stored["accepted"]), frozenset(stored["undecodable"])
-            known = Known(stored["index"], stored["started"], photos, *damaged, stored["images"])
+            known = Known(
+                index=stored["index"],
+                started=stored["started"],
+                photos=tuple(Photo(*row) for row in stored["photos"]),
+                accepted=frozenset(stored["accepted"]),
+                undecodable=frozenset(stored["undecodable"]),
+                images=stored["images"],
+            )
         index = self._index_digest()
         if self.history and not (stored or index):
             files = (s for s in History.read(self.history).files if s.is_present and s.label)
-            photos = tuple(
-                {s.photo: Photo(s.photo, s.path, s.label or "", True) for s in files}.values()
-            )
-            return Known(photos=photos)
+            photos = {
+                s.photo: Photo(s.photo, s.path, s.label or "", needs_label=True) for s in files
+            }
+            return Known(photos=tuple(photos.values()))
         if index == known.index:
             return known
         # The index has come from elsewhere, as after `dvc checkout`, or has been deleted.
@@ -203,12 +208,12 @@ def lost_photos(before: Collection[Photo], entries: list[Entry]) -> list[Photo]:
     present = {entry.photo for entry in entries if _is_labelled(entry) or entry.is_unlabelled}
     labels = {entry.photo: entry.label for entry in entries if _is_labelled(entry)}
     excluded = [entry for entry in entries if entry.status == "excluded"]
-    waived = {name for entry in excluded for name in (entry.photo, entry.path)}
+    excused = {name for entry in excluded for name in (entry.photo, entry.path)}
     gone = [
         photo
         for photo in before
         if photo.content not in (labels if photo.needs_label else present)
-        and waived.isdisjoint((photo.content, photo.path))
+        and excused.isdisjoint((photo.content, photo.path))
     ]
     if not gone:
         return []

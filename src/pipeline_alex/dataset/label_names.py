@@ -4,10 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import product
 
-from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.layouts.spellings import (
     ROUNDED,
-    case_matters,
     label_key,
     without_leading_zeros,
 )
@@ -18,9 +17,9 @@ from pipeline_alex.errors import PipelineError
 def find_renames(
     changes: Iterable[tuple[str, str]], names_in: Callable[[str], list[str]]
 ) -> dict[str, str]:
-    """The new name of each item, class or tag that has left all its photos.
+    """The new name of each item, class or tag that no photo has any longer.
 
-    `changes` holds each photo's label then and now.
+    `changes` holds each photo's label then and now. The name that most of them got wins.
     """
     kept: set[str] = set()
     lost, gained = Counter[str](), Counter[str]()
@@ -78,8 +77,8 @@ class Renames:
 class Spellings:
     """The names in use. One that is typed in another case, or through a spreadsheet, is found."""
 
-    def __init__(self, names: Iterable[str], kind: LabelKind) -> None:
-        self._kind, self._names = kind, set[str]()
+    def __init__(self, names: Iterable[str], schema: LabelSchema) -> None:
+        self._schema, self._names = schema, set[str]()
         self._columns: dict[str, str] = {}
         self._alike: dict[tuple[str, str], list[str]] = defaultdict(list)
         for name in sorted(names):
@@ -111,7 +110,7 @@ class Spellings:
         alike = [
             name
             for name in self._alike.get(key, ())
-            if not case_matters(key[1], [name, written], self._kind)
+            if not self._schema.case_matters(key[1], [name, written])
         ]
         if len(alike) > 1:
             raise PipelineError(

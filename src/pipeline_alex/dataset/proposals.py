@@ -8,9 +8,9 @@ from pipeline_alex.records import Record
 
 DOUBTFUL = "doubtful"  # a reason, as is the status `unlabelled`
 MOST_QUESTIONS = 2000  # of each kind, in one run
-SAMPLE_EVERY = 4  # one question in so many is drawn at random
-FEWEST_SAMPLED = 25  # that give a score
-MOST_DRAWN = 0.5  # share of the unlabelled images that may be set apart for it
+SAMPLE_EVERY = 4  # every fourth question is about a random image, for an unbiased score
+FEWEST_SAMPLED = 25  # answers about random images that a score needs
+MOST_DRAWN = 0.5  # share of the unlabelled images that may be sampled
 
 
 class Proposal(NamedTuple):
@@ -44,7 +44,7 @@ class Question(Record):
     options: list[Option]  # nine at most, the model's own first
     confidence: float | None = None  # in the first option
     typed: Correction | None = None  # a row whose value a typed name completes
-    # A new correction of one of these paths or labels settles it, if its value has the `prefix`.
+    # A new correction of one of these paths or labels answers it, if its value has the `prefix`.
     about: list[str]
     prefix: str = ""
 

@@ -1,4 +1,4 @@
-"""A stop that one setting answers. `init` and `inspect` put it to the user."""
+"""An error that one setting resolves. `init` and `inspect` put it to the user as a question."""
 
 import json
 import re

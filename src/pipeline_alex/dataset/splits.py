@@ -1,4 +1,4 @@
-"""Settling train, val and test. A photo keeps its split, and a new one draws by its name."""
+"""Assigning train, val and test. A photo keeps its split, and a new one is hashed into one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -47,7 +47,7 @@ class _Unit:
 
     members: list[Entry]  # whose label came with the data
     answered: list[Entry]  # that have their first label from review
-    draw: float  # from 0 to 1, by its name
+    draw: float  # a hash of its name, from 0 to 1
     earlier: str = ""  # the split that it had
     split: str = ""
 
@@ -67,8 +67,9 @@ def assign_splits(
     units = _units([entry for entry in entries if entry.used], task, draw.seed, corrected)
     _recall_splits(units, task, history or History(), draw)
     labelled = [unit for unit in units.values() if unit.members]
-    for unit in labelled if corrected.moved else ():
-        _join_given_split(unit.members, corrected.moved)
+    if corrected.moved:
+        for unit in labelled:
+            _join_given_split(unit.members, corrected.moved)
     notes = _drop_leaking_splits(labelled, task)
     given = {entry.split for unit in labelled for entry in unit.members}
     shares = {"val": draw.val, "test": draw.test}
@@ -96,13 +97,13 @@ def assign_splits(
     return notes
 
 
-def _units(used: list[Entry], task: Splitting, seed: int, done: Corrected) -> dict[str, _Unit]:
+def _units(used: list[Entry], task: Splitting, seed: int, corrected: Corrected) -> dict[str, _Unit]:
     units: dict[str, _Unit] = {}
     for name, entry in zip(_unit_names(used, task), used, strict=True):
         if name not in units:
             units[name] = _Unit([], [], name_hash(name, seed + 1) / 2**64)
         unit = units[name]
-        (unit.answered if entry.path in done.first_labelled else unit.members).append(entry)
+        (unit.answered if entry.path in corrected.first_labelled else unit.members).append(entry)
     return units
 
 
@@ -161,7 +162,7 @@ def _drop_leaking_splits(units: list[_Unit], task: Splitting) -> list[str]:
         if leaking and not has_queries and not is_usable(clean, split, task):
             notes.append(
                 f"The given {split} split is not used, since its photos or products are in another "
-                "split too, and would flatter the score. A new one is carved out of train."
+                "split too, and would inflate the score. A new one is carved out of train."
             )
             for entry in (*leaking, *clean):
                 entry.split = "train"
@@ -169,7 +170,7 @@ def _drop_leaking_splits(units: list[_Unit], task: Splitting) -> list[str]:
 
 
 def _refill(units: list[_Unit], task: Splitting, lacking: Mapping[str, float]) -> None:
-    """Where deletions or merges have used a split up, and nothing new fills it, train gives way."""
+    """Moves units out of train where deletions or merges have left a split too small to score."""
 
     def unusable() -> set[str]:
         members = {
@@ -196,6 +197,7 @@ def _refill(units: list[_Unit], task: Splitting, lacking: Mapping[str, float]) -
 def _top_up_strata(
     units: list[_Unit], task: Splitting, splits: list[str], fixed: set[_Unit]
 ) -> None:
+    """Stratifies the splits: each gets some units of every stratum. The rarest go first."""
     strata = defaultdict(list)
     for unit in units:
         for stratum in task.strata(unit.members):
@@ -214,9 +216,9 @@ def _top_up(units: list[_Unit], splits: list[str], fewest: int, fixed: set[_Unit
     for rank, split in enumerate(splits):
         while counts[split] < fewest:
             free = {unit.split: unit for unit in reversed(units) if unit not in fixed}
-            spare = [s for s in splits if s in free and counts[s] > fewest] or [
-                s for s in splits[rank + 1 :] if s in free
-            ]
+            with_surplus = [s for s in splits if s in free and counts[s] > fewest]
+            less_important = [s for s in splits[rank + 1 :] if s in free]
+            spare = with_surplus or less_important
             if not spare:
                 break
             donor = max(spare, key=counts.__getitem__)
@@ -227,9 +229,11 @@ def _top_up(units: list[_Unit], splits: list[str], fewest: int, fixed: set[_Unit
         fixed.update(sorted(here, key=lambda unit: unit not in fixed)[:fewest])
 
 
-def _place_answered(units: list[_Unit], entries: list[Entry], done: Corrected, val: float) -> None:
-    """A model chose what review asked, so only the answers that chance chose may be scored."""
-    if not (done.first_labelled or done.moved):
+def _place_answered(
+    units: list[_Unit], entries: list[Entry], corrected: Corrected, val: float
+) -> None:
+    """Gives splits to the images that review labelled. Only random samples count in test."""
+    if not (corrected.first_labelled or corrected.moved):
         return
     labelled = sum(entry.used for entry in entries)
     is_mostly_labelled = labelled > sum(entry.is_unlabelled for entry in entries)
@@ -238,7 +242,7 @@ def _place_answered(units: list[_Unit], entries: list[Entry], done: Corrected, v
     has_answers_in_val = any(unit.earlier == "val" for unit in units if not unit.members)
     is_val_due = in_val < val * len(units) / 2 and not has_answers_in_val
     for unit in units:
-        actions = {done.first_labelled[entry.path] for entry in unit.answered}
+        actions = {corrected.first_labelled[entry.path] for entry in unit.answered}
         to_val = is_mostly_labelled and unit.draw < val
         if unit.members:
             split = unit.split
@@ -251,8 +255,8 @@ def _place_answered(units: list[_Unit], entries: list[Entry], done: Corrected, v
         for entry in unit.answered:
             entry.split = split
         for entry in (*unit.members, *unit.answered):
-            action = done.first_labelled.get(entry.path)
-            is_proposed = entry.path in done.moved or action not in (None, SAMPLE)
+            action = corrected.first_labelled.get(entry.path)
+            is_proposed = entry.path in corrected.moved or action not in (None, SAMPLE)
             if entry.split == "test" and is_proposed:
                 entry.scored, entry.reason = False, "a model proposed its label"
 

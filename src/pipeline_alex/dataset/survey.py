@@ -1,4 +1,4 @@
-"""What is in `images` now: the files, their hashes and the layout that labels them."""
+"""The dataset scan: the files in `images` now, their hashes, and the layout that labels them."""
 
 import marshal
 import os
@@ -17,8 +17,8 @@ from pipeline_alex.dataset.detect.memory import Memory
 from pipeline_alex.dataset.hashing import Content, Kind, forget_hash, hash_files, is_settled
 from pipeline_alex.dataset.layouts import is_complete, read_layout
 from pipeline_alex.dataset.layouts.extras import has_products, set_shared_aside
-from pipeline_alex.dataset.layouts.labels import one_for_each_image
-from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
+from pipeline_alex.dataset.layouts.label_schema import SCHEMAS, LabelKind, LabelSchema
+from pipeline_alex.dataset.layouts.reading import Reading
 from pipeline_alex.dataset.tables import LIST_SUFFIXES, TABLE_SUFFIXES
 from pipeline_alex.dataset.walk import Listing, Stamp, stamp, walk
 from pipeline_alex.errors import PipelineError
@@ -43,6 +43,8 @@ def images_root(images: Path) -> Path:
 
 @dataclass
 class Survey:
+    """Each step runs when first needed: `listing`, `detected`, `named`, `contents`, `reading`."""
+
     images: Path
     settings: IndexSettings
     label_kind: LabelKind
@@ -51,6 +53,10 @@ class Survey:
     offline: bool = False  # as for a dry run: nothing is downloaded
     # What `digest` finds on its way.
     files_seen: int = field(default=0, init=False)
+
+    @property
+    def schema(self) -> LabelSchema:
+        return SCHEMAS[self.label_kind]
 
     @cached_property
     def listing(self) -> Listing:
@@ -86,8 +92,8 @@ class Survey:
 
     @cached_property
     def named(self) -> Reading:
-        """What the names and the tables say. `reading` adds what takes every image's bytes."""
-        reading = read_layout(self.listing, self.detected.settings, self.label_kind)
+        """The layout as paths and tables alone give it, before any image is hashed."""
+        reading = read_layout(self.listing, self.detected.settings, self.schema)
         reading.details += self.detected.notes
         if self.settings.download:
             self._download(reading)
@@ -95,12 +101,13 @@ class Survey:
 
     @cached_property
     def reading(self) -> Reading:
-        contents = self.contents if has_products(self.named, self.label_kind) else {}
+        """The parsed layout, with the pictures that many products share set aside."""
+        reading = self.named
+        contents = self.contents if has_products(reading, self.schema) else {}
         digests = {name: content.digest for name, content in contents.items() if content.is_image}
-        set_shared_aside(self.named, self.label_kind, digests)
-        if self.label_kind == "tag":
-            self.named.entries = one_for_each_image(self.named.entries)
-        return self.named
+        set_shared_aside(reading, self.schema, digests)
+        reading.entries = self.schema.merge_rows(reading.entries)
+        return reading
 
     def remember(self) -> None:
         """Have the project read the images this way from now on."""

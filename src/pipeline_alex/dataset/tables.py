@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline_alex.dataset.entry import MAX_IMAGES
 from pipeline_alex.dataset.table_formats import (
@@ -75,6 +76,7 @@ class Table:
 
 
 def header_key(cell: str) -> str:
+    """For comparing headers: `imageurl`, of `Image URL` and of `image_url`."""
     return re.sub(r"[\W_]+", "", cell.casefold())
 
 
@@ -114,29 +116,36 @@ def read_table(
         records = sheets[0]()
         header = next(records)[1]
         return _read_body(path, header, islice(records, HEAD_ROWS if head else None), head)
+    # Of the sheets, or of the separators, take the one with the likeliest and widest header.
     headers = [(_find_header(way(), rank), way) for way in ways]
-    (best, _, line), rows = max(headers, key=lambda h: h[0][:2], default=((0, 0, 0), None))
-    if rows is None or not best:
+    best, rows = max(headers, key=lambda pair: (pair[0].rank, pair[0].width))
+    if not best.rank:
         raise NoHeader(f"{path} has no header row that names {needs}. Add or rename the header.")
-    if sheets and sum(header[0] == best for header, _ in headers) > 1:
+    if sheets and sum(header.rank == best.rank for header, _ in headers) > 1:
         raise PipelineError(f"{path} has several sheets that could be the table. Keep only one.")
-    body = (row for row in rows() if row[0] >= line)
+    body = (row for row in rows() if row[0] >= best.line)
     return _read_body(path, next(body)[1], islice(body, HEAD_ROWS if head else None), head)
 
 
-def _find_header(rows: Rows, rank: HeaderRank) -> tuple[int, int, int]:
-    """Its rank, width and line."""
-    first, best = [], (0, 0, 0)
+class _Header(NamedTuple):
+    rank: int = 0
+    width: int = 0
+    line: int = 0
+
+
+def _find_header(rows: Rows, rank: HeaderRank) -> _Header:
+    first, best = [], _Header()
     try:
         for row in islice(rows, _HEADER_WITHIN + 1):
-            first += [row] if any(row[1]) else []
+            if any(row[1]):
+                first.append(row)
     except csv.Error:  # the wrong separator, or a fault that the body will report
         pass
     for (line, cells), (_, following) in pairwise([*first, (0, [])]):
         if (found := rank(cells, following)) < 0:
             break
-        if found > best[0]:
-            best = found, len(cells), line
+        if found > best.rank:
+            best = _Header(rank=found, width=len(cells), line=line)
     return best
 
 
@@ -211,6 +220,7 @@ def _shape(cell: str) -> str:
 
 
 def _splittings(path: Path, encoding: str | None, head: bool) -> list[Callable[[], Rows]]:
+    """A way to read the text's rows for each possible separator."""
     text = table_text(path, encoding, head=head)
     csv.field_size_limit(MAX_TABLE_BYTES)
 
@@ -226,9 +236,9 @@ def _splittings(path: Path, encoding: str | None, head: bool) -> list[Callable[[
         for cells in reader:
             if reader.line_num > line + 1:  # type: ignore[attr-defined]
                 inner = [part for cell in cells for part in cell.split("\n")[1:]]
-                swallowed = [part for part in inner if separator in part]
-                if swallowed and (
-                    _are_rows(swallowed, separator, len(cells))
+                inner_rows = [part for part in inner if separator in part]
+                if inner_rows and (
+                    _are_rows(inner_rows, separator, len(cells))
                     or not (head or is_well_quoted(separator))
                 ):
                     raise csv.Error("a quoted value runs over whole rows")

@@ -24,8 +24,8 @@ def unknown_tags_of(label: str) -> list[str]:
     return [_plain(part[1:]) for part in _parts(label) if part.startswith(_UNSURE)]
 
 
-def united(*labels: str) -> str:
-    """What several rows say of one image. "" if none of them says anything."""
+def merge_tags(*labels: str) -> str:
+    """The union of several labels' tags, or "" if all are unlabelled."""
     if not any(labels):
         return ""
     return label_of(

@@ -53,7 +53,9 @@ class Agenda(Record):
 
     @classmethod
     def read(cls, folder: Path) -> "Agenda":
-        if not isinstance(stored := read_json(path := folder / QUESTIONS), dict):
+        path = folder / QUESTIONS
+        stored = read_json(path)
+        if not isinstance(stored, dict):
             raise PipelineError(
                 f"{path} is missing, so there is nothing to ask yet. Run `pipeline-alex propose`."
             )

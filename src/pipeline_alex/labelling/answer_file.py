@@ -27,8 +27,10 @@ class AnswerFile:
         """In one write, which is on the disk when this returns."""
         text = self._plain_text()
         ending = "\r\n" if "\r\n" in text else "\n"
-        lines = [""] * (not text.endswith("\n")) + [line[:-1] for line in csv_lines(rows)]
-        added, size = (ending.join(lines) + ending).encode(), len(text.encode())
+        lines = [line.removesuffix("\n") + ending for line in csv_lines(rows)]
+        if not text.endswith("\n"):
+            lines.insert(0, ending)
+        added, size = "".join(lines).encode(), len(text.encode())
         with self.path.open("ab", buffering=0) as file:
             if file.write(added) < len(added):  # half a row would be another answer
                 file.truncate(size)
@@ -41,7 +43,8 @@ class AnswerFile:
         reader, start, last = csv.reader(lines), 0, {}
         for cells in reader:
             row = Correction(*map(spelling, [*cells, "", "", ""][:3]))
-            last[row], start = range(start, reader.line_num), reader.line_num
+            last[row] = range(start, reader.line_num)  # a quoted cell may span lines
+            start = reader.line_num
         gone = {number for row in rows for number in last.get(row, ()) if number}
         with replacing(self.path.resolve(), durable=True) as partial:
             partial.write_bytes("".join(x for n, x in enumerate(lines) if n not in gone).encode())

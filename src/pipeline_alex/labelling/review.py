@@ -45,7 +45,7 @@ class Settled(PipelineError):
 
 @dataclass(frozen=True)
 class Run:
-    """What one run of `propose` asks."""
+    """The review queue of one run of `propose`, with the images that it shows."""
 
     stamp: object
     agenda: Agenda
@@ -94,18 +94,18 @@ class Review:
 
     def open_questions(self, run: Run) -> dict[str, Question]:
         """Those that no new row has settled, whoever wrote it."""
-        rows, news = Counter(self._rows_today(run)), defaultdict(list)
-        for row in rows - Counter(run.agenda.answers):
-            label = run.labels.get(row.target)
-            if (row.action, row.value) != (RELABEL, label):
-                news[row.target].append(row)
+        new_rows = defaultdict(list)
+        for row in Counter(self._rows_today(run)) - Counter(run.agenda.answers):
+            is_applied = row.action == RELABEL and row.value == run.labels.get(row.target)
+            if not is_applied:
+                new_rows[row.target].append(row)
         return {
             key: question
             for key, question in run.questions.items()
             if not any(
                 _settles(row, question)
                 for about in question.about
-                for row in news.get(spelling(about), ())
+                for row in new_rows.get(spelling(about), ())
             )
         }
 
@@ -114,7 +114,9 @@ class Review:
     ) -> list[Correction]:
         """Store an option, without some of the pictures, or a typed name. Returns the new rows."""
         with holding_corrections(self.project.scratch):
-            if (question := self.open_questions(run := self.run).get(key)) is None:
+            run = self.run
+            question = self.open_questions(run).get(key)
+            if question is None:
                 raise Settled(
                     "that question has been settled elsewhere, or its data has changed, so this "
                     "answer is not kept."
@@ -152,7 +154,7 @@ class Review:
 
     def _load(self) -> Run:
         folder = self.project.results("propose")
-        found, agenda = self._stamp(), Agenda.read(folder)
+        stamps, agenda = self._stamp(), Agenda.read(folder)
         shown = {picture.path for question in agenda.questions for picture in question.pictures}
         entries = load_entries(self.project.results("index") / ENTRIES)
         by_path = {entry.path: entry for entry in entries if entry.path in shown}
@@ -169,15 +171,14 @@ class Review:
                 for path in paths
             )
 
-        questions = {
+        questions = {}
+        for question in filter(still_holds, agenda.questions):
             # A photo that takes another's path makes it another question.
-            digest(
-                [question.stored(), [by_path[p.path].photo for p in question.pictures]]
-            ): question
-            for question in agenda.questions
-            if still_holds(question)
-        }
-        return Run(found, agenda, questions, by_path, {picture_key(e): e for e in by_path.values()})
+            photos = [by_path[picture.path].photo for picture in question.pictures]
+            questions[digest([question.stored(), photos])] = question
+        return Run(
+            stamps, agenda, questions, by_path, {picture_key(e): e for e in by_path.values()}
+        )
 
 
 def _pin(row: Correction, run: Run) -> Pin:
@@ -189,6 +190,7 @@ def _pin(row: Correction, run: Run) -> Pin:
 
 
 def _settles(row: Correction, question: Question) -> bool:
+    """Whether this row, about one of the question's images or labels, answers it."""
     if row.action == EXCLUDE:
         return True
     is_check = question.options[0].rows[0].action == CHECK
@@ -215,6 +217,7 @@ def _typed(question: Question, typed: str, names: list[str]) -> Correction:
     typed = spelling(typed)
     if not (question.typed and 0 < len(typed) <= _LONGEST_NAME and typed.isprintable()):
         raise PipelineError(f"type a name of 1 to {_LONGEST_NAME} characters, on one line.")
-    typed = typed.removeprefix(start := question.typed.value)
+    start = question.typed.value
+    typed = typed.removeprefix(start)
     alike = [name for name in names if name.casefold() == typed.casefold()]
     return question.typed._replace(value=start + (alike[0] if len(alike) == 1 else typed))

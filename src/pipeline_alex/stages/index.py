@@ -14,19 +14,20 @@ def index(job: Job) -> str:
     inventory = inventory_of(project)
     with holding_corrections(project.scratch):
         earlier = recall(project, project.survey)
-        found = index_of(project, project.survey, earlier)
-        log.info(f"index: read {project.images} as {found.layout}")
+        built = index_of(project, project.survey, earlier)
+        log.info(f"index: read {project.images} as {built.layout}")
         for line in project.survey.reading.details:
             log.info(f"index: {line}")
-        for note in found.notes:
+        for note in built.notes:
             log.warning(note)
-        inventory.check_losses(found.entries)
-        check_splits(found.entries, project.task, found.classes)
-        remember(project, earlier, found)
-    found.save(folder := job.start_writing())
-    inventory.start_from(found.entries)
+        inventory.check_losses(built.entries)
+        check_splits(built.entries, project.task, built.classes)
+        remember(project, earlier, built)
+    folder = job.start_writing()
+    built.save(folder)
+    inventory.start_from(built.entries)
     if not config.demo:
         project.keep_data()
     stage_in_git(project.root, REMEMBERED)
     columns = [digest_file(file) for file in folder.glob(COLUMNS)]
-    return digest([config.task, digest_file(folder / ENTRIES), found.about_layout(), *columns])
+    return digest([config.task, digest_file(folder / ENTRIES), built.about_layout(), *columns])

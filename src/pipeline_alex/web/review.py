@@ -14,7 +14,9 @@ from pipeline_alex.web.guards import Access
 from pipeline_alex.web.pictures import picture_response
 from pipeline_alex.web.site import Json, new_app
 
-_PICTURE_SIDE, _AHEAD, _MOST_NAMES = 800, 4, 5000
+_PICTURE_SIDE = 800
+_AHEAD = 4  # questions in one reply, so that the page can preload their pictures
+_MOST_NAMES = 5000
 
 
 class Wanted(BaseModel):
@@ -39,7 +41,8 @@ def review_app(review: Review, access: Access) -> FastAPI:
     @app.post("/questions")
     def questions(wanted: Wanted) -> Response:
         """The next few that are open, and how many there are."""
-        left, skipped = review.open_questions(run := review.run), set(wanted.skipped)
+        run, skipped = review.run, set(wanted.skipped)
+        left = review.open_questions(run)
         keys = sorted((k for k in left if k not in skipped), key=lambda key: key != wanted.first)
         shown = [_shown(key, left[key], run) for key in islice(keys, _AHEAD)]
         return Json({"total": len(run.questions), "open": len(left), "questions": shown})

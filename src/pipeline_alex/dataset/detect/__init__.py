@@ -1,6 +1,11 @@
-"""Working out the settings that read a user's images. All guessing about layouts is here.
+"""Layout detection: working out the settings that read a user's images.
 
-It is sure, or it raises a `Question`. The readers in `layouts` never call it.
+`detect` goes through these steps, and raises a `Question` wherever the data is ambiguous:
+
+1. `table_search` finds the files that name images, and the columns whose headers are known.
+2. `label_search` looks further for labels where no header gave any.
+3. `layout_choice` decides whether the folders or the tables give the labels.
+4. `table_settings` writes the result as settings, for the readers in `layouts`.
 """
 
 from dataclasses import dataclass
@@ -16,8 +21,8 @@ from pipeline_alex.dataset.layouts.columns import no_column
 from pipeline_alex.dataset.layouts.finder import Finder
 from pipeline_alex.dataset.layouts.idx import IDX_IMAGES
 from pipeline_alex.dataset.layouts.label_files import stem_of
+from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.layouts.places import split_named
-from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
@@ -34,7 +39,8 @@ class Detected:
 
 def detect(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Detected:
     if settings.layout == "auto" and not settings.table:
-        if layout := "names" if settings.pattern else _arrays(listing):
+        layout = "names" if settings.pattern else _arrays(listing)
+        if layout:
             settings = settings.model_copy(update={"layout": layout})
         if layout in ("batches", "idx"):
             return Detected(settings, [])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from pipeline_alex.config.schema import BOXES, Meaning, Named, listed
 from pipeline_alex.dataset.layouts.boxes import are_shares, box_numbers, pieces_of
@@ -44,7 +45,10 @@ _EXAMPLES = 3
 
 
 class Chooser:
-    """Gives out a table's columns, each once, starting from those that the settings name."""
+    """Assigns a meaning to a table's columns, each at most once.
+
+    `asked` holds the user's own `index.columns`, and `named` the assignment so far.
+    """
 
     def __init__(self, table: Table, asked: Named) -> None:
         self.table, self.asked = table, asked
@@ -73,7 +77,8 @@ class Chooser:
             free = self.free()
             for keys in orders:
                 found = [c for c in free if c.key in keys and fits(c)]
-                if found := found or [c for c in free if bare_key(c) in keys and fits(c)]:
+                found = found or [c for c in free if bare_key(c) in keys and fits(c)]
+                if found:
                     self.take(meaning, [self._plainly_best(meaning, found)])
                     break
         return next(iter(self.columns(meaning)), None)
@@ -116,52 +121,66 @@ def option(meaning: Meaning, column: Column) -> Option:
     return Option(f"index.columns.{meaning}", column.name, examples(column))
 
 
+class _PathScore(NamedTuple):
+    """How likely a column is to name the images. Earlier fields count first."""
+
+    files_found: int
+    has_image_names: bool = False
+    may_be_photos: bool = False  # rather than masks, swatches or thumbnails
+    has_path_header: bool = False
+
+
 def choose_images(chooser: Chooser, finder: Finder, base: str, split: str) -> bool:
     """The columns that name the images, or the two of a table of pairs."""
     if "path" in chooser.asked:
         return bool(chooser.columns("path"))
     free = chooser.free()
-    spelt = [column for column in free if bare_key(column) in PATHS]
-    if not spelt:
+    path_headed = [column for column in free if bare_key(column) in PATHS]
+    if not path_headed:
         if chooser.one("a", PAIR[0]) and chooser.one("b", PAIR[1]):
             chooser.one("label", ("label", "target", "same", "issame"), fits=is_flag)
             return True
         chooser.named = Chooser(chooser.table, chooser.asked).named
     cells = {c: [(finder.images_in(v) or [""])[0] for v in c.values[:HEAD_ROWS]] for c in free}
-    found = {}
+    resolved = {}
     for column in free:
         files = finder.find_all(((cell, split) for cell in cells[column] if cell), base)
-        found[column] = [files.get((cell, split)) for cell in cells[column]]
+        resolved[column] = [files.get((cell, split)) for cell in cells[column]]
 
-    def merit(column: Column) -> tuple[int, bool, bool, bool]:
-        files, filled = set(found[column]) - {None}, [cell for cell in cells[column] if cell]
+    def score(column: Column) -> _PathScore:
+        files, filled = set(resolved[column]) - {None}, [cell for cell in cells[column] if cell]
         is_written_out = any(map(_is_image_name, filled))
-        is_spelt = column in spelt or _is_photo_header(column)
-        if column not in spelt and not is_written_out:
+        has_telling_header = column in path_headed or _is_photo_header(column)
+        if column not in path_headed and not is_written_out:
             # Small numbers, such as labels or prices, may be files' names by chance.
-            is_chance = len(files) < len(cells[column]) / 2 or any(any(found[c]) for c in spelt)
-            return (
-                (0 if is_chance else len(files)),
-                False,
-                False,
-                is_spelt and any(map(is_url, filled)),
+            is_chance = len(files) < len(cells[column]) / 2 or any(
+                any(resolved[c]) for c in path_headed
             )
-        is_photo = not _NO_PHOTO.search(column.key)
-        return len(files), is_written_out, is_photo, column in spelt
+            return _PathScore(
+                files_found=0 if is_chance else len(files),
+                has_path_header=has_telling_header and any(map(is_url, filled)),
+            )
+        return _PathScore(
+            files_found=len(files),
+            has_image_names=is_written_out,
+            may_be_photos=not _NO_PHOTO.search(column.key),
+            has_path_header=column in path_headed,
+        )
 
-    merits = {column: merit(column) for column in free}
-    best, *others = sorted(free, key=merits.__getitem__, reverse=True) or [Column("", [])]
-    if not any(merits.get(best, ())):
+    scores = {column: score(column) for column in free}
+    if not any(map(any, scores.values())):
         return False
+    best, *others = sorted(free, key=scores.__getitem__, reverse=True)
+    # A product's other photos may have columns of their own.
     paths = [best]
     for other in others:
-        is_alike = any(found[other]) == any(found[best])
+        is_alike = any(resolved[other]) == any(resolved[best])
         is_repeat = any(
-            cells[other] == cells[c] or (any(found[other]) and found[other] == found[c])
+            cells[other] == cells[c] or (any(resolved[other]) and resolved[other] == resolved[c])
             for c in paths
         )
         names_images = any(map(looks_like_image, cells[other])) or (
-            any(found[other]) and _is_photo_header(other) and bool(finder.aliases)
+            any(resolved[other]) and _is_photo_header(other) and bool(finder.aliases)
         )
         if _is_numbered_like(other, best) and (names_images or not any(cells[other])):
             paths.append(other)
@@ -169,7 +188,7 @@ def choose_images(chooser: Chooser, finder: Finder, base: str, split: str) -> bo
             continue
         elif _is_photo_header(other) and _is_photo_header(best):
             paths.append(other)
-        elif merits[other] == merits[best]:
+        elif scores[other] == scores[best]:
             both = Option("index.columns.path", [best.name, other.name], "if both show the product")
             question = chooser.ambiguous("path", [best, other])
             raise Question(question.text, [both, *question.options], takes_several=True)

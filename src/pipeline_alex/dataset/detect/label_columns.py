@@ -20,9 +20,9 @@ from pipeline_alex.dataset.layouts.columns import (
 )
 from pipeline_alex.dataset.layouts.exports import COLOUR
 from pipeline_alex.dataset.layouts.finder import looks_like_image
+from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.layouts.labels import PLURAL
 from pipeline_alex.dataset.layouts.places import words
-from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.dataset.tables import Column
 from pipeline_alex.errors import PipelineError
@@ -117,30 +117,36 @@ def _choose_one_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -
     if kind == "item" and row_is_product:
         names = (c for key in _ROW_NAMES for c in chooser.free() if bare_key(c) == key)
         chooser.take("label", [c for c in names if len(c.distinct()) > 0.9 * rows][:1])
-    if "label" not in chooser.named and _is_one_hot(flags := flag_columns(chooser)):
-        chooser.take("label", flags)
+    if "label" not in chooser.named:
+        flags = flag_columns(chooser)
+        if _is_mostly_one_hot(flags):
+            chooser.take("label", flags)
     # A label of the other kind will do, if nothing else could be the label.
     others = (CATEGORIES[:1], CATEGORIES[1:]) if kind == "item" else (ITEMS, MORE_ITEMS)
-    rivals = [c for c in possible_labels(chooser, kind, False) if not describes_only(c)]
+    alternatives = [c for c in possible_labels(chooser, kind, False) if not describes_only(c)]
     if kind == "item":
-        rivals = [column for column in rivals if not _is_attribute_header(column)]
+        alternatives = [column for column in alternatives if not _is_attribute_header(column)]
     else:
-        rivals = [column for column in rivals if _is_text(column) and column.key not in PRODUCTS]
-    if not rivals:
+        alternatives = [
+            column for column in alternatives if _is_text(column) and column.key not in PRODUCTS
+        ]
+    if not alternatives:
         chooser.one("label", *others, fits=fits)
     chooser.one("label", _LABELS)  # one that is yet to be filled in is still the label
 
 
 def flag_columns(chooser: Chooser) -> list[Column]:
-    """A lone `train` among them is a class, but with `test` it is a split."""
+    """The boolean columns that could be labels. `train` is one, unless `test` is there too."""
     flags = [c for c in chooser.free() if is_flag(c) and any(c.values) and not _is_admin(c)]
-    marks = [column for column in flags if flag_sides(column)]
-    if [column.key for column in marks] != ["train"]:
-        flags = [column for column in flags if column not in marks]
-    for column in chooser.free() if len(flags) > 1 else ():  # one stray cell must not cost a class
+    split_flags = [column for column in flags if flag_sides(column)]
+    if [column.key for column in split_flags] != ["train"]:
+        flags = [column for column in flags if column not in split_flags]
+    if len(flags) < 2:
+        return flags
+    for column in chooser.free():  # one mistyped cell must not drop a class unnoticed
         stray = [row for row, cell in enumerate(column.values) if truth(cell) is None]
-        noughts = sum(cell[:1] == "0" and truth(cell) is False for cell in column.values)
-        if 0 < len(stray) <= max(1, noughts / 20) < noughts:
+        zeros = sum(cell[:1] == "0" and truth(cell) is False for cell in column.values)
+        if 0 < len(stray) <= max(1, zeros / 20) < zeros:
             raise PipelineError(
                 f"{chooser.table.place(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} "
                 f"is neither 0 nor 1. Mend it, or list the right columns in {LABEL_KEY}."
@@ -148,13 +154,14 @@ def flag_columns(chooser: Chooser) -> list[Column]:
     return flags
 
 
-def _is_one_hot(flags: list[Column]) -> bool:
-    counts = Counter(map(sum, zip(*(map(is_true, c.values) for c in flags), strict=True)))
+def _is_mostly_one_hot(flags: list[Column]) -> bool:
+    rows = zip(*(map(is_true, column.values) for column in flags), strict=True)
+    counts = Counter(map(sum, rows))  # of rows, by how many of their flags are true
     return len(flags) > 1 and counts[1] > 0 and counts[0] + counts[1] >= 0.9 * counts.total()
 
 
 def possible_labels(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> list[Column]:
-    """Under any header, the likeliest first."""
+    """The columns that could be the label whatever their headers, the likeliest first."""
     free = [
         c for c in chooser.free() if not (_is_no_label(c) or _is_admin(c)) and len(c.distinct()) > 1
     ]
@@ -210,36 +217,45 @@ def attribute_columns(chooser: Chooser, units: Sequence[str]) -> list[Column]:
 
 
 def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
-    """From flags and known attributes. Returns the question, if that leaves a doubt."""
+    """Takes boolean columns and known attributes. Returns a question if the choice is unclear.
+
+    `units` names each row's product.
+    """
     flags = [column for column in flag_columns(chooser) if column.key != "confidence"]
-    found = [
+    attributes = [
         column
         for column in attribute_columns(chooser, units)
         if column not in flags and not _is_admin(column)
     ]
     varied = [column for column in flags if len(set(column.values)) > 1]
-    if found:
+    if attributes:
         flags = varied
     elif len(varied) > 1:  # one that is true throughout, such as `version: 1`, is no tag
         flags = [column for column in flags if column in varied or not is_true(column.values[0])]
-    known = [column for column in found if _is_attribute_header(column)]
-    # A shop writes the noes of its own flags. Ticks and blanks are a person's.
-    plain = [c for c in flags if _is_attribute_header(c) or all(map(is_true, c.distinct()))]
+    known = [column for column in attributes if _is_attribute_header(column)]
+    # A shop's bookkeeping flags spell out false. A column of ticks and blanks was typed as labels.
+    label_flags = [c for c in flags if _is_attribute_header(c) or all(map(is_true, c.distinct()))]
 
-    def listing(columns: list[Column]) -> list[str]:
+    def headers(columns: list[Column]) -> list[str]:
         return [column.name for column in chooser.table.columns if column in columns]
 
-    if len(flags) > 1 and (not found or (len(flags) > 2 and not known)):
+    if len(flags) > 1 and (not attributes or (len(flags) > 2 and not known)):
         chooser.take("label", flags)
-    elif (known or plain) and known == found and plain == flags:
-        chooser.named["label"] = listing(known + flags)
-    elif found or flags:
-        likely = found + plain or flags
-        if len(flags) - len(plain) > max(3, 2 * len(found)):
+    elif (known or label_flags) and known == attributes and label_flags == flags:
+        chooser.named["label"] = headers(known + flags)
+    elif attributes or flags:
+        likely = attributes + label_flags or flags
+        if len(flags) - len(label_flags) > max(3, 2 * len(attributes)):
             likely = flags
-        named_so = [column for column in found if words(column.name)[-1:] == ["labels"]]
-        choices = [named_so, likely, found + flags, flags, *([column] for column in found + flags)]
-        hints = {tuple(listing(c)): examples(c[0]) if len(c) == 1 else "" for c in choices if c}
+        named_so = [column for column in attributes if words(column.name)[-1:] == ["labels"]]
+        choices = [
+            named_so,
+            likely,
+            attributes + flags,
+            flags,
+            *([column] for column in attributes + flags),
+        ]
+        hints = {tuple(headers(c)): examples(c[0]) if len(c) == 1 else "" for c in choices if c}
         return Question(
             f"{chooser.table.path} names the images, but its headers leave open which columns are "
             "their tags.",

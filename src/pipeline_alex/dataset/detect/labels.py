@@ -29,16 +29,19 @@ def find_labels(search: Search) -> None:
             label_line_by_line(search, each)
     gather_label_files(search)
     if "label" not in search.settings.columns:
-        unsure = [each for each in search.found if {"path"} == _path_and_label(each)]
+        unsure = [each for each in search.found if _lacks_label_column(each)]
         unsure.sort(key=lambda each: -each.source.found)
-        (_find_tags if search.kind == "tag" else _find_one_label)(search, unsure)
+        if search.kind == "tag":
+            _find_tags(search, unsure)
+        else:
+            _find_one_label(search, unsure)
     for each in [each for each in search.found if search.labelled and _is_log(each)]:
         search.found.remove(each)
         search.notes.append(f"{each.source.name} has no labels, so it was not read.")
 
 
-def _path_and_label(each: Candidate) -> set[str]:
-    return {"path", "label"} & each.chooser.named.keys()
+def _lacks_label_column(each: Candidate) -> bool:
+    return "path" in each.chooser.named and "label" not in each.chooser.named
 
 
 def _is_log(each: Candidate) -> bool:
@@ -50,7 +53,9 @@ def _is_log(each: Candidate) -> bool:
 
 def _label_like_others(search: Search, each: Candidate) -> bool:
     """`val.csv` has its labels where `train.csv` does."""
-    for other in [] if each.source.is_list else search.labelled:
+    if each.source.is_list:
+        return False
+    for other in search.labelled:
         names = other.chooser.named.get("label")
         if names and all(map(each.chooser.table.headed, listed(names))):
             each.chooser.named["label"] = names
@@ -62,7 +67,9 @@ def _label_like_others(search: Search, each: Candidate) -> bool:
 def _find_tags(search: Search, unsure: list[Candidate]) -> None:
     questions, has_tags = [], bool(search.labelled)
     for each in unsure:
-        if _label_like_others(search, each) or (has_tags and not flag_columns(each.chooser)[1:]):
+        if _label_like_others(search, each):
+            continue
+        if has_tags and len(flag_columns(each.chooser)) < 2:
             continue
         columns = Columns(each.chooser.table, each.chooser.named)
         units = columns.group() or columns.all("path")[0]
@@ -73,12 +80,7 @@ def _find_tags(search: Search, unsure: list[Candidate]) -> None:
         raise questions[0]
     # Beside a flag for each tag, a list of one number for each image is another task's.
     if flagged := list(filter(_has_flags, search.labelled)):
-        numbered = [
-            each
-            for each in search.labelled
-            if each not in flagged
-            and [all(map(str.isdigit, c.values)) for c in each.chooser.columns("label")] == [True]
-        ]
+        numbered = [each for each in search.labelled if each not in flagged and _has_numbers(each)]
         search.found = [each for each in search.found if each not in numbered]
 
 
@@ -87,26 +89,33 @@ def _has_flags(each: Candidate) -> bool:
     return sum(map(is_flag, columns)) > 1 or any(vector_columns(c, of_tags=True) for c in columns)
 
 
+def _has_numbers(each: Candidate) -> bool:
+    columns = each.chooser.columns("label")
+    return len(columns) == 1 and all(map(str.isdigit, columns[0].values))
+
+
 def _find_one_label(search: Search, unsure: list[Candidate]) -> None:
-    doubts = []
+    undecided = []
     for each in unsure:
         if _label_like_others(search, each):
             continue
-        found = possible_labels(each.chooser, search.kind, each.row_is_product)
-        rivals = [column for column in found if not describes_only(column)]
+        possible = possible_labels(each.chooser, search.kind, each.row_is_product)
+        likely = [column for column in possible if not describes_only(column)]
         column = _column_of_folders(search, each)
-        if column and (search.labelled or rivals[:1] in ([], [column])):
+        if column and (search.labelled or likely[:1] in ([], [column])):
             each.chooser.take("label", [column])
             search.read(each)
-        elif not _is_like_folders(search, each, rivals[:1]):
-            doubts.append((each, found))
-    for each, found in [] if search.labelled else doubts:
+        elif not _is_like_folders(search, each, likely[:1]):
+            undecided.append((each, possible))
+    if search.labelled:
+        return
+    for each, possible in undecided:
         flags = flag_columns(each.chooser)
-        if len(flags) > 1 and not search.folder_labels and all(c in flags for c in found):
+        if len(flags) > 1 and not search.folder_labels and all(c in flags for c in possible):
             each.chooser.take("label", flags)
-            search.read(each)  # which says that they are tags
-        elif found and not (search.folder_labels and each.source.entries[0].split == "test"):
-            raise _question(search, each, found)
+            search.read(each)  # this raises the error that suggests the task tag
+        elif possible and not (search.folder_labels and each.source.entries[0].split == "test"):
+            raise _question(search, each, possible)
 
 
 def _column_of_folders(search: Search, each: Candidate) -> Column | None:
@@ -120,15 +129,16 @@ def _column_of_folders(search: Search, each: Candidate) -> Column | None:
 
 
 def _is_like_folders(search: Search, each: Candidate, columns: list[Column]) -> bool:
+    """Whether one of these columns groups the images as their folders do."""
     entries = each.source.entries
     folders = [search.folder_labels.get(entry.file, "") for entry in entries]
     cells = ([entry.columns.get(column.name, "") for entry in entries] for column in columns)
     return len(set(folders)) < len(folders) and any(same_partition(c, folders) for c in cells)
 
 
-def _question(search: Search, each: Candidate, found: list[Column]) -> Question:
-    options = [option("label", column) for column in found]
-    folders, best = set(search.folder_labels.values()), found[0]
+def _question(search: Search, each: Candidate, possible: list[Column]) -> Question:
+    options = [option("label", column) for column in possible]
+    folders, best = set(search.folder_labels.values()), possible[0]
     if len(folders) < len(search.folder_labels):
         is_finer = search.kind == "item" and len(best.distinct()) > len(folders)
         is_unlikely = not (is_likely(best, search.kind) or is_finer)
@@ -136,7 +146,9 @@ def _question(search: Search, each: Candidate, found: list[Column]) -> Question:
         is_unlikely = search.kind == "item" and describes_only(best)
     none = Option(LABEL_KEY, None, search.without_labels)
     options = [none, *options] if is_unlikely else [*options, none]
-    rest = [column for column in each.chooser.free() if column not in found and any(column.values)]
+    rest = [
+        column for column in each.chooser.free() if column not in possible and any(column.values)
+    ]
     shown = "".join(f"  {column.name}: {examples(column)}\n" for column in rest[:12])
     return Question(
         f"{each.chooser.table.path} names the images, but no header says which column is their "

@@ -1,4 +1,4 @@
-"""A project whose settings leave its layout open keeps the first reading."""
+"""config/layout.json: the layout that was detected once, for settings that leave it open."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.detect import DETECTED, Detected, detect
 from pipeline_alex.dataset.detect.indexed import as_indexed
-from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json, write_json
@@ -37,9 +37,8 @@ class Memory:
         if asked == self.asked:
             return Detected(found, [])
         settings = self.settings
-        if found.layout in ("table", "lists") and all(
-            asked[key] == self.asked[key] for key in _WHERE
-        ):
+        reads_same_files = all(asked[key] == self.asked[key] for key in _WHERE)
+        if found.layout in ("table", "lists") and reads_same_files:
             settings = settings.model_copy(
                 update={"layout": found.layout, "table": list(found.tables)}
             )
@@ -52,7 +51,8 @@ class Memory:
             write_json(self.project / LAYOUT_FILE, stored, indent=1)
 
     def _stored(self) -> tuple[dict[str, Any], IndexSettings]:
-        stored = read_json(path := self.project / LAYOUT_FILE)
+        path = self.project / LAYOUT_FILE
+        stored = read_json(path)
         try:
             check_format(path, stored["format"], _FORMAT)
             asked = {key: stored["asked"][key] for key in self.asked}

@@ -27,8 +27,8 @@ from pipeline_alex.dataset.layouts import read_without_tables
 from pipeline_alex.dataset.layouts.columns import PAIR, PATHS, PRODUCTS
 from pipeline_alex.dataset.layouts.finder import Finder, looks_like_image
 from pipeline_alex.dataset.layouts.label_files import LABEL_FILE_SUFFIXES, image_of, stem_of
+from pipeline_alex.dataset.layouts.label_schema import SCHEMAS, LabelKind
 from pipeline_alex.dataset.layouts.places import are_storage, place_named, split_named, words
-from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import SHOPS
 from pipeline_alex.dataset.layouts.sources import current, files_named, no_rows, open_table
 from pipeline_alex.dataset.layouts.table import Source, TableReader
@@ -64,10 +64,13 @@ class Candidate:
 
 
 class Search:
+    """Tries each file that could be a table, and keeps those that name the images in `found`."""
+
     def __init__(self, finder: Finder, settings: IndexSettings, kind: LabelKind) -> None:
         self.finder, self.settings, self.kind = finder, settings, kind
+        self.schema = SCHEMAS[kind]
         self.found: list[Candidate] = []
-        self.rest: list[str] = []  # that name no image
+        self.rest: list[str] = []  # the files that name no image
         self.label_files: list[str] = []  # each is named after an image
         self.notes: list[str] = []
         self.folders = read_without_tables(finder, settings)
@@ -120,7 +123,9 @@ class Search:
             self.rest += [each.source.name for each in self.found]
             self.found = []
         is_any_found = any(each.source.found for each in self.found)
-        for each in list(self.found) if is_any_found or self.folder_labels else ():
+        if not (is_any_found or self.folder_labels):
+            return
+        for each in list(self.found):
             source = each.source
             may_fetch = self.settings.download or (source.shop and not is_any_found)
             is_remote = may_fetch and any(entry.url for entry in source.entries)
@@ -133,7 +138,7 @@ class Search:
 
     def open(self, name: str, *, head: bool) -> tuple[Table, bool]:
         rank = partial(self._header_rank, name.lower().endswith(LIST_SUFFIXES))
-        return open_table(name, self.finder, self.settings, self.kind, rank, _NEEDS, head=head)
+        return open_table(name, self.finder, self.settings, self.schema, rank, _NEEDS, head=head)
 
     def candidate(self, source: Source) -> Candidate | None:
         """With the columns that leave no doubt, if it names images."""
@@ -161,7 +166,7 @@ class Search:
 
     def read(self, each: Candidate) -> Candidate:
         each.source.named = each.chooser.named | each.of_export
-        TableReader(each.source, self.finder, self.settings, self.kind).read()
+        TableReader(each.source, self.finder, self.settings, self.schema).read()
         return each
 
     def _choose_the_rest(self, each: Candidate) -> None:
@@ -179,6 +184,7 @@ class Search:
         choose_places(chooser)
 
     def _names(self) -> list[str]:
+        """The files to try, shallowest first."""
         finder, settings = self.finder, self.settings
         if settings.table:
             names = list({n: 0 for name in settings.tables for n in files_named(name, finder)})
@@ -210,6 +216,7 @@ class Search:
         return name.lower().endswith(LABEL_FILE_SUFFIXES) and bool(image_of(name, self.finder))
 
     def _try(self, name: str) -> bool:
+        """Adds the file to `found` if it describes the images. False if nothing was made of it."""
         path, asked = self.finder.root / name, bool(self.settings.table)
         if name.lower().endswith((".yaml", ".yml")) and not asked:
             return False
@@ -233,9 +240,9 @@ class Search:
             self.notes.append(f"{name} is pipeline-alex's own output, so it was not read.")
             return True
         is_list_anyway = is_expected and name.lower().endswith(LIST_SUFFIXES)
-        if not self._names_images(name, head) or not (
-            is_list_anyway or not is_list or self._is_about_these(name, head)
-        ):
+        if not self._names_images(name, head):
+            return False
+        if is_list and not is_list_anyway and not self._is_about_these(name, head):
             return False
         if not asked and set(keys) & set(_SALES) and not set(keys) & LABELS.difference(PRODUCTS):
             self.notes.append(f"{name} lists sales or reviews, so it was not read.")
@@ -280,28 +287,35 @@ class Search:
 
     def _join_by_ids(self) -> None:
         """As in `images.txt` with `image_class_labels.txt`, or `images.csv` with the listings."""
-        givers = [(ids, each) for each in self.found if (ids := own_ids(each.chooser))]
-        in_vain = [each for each in self.found if not each.source.found]
-        if not givers or not (self.rest or in_vain):
+        with_ids = [(ids, each) for each in self.found if (ids := own_ids(each.chooser))]
+        unresolved = [each for each in self.found if not each.source.found]
+        if not with_ids or not (self.rest or unresolved):
             return
-        ids, giver = max(givers, key=lambda pair: (pair[1].source.found, len(pair[0].values)))
-        giver.chooser.take("id", [ids])
-        self.read(giver)
+        ids, id_table = max(with_ids, key=lambda pair: (pair[1].source.found, len(pair[0].values)))
+        id_table.chooser.take("id", [ids])
+        self.read(id_table)
         is_joined = False
-        for name in self.rest + [each.source.name for each in in_vain if each is not giver]:
+        for name in self.rest + [each.source.name for each in unresolved if each is not id_table]:
             if each := self._by_ids(name):
                 self.found = [other for other in self.found if other.source.name != name] + [each]
                 self.rest, is_joined = [other for other in self.rest if other != name], True
         if not is_joined:
-            del giver.chooser.named["id"]
+            del id_table.chooser.named["id"]
             self.finder.aliases = {}
-            giver.source.named.pop("id")
+            id_table.source.named.pop("id")
 
     def _by_ids(self, name: str) -> Candidate | None:
-        said, is_split = set(words(stem_of(name))), place_named(stem_of(name)).is_marked
-        is_telling = is_split or said & {"label", "labels", "class", "split", "partition"}
+        """The file as a table, if it names the images by the ids that another table gave them."""
+        name_words, is_split = set(words(stem_of(name))), place_named(stem_of(name)).is_marked
+        has_telling_name = is_split or name_words & {
+            "label",
+            "labels",
+            "class",
+            "split",
+            "partition",
+        }
         if name.lower().endswith((".yaml", ".yml")) or (
-            name.lower().endswith(LIST_SUFFIXES) and not is_telling
+            name.lower().endswith(LIST_SUFFIXES) and not has_telling_name
         ):
             return None
         with suppress(OSError):
@@ -319,12 +333,12 @@ class Search:
                     return each if source.found else None
                 # Small numbers may fit by chance, so all must.
                 is_whole = is_split or len(files) > 0.9 * len(self.finder.aliases)
-                return (
-                    each if is_whole and len(files) == len(source.entries) == source.found else None
-                )
+                all_fit = len(files) == len(source.entries) == source.found
+                return each if is_whole and all_fit else None
         return None
 
     def _header_rank(self, is_text: bool, cells: list[str], following: list[str]) -> int:
+        """A `HeaderRank`, from 4 for known path and label headers down to -1 for a row of data."""
         if any(map(looks_like_image, cells)):
             return -1
         keys = set(map(header_key, cells)) - {""}

@@ -16,7 +16,7 @@ from pipeline_alex.dataset.layouts.exports import (
     matching,
 )
 from pipeline_alex.dataset.layouts.finder import looks_like_image
-from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.label_schema import SCHEMAS, LabelKind
 from pipeline_alex.dataset.layouts.shops import SHOPS, Shop
 from pipeline_alex.dataset.layouts.sources import no_rows
 from pipeline_alex.dataset.question import Option, Question
@@ -71,7 +71,7 @@ def export_chooser(
         if meaning not in named:
             own.take(meaning, [column for column in columns if column])
     rest = {meaning: names for meaning, names in named.items() if meaning not in OF_THE_EXPORT}
-    export = Export(table, shop, own.named | rest, kind)
+    export = Export(table, shop, own.named | rest, SCHEMAS[kind])
     chooser = Chooser(export.photo_table(), rest | {"path": export.path})
     if kind == "item":
         chooser.one("label", (export.item.key,))
@@ -175,7 +175,10 @@ def _choose_class(chooser: Chooser, export: Export) -> None:
 
 
 def _choose_variant(chooser: Chooser, export: Export) -> None:
-    """Where hardly a product has two colours, its photos can only be matched with one another."""
+    """Takes the colour as the variant, if enough products have two colours.
+
+    A match within one variant does not count, so otherwise most photos would have no match.
+    """
     items, colour = chooser.table.cells(export.item.key), chooser.table.headed(export.colour)
     colours = defaultdict(list)
     for item, cell in zip(items, colour.values if colour else (), strict=False):

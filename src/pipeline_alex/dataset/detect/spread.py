@@ -39,45 +39,49 @@ def gather_class_lists(search: Search) -> None:
         if (each.source.is_list and each.source.table.named("path"))
         or len(each.source.table.columns) == 1
     ]
-    parts = {each: class_and_split(each.source.name) for each in lists}
-    named = [each for each in lists if not is_container(parts[each][0])]
-    if sum(not place_named(parts[each][0]).is_marked for each in named) < 2:
+    classes, splits = {}, {}  # that each list's name gives
+    for each in lists:
+        classes[each], splits[each] = class_and_split(each.source.name)
+    named = [each for each in lists if not is_container(classes[each])]
+    if sum(not place_named(classes[each]).is_marked for each in named) < 2:
         return
-    marked = [each for each in named if place_named(parts[each][0]).is_marked]
+    split_named = [each for each in named if place_named(classes[each]).is_marked]
     # One `train.txt` among `bus.txt` and `car.txt` is a class, unless it has their images.
-    others = {entry.file for each in named if each not in marked for entry in each.source.entries}
+    others = {
+        entry.file for each in named if each not in split_named for entry in each.source.entries
+    }
     named = [
         each
         for each in named
-        if each not in marked
-        or parts[each][1]
-        or (len(marked) == 1 and not any(entry.file in others for entry in each.source.entries))
+        if each not in split_named
+        or splits[each]
+        or (
+            len(split_named) == 1 and not any(entry.file in others for entry in each.source.entries)
+        )
     ]
     flagged = [each for each in named if flag_column(each.source.table)]
     files = [entry.file for each in flagged for entry in each.source.entries]
-    if len({parts[each][0] for each in flagged}) > 1 and len(set(files)) < len(files):
+    if len({classes[each] for each in flagged}) > 1 and len(set(files)) < len(files):
         chosen = flagged
-        is_sure = not any(char.isdigit() for each in chosen for char in parts[each][0][-1:])
+        is_sure = not any(char.isdigit() for each in chosen for char in classes[each][-1:])
         is_sure |= any("-1" in each.source.table.columns[-1].values for each in chosen)
     else:
         chosen = [each for each in named if len(each.source.table.columns) == 1]
         covered = {entry.file for each in chosen for entry in each.source.entries}
-        is_sure = len({parts[each][0] for each in chosen}) > 1
+        is_sure = len({classes[each] for each in chosen}) > 1
         is_sure &= not any(each.source.has_labels for each in search.found)
         is_sure &= not search.folder_labels or 2 * len(covered) > len(search.finder.images)
     if is_sure:
         tables = {each.source.name: each.source.table for each in chosen}
-        table = read_class_lists(tables, search.finder.root, search.kind)
+        table = read_class_lists(tables, search.finder.root, search.schema)
         has_splits = any(table.cells("split"))
         # VOC's other lists only repeat those splits.
-        search.found = [
+        redundant = [
             each
             for each in search.found
-            if each not in chosen
-            and not (
-                each.source.is_list and (has_splits or not place_named(each.source.stem).is_marked)
-            )
+            if each.source.is_list and (has_splits or not place_named(each.source.stem).is_marked)
         ]
+        search.found = [each for each in search.found if each not in chosen + redundant]
         _add(search, table, "class_lists", list(tables), has_splits)
 
 
@@ -90,12 +94,11 @@ def gather_label_files(search: Search) -> None:
         if search.labelled:
             return
         names = [name for name in names if "calib" not in name.split("/")] or names  # KITTI's
-        table = read_label_files(names, search.finder, search.kind, search.settings.encoding)
+        table = read_label_files(names, search.finder, search.schema, search.settings.encoding)
         folders = [search.folder_labels.get(file, "") for file in table.cells("path")]
-        is_repeat = search.kind != "tag" and same_partition(folders, table.cells("label"))
-        if any(c.distinct() - {"[]"} for c in table.columns[1:]) and not (
-            is_repeat and all(folders)
-        ):
+        is_like_folders = all(folders) and same_partition(folders, table.cells("label"))
+        has_annotations = any(column.distinct() - {"[]"} for column in table.columns[1:])
+        if has_annotations and (search.kind == "tag" or not is_like_folders):
             search.found = [each for each in search.found if each.source.format != "label_files"]
             _add(search, table, "label_files", names, has_splits=False)
 
@@ -160,22 +163,22 @@ def label_names_file(search: Search, each: Candidate) -> str | None:
     if not width and not ((is_yolo or search.kind == "tag") and all(map(str.isdigit, numbers))):
         return None
     taken = {*search.label_files, *(other.source.name for other in search.found)}
-    merits = {}
+    scores, contents = {}, {}  # of each file that fits
     for name, (size, *_) in search.finder.files.items():
         if not name.lower().endswith(_NAMES_SUFFIXES) or name in taken or size > _MOST_NAMES_BYTES:
             continue
         with suppress(PipelineError, OSError):
             names = read_label_names(search.finder.root / name, search.settings.encoding)
-            said = set(words(os.path.basename(name)))
-            shared = said & set(words(f"{source.stem} {label}")) - {"list", "txt"}
+            name_words = set(words(os.path.basename(name)))
+            shared = name_words & set(words(f"{source.stem} {label}")) - {"list", "txt"}
             # Unless the first name is used, it is open whether the numbers start at 0 or 1.
             is_lined_up = numbers <= names.keys() and (is_yolo or next(iter(names), "") in numbers)
-            if (len(names) == width if width else is_lined_up) and (shared or said & _NAMING):
-                merits[name] = len(shared), list(names.values())
-    best = [name for name in merits if merits[name][0] == max(m for m, _ in merits.values())]
-    if any(merits[name][1] != merits[best[0]][1] for name in best):
+            if (len(names) == width if width else is_lined_up) and (shared or name_words & _NAMING):
+                scores[name], contents[name] = len(shared), list(names.values())
+    best = [name for name in scores if scores[name] == max(scores.values())]
+    if any(contents[name] != contents[best[0]] for name in best):
         raise Question(
             f"Several files could name the labels of {source.name}.",
-            [Option("index.label_names", name, ", ".join(merits[name][1][:3])) for name in best],
+            [Option("index.label_names", name, ", ".join(contents[name][:3])) for name in best],
         )
     return best[0] if best else None

@@ -41,7 +41,8 @@ def dated(name: str) -> str:
     if not (date := DATE.search(base)):
         return name
     parts = os.path.join(folder, base[: date.start()]), base[date.end() :]
-    return ("[0-9]*" if date[0][0].isdigit() else "*[0-9]").join(map(glob.escape, parts))
+    wildcard = "[0-9]*" if date[0][0].isdigit() else "*[0-9]"
+    return wildcard.join(map(glob.escape, parts))
 
 
 def _importance(each: Candidate) -> tuple[bool, bool, int]:
@@ -81,7 +82,7 @@ def _choose_groups(search: Search, layout: str) -> None:
 
 
 def _patterns(search: Search, tables: list[Candidate]) -> list[str]:
-    """The user's own pattern stands. A date becomes one, and so do the names of many lists."""
+    """The value of `index.table`: the user's own patterns if they fit, or else the shortest."""
     source, asked = tables[0].source, list(search.settings.tables)
     if source.format == "label_files":
         return asked if len(asked) == 1 else [source.name]

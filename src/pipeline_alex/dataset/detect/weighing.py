@@ -1,4 +1,4 @@
-"""Where both folders and tables could label the images: which of them does."""
+"""Choosing `index.layout` where both the folders and the tables could give the labels."""
 
 from collections import Counter
 
@@ -16,27 +16,27 @@ def choose_layout(search: Search) -> str:
     asked, labelled = search.settings.layout, search.labelled
     if asked in ("table", "lists"):
         return asked
-    own = "names" if asked == "names" else "folders"
+    folder_layout = "names" if asked == "names" else "folders"
     if not search.found:
-        return own
-    layout = "lists" if all(each.source.is_list for each in search.found) else "table"
+        return folder_layout
+    table_layout = "lists" if all(each.source.is_list for each in search.found) else "table"
     has_export = any(each.source.shop for each in search.found)
     if not (search.folders and search.folder_labels) or (has_export and asked == "auto"):
-        return layout if asked == "auto" else own
+        return table_layout if asked == "auto" else folder_layout
     if not labelled:
-        return own
+        return folder_layout
     is_chosen = search.settings.table or search.settings.columns.get("label")
     if asked == "auto" and (is_chosen or search.kind == "tag" or any(map(_is_known, labelled))):
-        return layout
-    tables = join([each.source for each in search.found], search.finder.root, search.kind)
-    overlap = Overlap(search.folders, tables, search.kind, search.finder.root)
+        return table_layout
+    tables = join([each.source for each in search.found], search.finder.root, search.schema)
+    overlap = Overlap(search.folders, tables, search.schema, search.finder.root)
     if asked == "auto" and not _is_of_other_kind(overlap, labelled[0].source.label_key):
-        return "folders" if _folders_give_labels(overlap, layout) else layout
+        return "folders" if _folders_give_labels(overlap, table_layout) else table_layout
     if asked == "names" or not same_partition(overlap.ours, overlap.theirs):
         for each in labelled:
             each.chooser.named["label"] = None
             search.read(each)
-    return own
+    return folder_layout
 
 
 def _is_known(each: Candidate) -> bool:
@@ -49,43 +49,48 @@ def _is_known(each: Candidate) -> bool:
 def _is_of_other_kind(overlap: Overlap, header: str) -> bool:
     """Whether the table has the products in folders of classes, or the reverse."""
     pairs = len(set(zip(overlap.theirs, overlap.ours, strict=True)))
-    names, labels = set(overlap.theirs), set(overlap.ours)
-    if not overlap.both or len(names) == len(labels):
+    folders, labels = set(overlap.theirs), set(overlap.ours)
+    if not overlap.both or len(folders) == len(labels):
         return False
-    if overlap.kind == "item":
-        return header in CATEGORIES and pairs == len(names)
+    if overlap.schema.is_product_id:
+        return header in CATEGORIES and pairs == len(folders)
     # Folders of numbers may be shards, but also classes.
-    are_shards = all(map(is_container, names)) and not all(map(str.isdigit, names))
+    are_shards = all(map(is_container, folders)) and not all(map(str.isdigit, folders))
     return header in PRODUCTS and pairs == len(labels) and not are_shards
 
 
 def _folders_give_labels(overlap: Overlap, layout: str) -> bool:
     """They do only where the table agrees with them, and is partial or has only numbers."""
-    names, labels = set(overlap.theirs), set(overlap.ours)
+    folders, labels = set(overlap.theirs), set(overlap.ours)
     if not overlap.both:
         rest, lacks_train = overlap.uncovered()
-        is_understood = overlap.tables_names(rest) or (overlap.kind == "item" and lacks_train)
+        is_understood = overlap.tables_names(rest) or (overlap.schema.is_product_id and lacks_train)
         used = [entry for entry in overlap.tables.entries if entry.used]
         matters = (lacks_train and any(entry.split for entry in rest)) or len(rest) > len(used)
         if used and matters and not is_understood and not all(is_container(e.label) for e in rest):
             raise _undecided(overlap, used[0], layout)
         return False
+    # As many distinct pairs as labels means that each label lies in one folder, and vice versa.
     pairs = len(set(zip(overlap.theirs, overlap.ours, strict=True)))
-    shared = {folder_key(name.rpartition("/")[2]) for name in names} & set(map(folder_key, labels))
-    are_same_words, clash = len(shared) > len(labels) / 2, _first_clash(overlap)
+    shared = {folder_key(name.rpartition("/")[2]) for name in folders} & set(
+        map(folder_key, labels)
+    )
+    are_same_words, conflict = len(shared) > len(labels) / 2, _first_clash(overlap)
     covered = len({entry.file for entry in overlap.both}) / len(overlap.by_file)
-    if pairs == len(names) == len(labels) and not (are_same_words and clash):
-        in_these = sum(entry.label in names for entry in overlap.by_file.values())
+    if pairs == len(folders) == len(labels) and not (are_same_words and conflict):
+        in_these = sum(entry.label in folders for entry in overlap.by_file.values())
         is_partial = covered <= 0.5 or in_these > len(overlap.both)
-        return is_partial or (names != labels and (all(map(str.isdigit, labels)) or not clash))
-    are_codes = overlap.kind == "item" and all(map(str.isdigit, names)) and pairs == len(names)
-    if all(map(is_container, names)) and not (are_same_words or are_codes):
+        return is_partial or (folders != labels and (all(map(str.isdigit, labels)) or not conflict))
+    are_codes = (
+        overlap.schema.is_product_id and all(map(str.isdigit, folders)) and pairs == len(folders)
+    )
+    if all(map(is_container, folders)) and not (are_same_words or are_codes):
         return False
     is_finer = pairs == len(labels) and not are_same_words
-    is_unrelated = not are_same_words and pairs > len(names)
-    if covered >= 0.5 and (is_finer or is_unrelated or not clash or _explains_folders(overlap)):
+    is_unrelated = not are_same_words and pairs > len(folders)
+    if covered >= 0.5 and (is_finer or is_unrelated or not conflict or _explains_folders(overlap)):
         return False
-    raise _undecided(overlap, clash or overlap.both[0], layout)
+    raise _undecided(overlap, conflict or overlap.both[0], layout)
 
 
 def _explains_folders(overlap: Overlap) -> bool:

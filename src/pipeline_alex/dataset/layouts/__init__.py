@@ -7,9 +7,10 @@ from pipeline_alex.dataset.layouts.finder import Finder
 from pipeline_alex.dataset.layouts.folders import read_folders, read_unlabelled
 from pipeline_alex.dataset.layouts.idx import read_idx_files
 from pipeline_alex.dataset.layouts.joining import join
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.layouts.names import read_names
 from pipeline_alex.dataset.layouts.old_batches import read_old_batches
-from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
+from pipeline_alex.dataset.layouts.reading import Reading
 from pipeline_alex.dataset.layouts.settling import settle
 from pipeline_alex.dataset.layouts.shops import SHOPS
 from pipeline_alex.dataset.layouts.sources import read_sources
@@ -31,35 +32,41 @@ def is_complete(settings: IndexSettings) -> bool:
     return settings.format != "auto" and is_named
 
 
-def read_layout(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Reading:
+def read_layout(listing: Listing, settings: IndexSettings, schema: LabelSchema) -> Reading:
+    """Every image that the layout names, with its label and any split that the data gives."""
     if settings.layout in ARRAYS:
         if (arrays := ARRAYS[settings.layout](listing)) is None:
             raise nothing_found(listing, settings)
         return arrays
     finder = Finder(listing, settings.download)
     reading = read_without_tables(finder, settings)
-    if reading is None and settings.layout == "folders" and not finder.lost_folders:
-        reading = read_unlabelled(finder) if finder.images else None
+    is_flat_folder = settings.layout == "folders" and reading is None and not finder.lost_folders
+    if is_flat_folder and finder.images:
+        reading = read_unlabelled(finder)
     if settings.table:
-        sources = read_sources(finder, settings, kind)
-        tables = join(sources, listing.root, kind)
-        if reading is None:
-            reading = tables
-        elif settings.layout in ("folders", "names"):
-            reading = Overlap(reading, tables, kind, listing.root).with_folders_labels()
-        elif any(source.has_labels for source in sources):
-            reading = Overlap(reading, tables, kind, listing.root).with_tables_labels()
-        else:
-            reading = tables
-        # A file that turns up later in a folder that was not listed would go unnoticed.
-        reading.provisional = finder.widened and any(s.found < len(s.entries) for s in sources)
+        reading = _with_tables(reading, finder, settings, schema)
     if reading is None:
         raise nothing_found(listing, settings)
     if settings.label_names:
         reading.read.append(settings.label_names)
     if listing.walked:
         set_thumbnails_aside(reading, finder)
-    settle(reading, settings, kind)
+    settle(reading, settings, schema)
+    return reading
+
+
+def _with_tables(
+    folders: Reading | None, finder: Finder, settings: IndexSettings, schema: LabelSchema
+) -> Reading:
+    """Where folders and tables both have labels, `index.layout` says whose count."""
+    sources = read_sources(finder, settings, schema)
+    reading = join(sources, finder.root, schema)
+    if folders and settings.layout in ("folders", "names"):
+        reading = Overlap(folders, reading, schema, finder.root).with_folders_labels()
+    elif folders and any(source.has_labels for source in sources):
+        reading = Overlap(folders, reading, schema, finder.root).with_tables_labels()
+    # A file that turns up later in a folder that was not listed would go unnoticed.
+    reading.provisional = finder.widened and any(s.found < len(s.entries) for s in sources)
     return reading
 
 

@@ -1,4 +1,4 @@
-"""The columns that give a box."""
+"""Reading bounding boxes from a table's columns."""
 
 import math
 import re
@@ -19,28 +19,29 @@ Sides = tuple[float, ...]
 def read_boxes(
     columns: Columns, size_of_row: Callable[[int], tuple[int, int] | None]
 ) -> list[Box | None] | None:
-    """A box for each row. Shares of the image become pixels."""
+    """A box for each row. Coordinates from 0 to 1 are scaled to pixels."""
     form = next((meaning for meaning in reversed(BOXES) if columns.all(meaning)), None)
     if form is None:
         return None
-    found = columns.all(form)
-    if any(column.key.endswith(_FAR_CORNER) for column in found):
+    box_columns = columns.all(form)
+    if any(column.key.endswith(_FAR_CORNER) for column in box_columns):
         form = "corners"
-    numbers = box_numbers(found, columns.table)
-    in_shares = are_shares(numbers)
+    numbers = box_numbers(box_columns, columns.table)
+    is_normalised = are_shares(numbers)
     boxes: list[Box | None] = []
     for row, sides in enumerate(numbers):
-        if sides and in_shares:
+        if sides and is_normalised:
             height, width = size_of_row(row) or (1, 1)
-            sides = tuple(round(s * n, 2) for s, n in zip(sides, (width, height) * 2, strict=True))
+            scales = (width, height, width, height)
+            sides = tuple(round(side * scale, 2) for side, scale in zip(sides, scales, strict=True))
         boxes.append(_box(sides, form) if sides else None)
     return boxes
 
 
-def box_numbers(found: list[Column], table: Table) -> list[Sides]:
+def box_numbers(columns: list[Column], table: Table) -> list[Sides]:
     """Four for each row, or none."""
-    _check_not_grouped(found, table)
-    rows = zip(*(column.values for column in found), strict=True)
+    _check_not_grouped(columns, table)
+    rows = zip(*(column.values for column in columns), strict=True)
     return [_numbers(cells, table, row) for row, cells in enumerate(rows)]
 
 
@@ -48,13 +49,13 @@ def are_shares(numbers: list[Sides]) -> bool:
     return all(side <= 1.01 for sides in numbers for side in sides)
 
 
-def _check_not_grouped(found: list[Column], table: Table) -> None:
+def _check_not_grouped(columns: list[Column], table: Table) -> None:
     """1.234 may be a thousand and more, unless another cell shows that the mark is decimal."""
-    cells = {cell for column in found for cell in column.distinct()}
+    cells = {cell for column in columns for cell in column.distinct()}
     for mark in ".,":
         marked = [cell for cell in cells if mark in cell]
         if marked and all(re.fullmatch(rf"[1-9]\d?\{mark}\d{{3}}([.,]\d+)?", c) for c in marked):
-            row = next(c.values.index(min(marked)) for c in found if min(marked) in c.values)
+            row = next(c.values.index(min(marked)) for c in columns if min(marked) in c.values)
             raise PipelineError(
                 f"{table.place(row)}: the {mark!r} in {min(marked)} could mark thousands "
                 "or decimals. Save the boxes without a thousands separator."
@@ -86,7 +87,10 @@ def _numbers(cells: tuple[str, ...], table: Table, row: int) -> Sides:
 
 
 def _box(sides: Sides, form: str) -> Box:
-    a, b, c, d = sides
+    if form == "corners":
+        left, top, right, bottom = sides
+        return Box(left, top, right - left, bottom - top)
+    x, y, width, height = sides
     if form == "centre":
-        return Box(a - c / 2, b - d / 2, c, d)
-    return Box(a, b, c - a, d - b) if form == "corners" else Box(a, b, c, d)
+        return Box(x - width / 2, y - height / 2, width, height)
+    return Box(x, y, width, height)

@@ -1,4 +1,4 @@
-"""The columns that the settings name, and what their cells say of flags, splits and roles."""
+"""The columns that `index.columns` names, the usual headers, and cells that hold booleans."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from pipeline_alex.config.schema import Meaning, Named, listed
 from pipeline_alex.dataset.layouts.places import place_named
-from pipeline_alex.dataset.layouts.spellings import is_no_value
+from pipeline_alex.dataset.layouts.spellings import is_missing
 from pipeline_alex.dataset.tables import Column, Table
 from pipeline_alex.errors import PipelineError
 
@@ -40,6 +40,8 @@ _VECTOR_PART = re.compile(r"[^\s,;|\[\]()]+")
 
 @dataclass
 class Columns:
+    """A table's columns by their meaning: path, label, split and so on."""
+
     table: Table
     named: Named
 
@@ -56,7 +58,7 @@ class Columns:
 
     @property
     def others(self) -> list[Column]:
-        """Those that travel with the images."""
+        """The metadata columns, which are kept with each image."""
         taken = [c for m in self.named if m not in ("group", "id") for c in self.all(m)]
         return [column for column in self.table.columns if column not in taken and column.key]
 
@@ -68,22 +70,24 @@ class Columns:
         return next(filter(repeats, found), None)
 
     def split_cells(self) -> list[str] | None:
-        """Each row's split or role, as a word."""
-        if not (found := self.all("split")):
+        """Each row's split or role, from a column of words or from flags such as `is_valid`."""
+        columns = self.all("split")
+        if not columns:
             return None
-        if found[0].key == "partition" and found[0].distinct() <= {"0", "1", "2"}:
-            return [cell and ("train", "val", "test")[int(cell)] for cell in found[0].values]
-        flags = [
-            (column.values, sides)
-            for column in found
-            if (sides := flag_sides(column) or _FLAG_SIDES.get(place_named(column.name).split))
-            and is_flag(column)
-        ]
+        first = columns[0]
+        if first.key == "partition" and first.distinct() <= {"0", "1", "2"}:  # as in CelebA
+            return [cell and ("train", "val", "test")[int(cell)] for cell in first.values]
+        flags, if_false = [], "train"
+        for column in columns:
+            sides = flag_sides(column) or _FLAG_SIDES.get(place_named(column.name).split)
+            if sides and is_flag(column):
+                if_true, if_false = sides
+                flags.append((column.values, if_true))
         if not flags:
-            return found[0].values
-        rest = flags[0][1][1] if len(flags) == 1 else "train"
+            return first.values
+        default = if_false if len(flags) == 1 else "train"
         return [
-            next((sides[0] for cells, sides in flags if is_true(cells[row])), rest)
+            next((split for cells, split in flags if is_true(cells[row])), default)
             for row in range(len(self.table.lines))
         ]
 
@@ -110,7 +114,8 @@ def no_column(meaning: str, name: str, place: str, tables: Sequence[Table]) -> P
 
 @lru_cache(256)
 def truth(cell: str) -> bool | None:
-    if is_no_value(cell, "tag"):
+    """None if the cell is no boolean. Blanks, missing values and -1 are false."""
+    if is_missing(cell):
         return False
     try:
         return {1.0: True, 0: False, -1: False}.get(float(cell))
@@ -127,7 +132,7 @@ def is_flag(column: Column) -> bool:
 
 
 def flag_sides(column: Column) -> tuple[str, str] | None:
-    """For a header such as `is_valid` or `use_for_training`."""
+    """The split where a flag such as `is_valid` is true, and the split where it is false."""
     found = _FLAG_HEADER.fullmatch(column.key)
     return _FLAG_SIDES.get(place_named(found[1]).split) if found else None
 
@@ -142,6 +147,7 @@ def repeats(column: Column) -> bool:
 
 
 def same_partition(a: Sequence[str], b: Sequence[str]) -> bool:
+    """Whether two labellings group the rows alike, whatever they call the groups."""
     return len(set(a)) == len(set(b)) == len(set(zip(a, b, strict=True)))
 
 
@@ -153,7 +159,7 @@ def is_run_together(column: Column) -> bool:
 
 
 def vector_columns(column: Column, *, of_tags: bool = False) -> list[Column]:
-    """A column for each place, if every cell is a vector of noughts and ones, such as `1 0 1`."""
+    """A column for each position, if every cell is a binary vector, such as `1 0 1`."""
     split = list if of_tags and is_run_together(column) else _VECTOR_PART.findall
     vectors: dict[str, list[str]] = {}
     width = 0
@@ -163,6 +169,6 @@ def vector_columns(column: Column, *, of_tags: bool = False) -> list[Column]:
         if len(parts) != width or width < 2 or any(p.isalpha() or truth(p) is None for p in parts):
             return []
     return [
-        Column(str(place), [cell and vectors[cell][place] for cell in column.values])
-        for place in range(width)
+        Column(str(position), [cell and vectors[cell][position] for cell in column.values])
+        for position in range(width)
     ]

@@ -13,9 +13,9 @@ from itertools import groupby
 
 from pipeline_alex.config.schema import Meaning, Named, listed
 from pipeline_alex.dataset.layouts.columns import Columns
-from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.layouts.shops import WOO_KINDS, Shop
-from pipeline_alex.dataset.layouts.spellings import is_no_value, label_key
+from pipeline_alex.dataset.layouts.spellings import is_missing_id, label_key
 from pipeline_alex.dataset.tables import Column, Table, header_key
 from pipeline_alex.errors import PipelineError
 
@@ -69,8 +69,10 @@ def matching(table: Table, pattern: str) -> list[Column]:
 
 
 class Export:
-    def __init__(self, table: Table, shop: Shop, named: Named, kind: LabelKind) -> None:
-        self.table, self.shop, self.kind = table, shop, kind
+    """Turns a row for each product or variant into a row for each photo: see `photo_table`."""
+
+    def __init__(self, table: Table, shop: Shop, named: Named, schema: LabelSchema) -> None:
+        self.table, self.shop, self.schema = table, shop, schema
         self.columns = columns = Columns(table, named)
         self.photos = [*dict.fromkeys(columns.all("path") + matching(table, shop.numbered_photos))]
         if not self.photos or not (item := columns.one("item")):
@@ -83,12 +85,12 @@ class Export:
         keys = {*shop.kept.split(), *map(header_key, wanted)}
         kinds = kind_column(table, shop)
         self.kinds = [cell.lower() for cell in kinds.values] if kinds else table.cells()
-        self.kept = [
-            _as_kept(column)
-            for column in table.columns
-            if column.key in keys or "*" in keys or _METAFIELD in column.name
-            if column not in self.photos and (column is not kinds or column.name in wanted)
-        ]
+        self.kept = []  # the metadata columns
+        for column in table.columns:
+            is_wanted = column.key in keys or "*" in keys or _METAFIELD in column.name
+            is_row_type = column is kinds and column.name not in wanted
+            if is_wanted and not is_row_type and column not in self.photos:
+                self.kept.append(_as_kept(column))
         self.colours = [c for c in self.kept + table.columns if self._is_colour(c)][:1]
         own = self.colours[0].name if self.colours and "*" in keys else shop.colour
         self.colour = next(filter(COLOUR.fullmatch, wanted), own)
@@ -112,7 +114,9 @@ class Export:
         codes = self._codes()
         parents, choices = self._parents(codes)
         categories, options = self._categories(), self._option_columns()
-        packed = [column for column in table.columns if column.key in shop.attributes.split()]
+        attribute_columns = [
+            column for column in table.columns if column.key in shop.attributes.split()
+        ]
         own_photos = matching(table, shop.variant_photos)
         translations = table.cells(*shop.translation.split())
         first_rows: dict[str, int] = {}
@@ -121,17 +125,22 @@ class Export:
             if "grouped" in self.kinds[row]:  # it shows other products
                 continue
             first = first_rows.setdefault(codes[row], row)  # in Shopify, it alone names the options
-            said = {
+            chosen = {
                 names[row] or names[first]: cells[row] for names, cells in options if cells[row]
             }
             if shop.options_describe:
-                said = {name: _barred(cell) for name, cell in said.items()}
-            attributes = _attributes(shop, (column.values[row] for column in packed))
+                chosen = {name: _barred(cell) for name, cell in chosen.items()}
+            attributes = _attributes(shop, (column.values[row] for column in attribute_columns))
             cells = {c.name: c.values[row] for c in self.kept if c.values[row]}
-            cells |= {CATEGORY: categories[row]} if categories[row] else {}
-            cells |= attributes | (said if shop.options_describe else {})
-            own = next((column.values[row] for column in self.colours), "")
-            colour = _colour(choices.get(codes[row], {}) | said) or own or _colour(attributes)
+            if categories[row]:
+                cells[CATEGORY] = categories[row]
+            cells |= attributes
+            if shop.options_describe:
+                cells |= chosen
+            own_colour = next((column.values[row] for column in self.colours), "")
+            colour = (
+                _colour(choices.get(codes[row], {}) | chosen) or own_colour or _colour(attributes)
+            )
             lists_variants = "|" in colour and not shop.variant_photos
             if lists_variants or codes[row] in with_children:
                 colour = ""
@@ -180,7 +189,7 @@ class Export:
                 for options in (_attributes(self.shop, [part]) for part in cell.split("|")):
                     if (child := options.get("sku")) and child not in parents:
                         parents[child], choices[child] = code, options
-            elif cell not in ("", "0") and not is_no_value(cell, "item"):
+            elif cell not in ("", "0") and not is_missing_id(cell):
                 parents[code] = known.get(cell, cell)
         # A size's parent may be a colour, whose parent is the product.
         return {code: parents.get(parent, parent) for code, parent in parents.items()}, choices
@@ -190,13 +199,13 @@ class Export:
         by_number: dict[str, list[Column]] = defaultdict(list)
         numbered = matching(self.table, self.shop.options)
         for _, run in groupby(numbered, _number):
-            found = list(run)
-            if not any("://" in cell for column in found for cell in column.distinct()):
-                by_number[_number(found[0])] += [c for c in found if "download" not in c.key]
+            columns = list(run)
+            if not any("://" in cell for column in columns for cell in column.distinct()):
+                by_number[_number(columns[0])] += [c for c in columns if "download" not in c.key]
         pairs = []
-        for found in by_number.values():
-            names = [column for column in found if _NAME.search(column.key)] or found[:1]
-            values = [column for column in found if _VALUE.search(column.key)] or found[1:2]
+        for columns in by_number.values():
+            names = [column for column in columns if _NAME.search(column.key)] or columns[:1]
+            values = [column for column in columns if _VALUE.search(column.key)] or columns[1:2]
             if names and values:
                 pairs.append((names[0].values, values[0].values))
         return pairs
@@ -211,8 +220,8 @@ class Export:
             endings[label_key(path[-1])].add(path)
         names = {}
         for cell, path in paths.items():
-            is_shared = path and self.kind == "class" and len(endings[label_key(path[-1])]) > 1
-            names[cell] = "/".join(path if is_shared else path[-1:])
+            is_ambiguous = path and len(endings[label_key(path[-1])]) > 1
+            names[cell] = "/".join(path if is_ambiguous and self.schema.is_class else path[-1:])
         return [names[cell] for cell in column.values]
 
     def _row_for_each_photo(self, offers: list[Offer]) -> list[tuple[int, Cells]]:
@@ -220,7 +229,7 @@ class Export:
         spellings = {label_key(text): text for text in map(_shown, written)}  # `red` is `Red`
         parents: dict[str, Cells] = defaultdict(dict)
         colours_of = defaultdict(set)
-        showing: dict[tuple[str, str], list[Offer]] = defaultdict(list)
+        by_photo: dict[tuple[str, str], list[Offer]] = defaultdict(list)
         for offer in offers:
             if offer.is_parent:
                 parents[offer.product] = offer.cells | parents[offer.product]
@@ -228,18 +237,18 @@ class Export:
                 offer.colour = spellings[label_key(_shown(offer.colour))]
                 colours_of[offer.product].add(offer.colour)
             for photo in offer.photos:
-                showing[offer.product, photo].append(offer)
+                by_photo[offer.product, photo].append(offer)
         items = _colourways(parents) if self.shop.joins_by_title else {}
         rows = []
-        for (product, photo), found in showing.items():
+        for (product, photo), its_offers in by_photo.items():
             # Sizes share a photo, and a product's only colour is that of all its photos.
-            colours = {offer.colour for offer in found if offer.colour} or colours_of[product]
+            colours = {offer.colour for offer in its_offers if offer.colour} or colours_of[product]
             colour = min(colours) if len(colours) == 1 else ""
-            cells = found[0].cells | parents[product] | _own_prices(found)
+            cells = its_offers[0].cells | parents[product] | _own_prices(its_offers)
             cells = {_shown(n): _shown(cell) for n, cell in cells.items() if not _is_option(n)}
             own = {self.path: photo, self.item.name: items.get(product, product)}
             own[self.colour] = colour
-            rows.append((found[0].line, own | cells | own))
+            rows.append((its_offers[0].line, own | cells | own))  # `own` comes first, and also wins
         return rows
 
 
@@ -255,11 +264,11 @@ def _colourways(products: dict[str, Cells]) -> Cells:
         if title := facts.get("title"):
             alike[title, facts.get("vendor")].append((facts.get("type", ""), product))
     items = {}
-    for found in alike.values():
-        has_one_type = len({kind for kind, _ in found if kind}) < 2
+    for namesakes in alike.values():
+        has_one_type = len({type_ for type_, _ in namesakes if type_}) < 2
         firsts: Cells = {}
-        for kind, product in sorted(found, key=lambda pair: pair[1]):
-            items[product] = firsts.setdefault("" if has_one_type else kind, product)
+        for type_, product in sorted(namesakes, key=lambda pair: pair[1]):
+            items[product] = firsts.setdefault("" if has_one_type else type_, product)
     return items
 
 
@@ -310,11 +319,11 @@ def _deepest_path(cell: str, shop: Shop) -> tuple[str, ...]:
 
 
 def _attributes(shop: Shop, cells: Iterable[str]) -> Cells:
-    found: Cells = {}
+    attributes: Cells = {}
     for name, value in (pair for cell in cells for pair in re.findall(shop.attribute, cell)):
         if value := value.replace('"', ""):
-            found[name] = f"{found[name]}|{value}" if name in found else value
-    return found
+            attributes[name] = f"{attributes[name]}|{value}" if name in attributes else value
+    return attributes
 
 
 def _own_prices(offers: list[Offer]) -> Cells:

@@ -1,4 +1,4 @@
-"""Pictures that come with a shop's photos and show no product of their own."""
+"""Setting aside what is no product photo: thumbnails, and pictures that many products share."""
 
 import re
 from collections import Counter, defaultdict
@@ -9,12 +9,12 @@ from statistics import median_low
 
 from pipeline_alex.dataset.entry import UNLABELLED, USED, Entry
 from pipeline_alex.dataset.layouts.finder import Finder
-from pipeline_alex.dataset.layouts.labels import product_of
-from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
+from pipeline_alex.dataset.layouts.reading import Reading
 from pipeline_alex.text import counted
 
 _SHOWN = (USED, UNLABELLED)
-# Two products with one photo are a slip or a real ambiguity, which the audit lists.
+# Two products with one photo are a labelling error or a real ambiguity, which the audit lists.
 _MANY_PRODUCTS = 3
 # As WordPress, PrestaShop, Shopify, OpenCart and BigCommerce name their copies.
 _ONLY_COPIES = r"[a-z]+_default|default_(xs|sm|md|lg|xl)|thumb(nail)?|crop_center"
@@ -28,7 +28,8 @@ _FOLDER = re.compile(
 )
 _SIZE_TAG = re.compile(r"\|[^|=]*size[^|=]*=[^|]*", re.IGNORECASE)
 _CACHE = re.compile(r"(^|/)cache/[^/]+/")
-_COMPARED, _MOST_DIFFERENCE = (16, 16), 32  # pixels, and levels of 255
+_COMPARED_SIZE = (16, 16)
+_MOST_DIFFERENCE = 32  # in any pixel, out of 255
 
 
 def set_cache_aside(reading: Reading, finder: Finder) -> None:
@@ -37,21 +38,22 @@ def set_cache_aside(reading: Reading, finder: Finder) -> None:
         originals = {_bare_name(name): name for name in finder.images if not _CACHE.search(name)}
         for entry in cached:
             if original := originals.get(_SIZE.sub("", _bare_name(entry.file))):
-                entry.set_aside("ignored", f"a thumbnail of {original}").label = ""
+                entry.set_aside("ignored", f"a thumbnail of {original}")
+                entry.label = ""
 
 
 def set_thumbnails_aside(reading: Reading, finder: Finder) -> None:
     """Those that nothing labels, and that are named after another image and show the same."""
     entries = {entry.file: entry for entry in reading.entries}
-    loose = [n for n in finder.images if n not in entries or entries[n].status == UNLABELLED]
-    if not loose:
+    unlabelled = [n for n in finder.images if n not in entries or entries[n].status == UNLABELLED]
+    if not unlabelled:
         return
     originals, by_name = {}, {}
     for name in sorted(finder.images, key=lambda name: name in entries and entries[name].used):
         originals[_stem(name).removesuffix("-scaled")] = originals[_stem(name)] = name
         if not _FOLDER.search(name) or (name in entries and entries[name].used):
             by_name[_bare_name(name)] = name
-    for name in loose:
+    for name in unlabelled:
         stem = _stem(name)
         plain = _SIZE.sub("", stem)
         original = originals.get(plain)
@@ -70,16 +72,16 @@ def _is_copy(root: Path, name: str, original: str) -> bool:
     from pipeline_alex.images.decode import Framing, load_pixels, upright_size
     from pipeline_alex.images.opening import BadImage
 
-    own = "/".join(part for part in name.split("/") if part not in original.split("/"))
-    own = own.replace(_bare_name(original), "", 1)
-    if re.search(f"{_ONLY_COPIES}|cache/", own, re.IGNORECASE):
+    added = "/".join(part for part in name.split("/") if part not in original.split("/"))
+    added = added.replace(_bare_name(original), "", 1)
+    if re.search(f"{_ONLY_COPIES}|cache/", added, re.IGNORECASE):
         return True
     size, full_size = upright_size(root / name), upright_size(root / original)
-    if re.search(r"\dx|x\d", own) and size and full_size and prod(size) < prod(full_size):
+    if re.search(r"\dx|x\d", added) and size and full_size and prod(size) < prod(full_size):
         return True
     try:
         ours, theirs = (
-            load_pixels(root / n, Framing(_COMPARED, "stretch")) for n in (name, original)
+            load_pixels(root / n, Framing(_COMPARED_SIZE, "stretch")) for n in (name, original)
         )
     except (BadImage, OSError):
         return True  # only the name is left to go by
@@ -95,23 +97,23 @@ def _stem(name: str) -> str:
     return re.sub(r"(\.[A-Za-z]{3,4}){1,2}$", "", name)
 
 
-def _product_photos(reading: Reading, kind: LabelKind) -> Iterator[tuple[str, Entry]]:
+def _product_photos(reading: Reading, schema: LabelSchema) -> Iterator[tuple[str, Entry]]:
     """Each whole photo that is known to be of a product, with that product."""
     for entry in reading.entries:
-        product = entry.label if kind == "item" else product_of(entry)
+        product = schema.product_of(entry)
         if product and entry.row is None and entry.box is None and entry.status in _SHOWN:
             yield product, entry
 
 
-def has_products(reading: Reading, kind: LabelKind) -> bool:
-    return any(_product_photos(reading, kind))
+def has_products(reading: Reading, schema: LabelSchema) -> bool:
+    return any(_product_photos(reading, schema))
 
 
-def set_shared_aside(reading: Reading, kind: LabelKind, digests: Mapping[str, str]) -> None:
+def set_shared_aside(reading: Reading, schema: LabelSchema, digests: Mapping[str, str]) -> None:
     """A size chart or a "coming soon" that many products have, as one file or as copies of it."""
-    rows = Counter(digests.get(e.file, e.file) for _, e in _product_photos(reading, kind))
+    rows = Counter(digests.get(e.file, e.file) for _, e in _product_photos(reading, schema))
     products, labels, photos = defaultdict(set), defaultdict(set), []
-    for product, entry in _product_photos(reading, kind):
+    for product, entry in _product_photos(reading, schema):
         if rows[picture := digests.get(entry.file, entry.file)] > 1:
             products[picture].add(product)
             labels[picture].add(_SIZE_TAG.sub("", f"|{entry.label}"))
@@ -123,7 +125,7 @@ def set_shared_aside(reading: Reading, kind: LabelKind, digests: Mapping[str, st
     first_rows: dict[str, Entry] = {}
     repeats = set()
     for picture, entry in photos:
-        may_be_sizes = kind != "item" and not entry.group and len(labels[picture]) == 1
+        may_be_sizes = not schema.is_product_id and not entry.group and len(labels[picture]) == 1
         if (count := len(products[picture])) >= many and not may_be_sizes:
             entry.set_aside("ignored", f"{count:,} products share this picture")
             entry.label = entry.group = entry.variant = ""

@@ -1,4 +1,4 @@
-"""The images of a folder, and which of them a table or list means, however it was typed."""
+"""Resolving a path, id or URL in a table to an image file, however it was typed."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from unicodedata import normalize
 from urllib.parse import unquote
 
 from pipeline_alex.dataset.layouts.places import Place, folder_places, split_named
-from pipeline_alex.dataset.layouts.spellings import is_no_value
+from pipeline_alex.dataset.layouts.spellings import is_missing
 from pipeline_alex.dataset.walk import Listing, has_image_suffix, lost_folders, walk
 from pipeline_alex.images.formats import HEAD, image_format
 from pipeline_alex.text import composed
@@ -44,6 +44,8 @@ def looks_like_image(written: str) -> bool:
 
 
 class Finder:
+    """Lists the images under the root, and finds the one that a table's cell means."""
+
     def __init__(self, listing: Listing, can_download: bool = False) -> None:
         self.can_download = can_download
         self.root, self.files = listing.root, listing.files
@@ -96,39 +98,50 @@ class Finder:
                 lost.append(each)
         if strict or not lost:
             return found
+        return found | self._find_moved(lost, found, base)
+
+    def _find_moved(
+        self, lost: list[Wanted], found: dict[Wanted, str], base: str
+    ) -> dict[Wanted, str]:
+        """Matches URLs and another machine's paths to files, by how they end."""
         has_moved = len(found) < len(lost)  # otherwise, a few files are simply missing
         urls = {_identity(written) for written, _ in lost if is_url(written)}
         tails = Counter(tail for url in urls for tail in _tails(url.partition("?")[0]))
         folders = {url.partition("?")[0].rpartition("/")[0] for url in urls}
         are_in_one_folder = len(folders) == 1 and len(urls) > max(1, len(found))
-        guesses = {
-            each: file
-            for each in lost
-            if (has_moved or _FOREIGN.match(each[0])) and (file := self._moved(*each, base))
-            if not is_url(each[0]) or _stands_for(each[0], file, tails, are_in_one_folder)
-        }
+        guesses = {}
+        for written, split in lost:
+            if not (has_moved or _FOREIGN.match(written)):
+                continue
+            file = self._moved(written, split, base)
+            if file and (
+                not is_url(written) or _stands_for(written, file, tails, are_in_one_folder)
+            ):
+                guesses[written, split] = file
+        # A file that two different paths lead to belongs to neither.
         claims = Counter(file for _, file in {(_identity(w), f) for (w, _), f in guesses.items()})
         claims.update(set(found.values()))
         guesses = {each: file for each, file in guesses.items() if claims[file] == 1}
         if self.can_download and len(set(guesses.values())) < len(urls) / 2:
             # So few may be other photos of the same names, and the true ones can be had.
             guesses = {e: f for e, f in guesses.items() if not is_url(e[0]) or _mirrors(e[0], f)}
-        return found | guesses
+        return guesses
 
     def images_in(self, cell: str) -> list[str]:
         """A cell may list several."""
         if cell in self.files:
             return [cell]
-        if len(parts := _BETWEEN_IMAGES.split(cell.strip("[]'\",;| "))) > 1 or cell.startswith("["):
+        parts = _BETWEEN_IMAGES.split(cell.strip("[]'\",;| "))
+        if len(parts) > 1 or cell.startswith("["):
             if all(map(looks_like_image, parts)):
                 return parts
-            if all(part in self.aliases or self.fitting(part) for part in parts) and (
-                "|" in cell or not self.fitting(cell)
-            ):
+            are_known = all(part in self.aliases or self.fitting(part) for part in parts)
+            if are_known and ("|" in cell or not self.fitting(cell)):
                 return parts
-        return [] if cell in ("", "[]") or is_no_value(cell, "class") else [cell]
+        return [] if cell in ("", "[]") or is_missing(cell) else [cell]
 
     def as_written(self, written: str) -> str:
+        """The path normalised, and relative to the root if it lies inside."""
         path = os.path.normpath(written.replace("\\", "/"))
         if os.path.isabs(path):
             inside = os.path.relpath(path, self.root.absolute())
@@ -158,13 +171,15 @@ class Finder:
             return self.aliases.get(written)
         path = self.as_written(_local(written))
         folders = [f for f in (os.path.join(base, split), base) if f and self._is_folder(f)]
-        places = [*(os.path.normpath(os.path.join(folder, path)) for folder in folders), path]
+        candidates = [*(os.path.normpath(os.path.join(folder, path)) for folder in folders), path]
         if not path.isascii():
-            places += [normalize(form, place) for form in ("NFC", "NFD") for place in places]
-        found = next((place for place in places if place in self.files), None)
+            candidates += [
+                normalize(form, candidate) for form in ("NFC", "NFD") for candidate in candidates
+            ]
+        found = next((candidate for candidate in candidates if candidate in self.files), None)
         if found or not (self.can_widen or "/" in path):
             return found
-        return next((p for p in places if os.path.isfile(os.path.join(self.root, p))), None)
+        return next((p for p in candidates if os.path.isfile(os.path.join(self.root, p))), None)
 
     def _ending_so(self, written: str, split: str, base: str) -> str | None:
         if is_url(written):
@@ -177,8 +192,11 @@ class Finder:
         for start in range(max(1, len(parts) - 8), len(parts)):
             if fits := self.fitting("/".join(parts[start:])):
                 file = self._only(fits, split, base)
-                said = set(map(split_named, parts[:start])) - {""}
-                return None if file and said and self.place(file).split not in {"", *said} else file
+                # `/data/test/1.jpg` is not `train/1.jpg`.
+                splits = set(map(split_named, parts[:start])) - {""}
+                if file and splits and self.place(file).split not in {"", *splits}:
+                    return None
+                return file
         return None
 
     def _only(self, fits: list[str], split: str, base: str) -> str | None:
@@ -214,6 +232,7 @@ def _identity(written: str) -> str:
 
 
 def _tails(path: str) -> list[str]:
+    """`c`, `b/c` and `a/b/c`, of `a/b/c`."""
     parts = _folded(path).split("/")
     return ["/".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
 
@@ -228,11 +247,12 @@ def _shared_tail(url: str, file: str) -> str:
 
 
 def _mirrors(url: str, file: str) -> bool:
+    """Whether the file also shares the URL's last folder, or lies in no folder."""
     return "/" not in file or "/" in _shared_tail(url, file)
 
 
 def _stands_for(url: str, file: str, tails: Counter[str], in_one_folder: bool) -> bool:
-    """Whether what the two have in common tells this URL from the table's others, and from any."""
+    """Whether the ending that they share is unique in the table, and no name like `front.jpg`."""
     tail = _shared_tail(url, file)
     is_numbered = in_one_folder and _stem(tail)[-1:].isdigit()  # there, `7.jpg` is a whole name
     return tails[tail] == 1 and (is_numbered or not _COMMON_NAME.fullmatch(_stem(tail)))

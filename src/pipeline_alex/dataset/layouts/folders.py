@@ -14,11 +14,11 @@ def image_files(listing: Listing) -> list[str]:
 
 
 def read_unlabelled(finder: Finder) -> Reading:
-    entries = [
-        Entry(name, split=place.split, role=place.role).set_aside(UNLABELLED, _NO_FOLDER)
-        for name in finder.images
-        for place in [finder.place(name)]
-    ]
+    entries = []
+    for name in finder.images:
+        place = finder.place(name)
+        entry = Entry(name, split=place.split, role=place.role)
+        entries.append(entry.set_aside(UNLABELLED, _NO_FOLDER))
     hint = "If their labels are in the files' names, set index.pattern."
     return Reading(entries, "images with no labels", details=[hint])
 
@@ -36,9 +36,8 @@ def read_folders(finder: Finder, settings: IndexSettings) -> Reading | None:
     has_splits = any(place.is_marked for place in places.values())
     # Where each fold has its own train and val, the folds are copies of one another.
     folds = {place.fold for place in places.values() if place.fold and place.split}
-    copies = (
-        folds - {min(folds)} if any(p.fold and p.split == "val" for p in places.values()) else ()
-    )
+    are_copies = any(place.fold and place.split == "val" for place in places.values())
+    copies = folds - {min(folds)} if are_copies else set()
     reading = Reading([], "a folder per label" + (", in split folders" if has_splits else ""))
     for name in finder.images:
         place = finder.place(name)

@@ -9,8 +9,8 @@ from typing import Any
 from pipeline_alex.config.loading import parse_yaml
 from pipeline_alex.dataset.layouts.columns import is_flag, is_true
 from pipeline_alex.dataset.layouts.finder import Finder
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.layouts.places import place_named, words
-from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.nested import Record
 from pipeline_alex.dataset.table_formats import as_cell, nested_columns, parsing, read_document
 from pipeline_alex.dataset.tables import Column, Table, table_text
@@ -41,30 +41,38 @@ def image_of(name: str, finder: Finder) -> str | None:
 
 
 def read_label_files(
-    names: list[str], finder: Finder, kind: LabelKind, encoding: str | None
+    names: list[str], finder: Finder, schema: LabelSchema, encoding: str | None
 ) -> Table:
     """Those of YOLO, KITTI, Pascal VOC, LabelMe or Supervisely, any record, or a label as text."""
     rows: list[Row] = []
     for name in names:
         if (image := image_of(name, finder)) is None:
             continue
-        if (path := finder.root / name).suffix.lower() in (".xml", ".json"):
-            with parsing(path, "a label file"):
-                found = list(_of_record(read_document(path)))
-        elif path.suffix.lower() in (".yaml", ".yml"):
-            with parsing(path, "a label file"):
-                found = list(_of_record(parse_yaml(table_text(path, encoding, head=False), path)))
-        else:
-            found = list(_of_text(table_text(path, encoding, head=False), name))
-        if kind == "tag":  # the whole image has the tags of its objects
-            found = [{n: cell for n, cell in cells.items() if n not in CORNERS} for cells in found]
-        for line, cells in enumerate(found or [{"label": "[]" if kind == "tag" else ""}], 1):
-            rows.append((name, line, {"path": image} | cells | {"path": image}))
-    said = [cells for _, _, cells in rows if cells.get("label") not in ("", "[]")]
-    if said and all(cells.keys() == {"path", "text"} for cells in said):
+        objects = _read_objects(finder.root / name, name, encoding)
+        if schema.is_multi_label:  # the whole image has the tags of its objects
+            objects = [
+                {n: cell for n, cell in cells.items() if n not in CORNERS} for cells in objects
+            ]
+        for line, cells in enumerate(objects or [{"label": schema.no_objects_cell}], 1):
+            others = {header: cell for header, cell in cells.items() if header != "path"}
+            rows.append((name, line, {"path": image} | others))
+    annotated = [cells for _, _, cells in rows if cells.get("label") not in ("", "[]")]
+    if annotated and all(cells.keys() == {"path", "text"} for cells in annotated):
         for _, _, cells in rows:  # an empty file belongs to the same column as the others
             cells.setdefault("text", cells.pop("label", ""))
     return _table(finder.root, rows, ["path"])
+
+
+def _read_objects(path: Path, name: str, encoding: str | None) -> list[Record]:
+    suffix = path.suffix.lower()
+    if suffix in (".xml", ".json"):
+        with parsing(path, "a label file"):
+            return list(_of_record(read_document(path)))
+    text = table_text(path, encoding, head=False)
+    if suffix in (".yaml", ".yml"):
+        with parsing(path, "a label file"):
+            return list(_of_record(parse_yaml(text, path)))
+    return list(_of_text(text, name))
 
 
 def _of_text(text: str, name: str) -> Iterator[Record]:
@@ -81,23 +89,23 @@ def _of_text(text: str, name: str) -> Iterator[Record]:
     for label, *cells in map(str.split, lines):
         with parsing(Path(name), "YOLO labels"):
             numbers = list(map(float, cells))
-        if len(numbers) > 5 and len(numbers) % 2 == 0:  # an outline
+        if len(numbers) > 5 and len(numbers) % 2 == 0:  # a polygon
             xs, ys = numbers[::2], numbers[1::2]
         else:
             x, y, width, height = numbers[:4]
             xs, ys = [x - width / 2, x + width / 2], [y - height / 2, y + height / 2]
-        shares = [min(1, max(0, side)) for side in (min(xs), min(ys), max(xs), max(ys))]
-        yield {"label": label, **dict(zip(CORNERS, shares, strict=True))}
+        corners = [min(1, max(0, side)) for side in (min(xs), min(ys), max(xs), max(ys))]
+        yield {"label": label, **dict(zip(CORNERS, corners, strict=True))}
 
 
 def _of_record(record: Any) -> Iterator[Record]:
     if not isinstance(record, dict):
         yield {"label": record}
-    elif "object" in record or {"filename", "size"} <= record.keys():
+    elif "object" in record or {"filename", "size"} <= record.keys():  # Pascal VOC
         objects = record.get("object", [])
         for found in objects if isinstance(objects, list) else [objects]:
             yield {"label": found["name"], **{c: found.get("bndbox", {}).get(c) for c in CORNERS}}
-    elif "shapes" in record:
+    elif "shapes" in record:  # LabelMe
         for shape in record["shapes"]:
             yield _of_shape(shape["label"], shape.get("shape_type", "polygon"), shape["points"])
         yield from ({"label": flag} for flag, on in (record.get("flags") or {}).items() if on)
@@ -127,27 +135,27 @@ def class_and_split(name: str) -> tuple[str, str]:
     return stem_of(name), ""
 
 
-def read_class_lists(lists: dict[str, Table], root: Path, kind: LabelKind) -> Table:
+def read_class_lists(lists: dict[str, Table], root: Path, schema: LabelSchema) -> Table:
     """Each list has a class's images, or all images with 1 for those of the class, as in VOC."""
     flags = {name: found for name, table in lists.items() if (found := flag_column(table))}
-    sets = {class_and_split(name)[1] for name in lists}
+    split_words = {class_and_split(name)[1] for name in lists}
     rows: list[Row] = []
-    without: dict[str, Row] = {}
+    negatives: dict[str, Row] = {}
     for name in flags or lists:
-        (label, own_set), table = class_and_split(name), lists[name]
-        if own_set == "trainval" and {"train", "val"} <= sets:
+        (label, split_word), table = class_and_split(name), lists[name]
+        if split_word == "trainval" and {"train", "val"} <= split_words:
             continue
         marks = flags[name].values if flags else ["1"] * len(table.lines)
         is_voc = "-1" in marks  # where 0 is an object that is hard to see
         paths = table.named("path") or table.columns[0]
         for path, mark, line in zip(paths.values, marks, table.lines, strict=True):
-            cells = {"path": path, "split": place_named(own_set).split}
+            cells = {"path": path, "split": place_named(split_word).split}
             if is_true(mark) or (is_voc and mark == "0"):
                 rows.append((name, line, cells | {"label": label}))
             else:
-                without[path] = name, line, cells | {"label": "[]" if kind == "tag" else ""}
+                negatives[path] = name, line, cells | {"label": schema.no_objects_cell}
     labelled = {cells["path"] for _, _, cells in rows}
-    rows += [row for path, row in without.items() if path not in labelled]
+    rows += [row for path, row in negatives.items() if path not in labelled]
     return _table(root, rows, ["path", "label", "split"])
 
 
@@ -186,14 +194,11 @@ def read_label_names(path: Path, encoding: str | None) -> dict[str, str]:
             names = next((names[key] for key in keys if key in names), names)
         if isinstance(names, dict) and all(isinstance(number, int) for number in names.values()):
             names = {number: name for name, number in sorted(names.items(), key=lambda n: n[1])}
-        pairs = (
-            names.items()
-            if isinstance(names, dict)
-            else enumerate(names)
-            if isinstance(names, list)
-            else ()
-        )
-        return {str(number): str(name) for number, name in pairs}
+        if isinstance(names, list):
+            names = dict(enumerate(names))
+        if not isinstance(names, dict):
+            return {}
+        return {str(number): str(name) for number, name in names.items()}
     lines = [line.strip() for line in text.split("\n") if line.strip() and line[0] != "#"]
     if lines and lines[0] == str(len(lines) - 2):  # DeepFashion: a count, a header, and a type each
         return {str(n): line.rsplit(None, 1)[0] for n, line in enumerate(lines[2:], 1)}

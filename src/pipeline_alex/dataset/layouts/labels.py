@@ -1,14 +1,11 @@
-"""Each row's label: from a cell, several columns, one-hot columns or a vector."""
+"""Parsing each row's label: from a cell, several columns, one-hot columns or a binary vector."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.columns import (
-    PRODUCTS,
     Columns,
     is_flag,
     is_run_together,
@@ -16,11 +13,11 @@ from pipeline_alex.dataset.layouts.columns import (
     truth,
     vector_columns,
 )
-from pipeline_alex.dataset.layouts.reading import LabelKind
-from pipeline_alex.dataset.layouts.spellings import is_no_value
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
+from pipeline_alex.dataset.layouts.spellings import is_missing
 from pipeline_alex.dataset.question import Option, Question
-from pipeline_alex.dataset.tables import Column, Table, header_key
-from pipeline_alex.dataset.tags import label_of, united
+from pipeline_alex.dataset.tables import Column, Table
+from pipeline_alex.dataset.tags import label_of
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed
 
@@ -32,47 +29,64 @@ _LIST_OF_ONE = re.compile(r"""\[(['"])([^'"]*)\1\]""")
 
 @dataclass
 class LabelReader:
+    """Reads the label columns as ids, as classes or as tags."""
+
     columns: Columns
-    kind: LabelKind
     separator: str | None  # index.separator
     names: dict[str, str]  # of numbered labels
     names_file: str
     separators: set[str] = field(default_factory=set)  # that it has found
 
-    def labels(self) -> list[str] | None:
-        found, named = self.columns.all("label"), self.columns.named.get("label")
-        if not found:
+    def read(self, schema: LabelSchema) -> list[str] | None:
+        """A label for each row, or None if the table has no label column."""
+        columns = self.columns.all("label")
+        if not columns:
             return None
-        flags = self._vector(found[0]) if len(found) == 1 else []
-        if len(found) > 1 and (all(map(is_flag, found)) or self.kind != "tag"):
-            flags = [
-                Column(n, c.values)
-                for n, c in zip(_short([c.name for c in found]), found, strict=True)
-            ]
-        if self.kind != "tag":
-            return self._one_hot(flags) if flags else self._one_label(found[0])
-        if flags:
-            return _from_flags(flags)
-        if isinstance(named, list):
-            return self._from_cells(dict(zip(_short(named), map(_with_noes, found), strict=True)))
-        return self._from_cells({"": found[0]})
+        if schema.is_multi_label:
+            return self._tags(columns)
+        if len(columns) > 1:
+            return self._one_hot(_with_short_names(columns))
+        return self._classes(columns[0]) if schema.is_class else self._cells(columns[0])
 
-    def _vector(self, column: Column) -> list[Column]:
-        of_tags = self.kind == "tag" and self.separator != "none"
-        flags = vector_columns(column, of_tags=of_tags) if self.kind != "item" else []
-        if of_tags and not flags and is_run_together(column):
+    def _classes(self, column: Column) -> list[str]:
+        if flags := self._with_label_names(vector_columns(column)):
+            return self._one_hot(flags)
+        if self.separator != "none":
+            _check_one_label(self.columns.table, column)
+        return self._cells(column)
+
+    def _tags(self, columns: list[Column]) -> list[str]:
+        if len(columns) == 1 and (flags := self._tag_vector(columns[0])):
+            return _from_flags(flags)
+        if len(columns) > 1 and all(map(is_flag, columns)):
+            return _from_flags(_with_short_names(columns))
+        headers = self.columns.named["label"]
+        if isinstance(headers, list):  # then each tag is `header=value`
+            filled = map(_with_blanks_as_no, columns)
+            return self._from_cells(dict(zip(_short(headers), filled, strict=True)))
+        return self._from_cells({"": columns[0]})
+
+    def _tag_vector(self, column: Column) -> list[Column]:
+        """A column for each tag, if the cells are binary vectors."""
+        may_be_unseparated = self.separator != "none"
+        flags = vector_columns(column, of_tags=may_be_unseparated)
+        if may_be_unseparated and not flags and is_run_together(column):
             short = min(sorted(column.distinct()), key=len)
             raise PipelineError(
                 f"{self.columns.table.place(column.values.index(short))}: {short!r} in "
                 f"{column.name!r} is shorter than the other vectors, as when a spreadsheet drops "
                 "leading zeros. Restore them. If each cell is one tag, set index.separator to none."
             )
+        return self._with_label_names(flags)
+
+    def _with_label_names(self, flags: list[Column]) -> list[Column]:
         if not (flags and self.names):
             return flags
         if len(flags) != len(self.names):
             raise PipelineError(
                 f"index.label_names: {self.names_file} has {len(self.names):,} names, but the "
-                f"vectors in {self.columns.table.path} have {len(flags):,} numbers. Mend that."
+                f"vectors in {self.columns.table.path} have {len(flags):,} numbers. "
+                "Give each number one name."
             )
         return [Column(n, flag.values) for n, flag in zip(self.names.values(), flags, strict=True)]
 
@@ -83,9 +97,7 @@ class LabelReader:
             )
         return self.names.get(label, label)
 
-    def _one_label(self, column: Column) -> list[str]:
-        if self.kind == "class" and self.separator != "none":
-            _check_one_label(self.columns.table, column)
+    def _cells(self, column: Column) -> list[str]:
         labels = {cell: self._named(_LIST_OF_ONE.sub(r"\2", cell)) for cell in set(column.values)}
         return [labels[cell] for cell in column.values]
 
@@ -113,7 +125,8 @@ class LabelReader:
     def _from_cells(self, columns: dict[str, Column]) -> list[str]:
         tags = []  # for each column, the tags of each of its cells
         for name, column in columns.items():
-            separator, prefix = self._separator_of(column, is_alone=not name), name and f"{name}="
+            separator = self._separator_of(column, is_alone=not name)
+            prefix = f"{name}=" if name else ""
             values = {cell: _values(cell, separator) for cell in set(column.values)}
             tags.append({c: [prefix + self._named(v) for v in vs] for c, vs in values.items()})
         rows = list(zip(*(column.values for column in columns.values()), strict=True))
@@ -124,6 +137,7 @@ class LabelReader:
         return [labels[row] for row in rows]
 
     def _separator_of(self, column: Column, *, is_alone: bool) -> str:
+        """What separates the tags in a cell, or "". `is_alone` if no other column has tags."""
         if self.separator:
             return {"none": "", "space": " "}.get(self.separator, self.separator)
         cells = sorted(column.distinct())
@@ -147,17 +161,14 @@ class LabelReader:
 
     def _unclear(self, column: Column, mark: str, choices: list[str]) -> Question:
         row = next(row for row, cell in enumerate(column.values) if mark in cell)
+        options = []
+        for choice in choices:
+            hint = "a cell is one tag" if choice == "none" else ""
+            options.append(Option("index.separator", choice.replace(" ", "space"), hint))
         return Question(
             f"{self.columns.table.place(row)}: the separator in {column.name!r} is ambiguous, as "
             f"in {column.values[row]!r}.",
-            [
-                Option(
-                    "index.separator",
-                    c.replace(" ", "space"),
-                    "a cell is one tag" if c == "none" else "",
-                )
-                for c in choices
-            ],
+            options,
         )
 
 
@@ -171,7 +182,12 @@ def _short(names: list[str]) -> list[str]:
     return names
 
 
-def _with_noes(column: Column) -> Column:
+def _with_short_names(columns: list[Column]) -> list[Column]:
+    names = _short([column.name for column in columns])
+    return [Column(name, column.values) for name, column in zip(names, columns, strict=True)]
+
+
+def _with_blanks_as_no(column: Column) -> Column:
     """In a column of ticks and blanks, the blank is the no."""
     if column.distinct() and all(map(is_true, column.distinct())):
         return Column(column.name, [cell or "no" for cell in column.values])
@@ -181,26 +197,33 @@ def _with_noes(column: Column) -> Column:
 def _values(cell: str, separator: str) -> list[str]:
     if is_listed := cell.startswith("[") and cell.endswith("]"):  # as Python prints a list
         cell = cell[1:-1]
-    parts = cell.split(separator) if separator and not is_no_value(cell, "tag") else [cell]
+    parts = cell.split(separator) if separator and not is_missing(cell) else [cell]
     values = (composed(part).strip(" '\"" if is_listed else None) for part in parts)
-    return [value for value in values if value and not is_no_value(value, "tag")]
+    return [value for value in values if value and not is_missing(value)]
 
 
 def _from_flags(columns: list[Column]) -> list[str]:
-    """In a column that writes its noes, a blank or -1 is unknown. In any other, it is the no."""
-    unsure = []
-    for column in columns:
-        noes = {cell for cell in column.distinct() if not is_true(cell)}
-        blanks = {"", *(cell for cell in noes if is_no_value(cell, "tag"))}
-        minus = {cell for cell in noes - blanks if cell.startswith("-1")}
-        unsure.append(blanks | minus if noes - blanks - minus else blanks if minus else set())
+    """Tags from a boolean column each. A row of nothing but unknown cells is unlabelled."""
+    unknown_cells = list(map(_unknown_cells, columns))
     labels = []
     for row in zip(*(column.values for column in columns), strict=True):
-        cells = list(zip(columns, row, unsure, strict=True))
-        unknown = [column.name for column, cell, blanks in cells if cell in blanks]
+        cells = list(zip(columns, row, unknown_cells, strict=True))
+        unknown = [column.name for column, cell, unknowns in cells if cell in unknowns]
         tags = [column.name for column, cell, _ in cells if is_true(cell)]
         labels.append(label_of(tags, unknown) if any(row) and len(unknown) < len(row) else "")
     return labels
+
+
+def _unknown_cells(column: Column) -> set[str]:
+    """The values that mean unknown in a boolean column, which depends on how it writes no."""
+    negatives = {cell for cell in column.distinct() if not is_true(cell)}
+    blanks = {"", *filter(is_missing, negatives)}
+    minus_ones = {cell for cell in negatives - blanks if cell.startswith("-1")}
+    if negatives - blanks - minus_ones:  # it writes 0, or a word
+        return blanks | minus_ones
+    if minus_ones:  # it writes -1
+        return blanks
+    return set()  # it leaves the cell blank
 
 
 def _recur(cells: list[str], mark: str) -> bool:
@@ -210,20 +233,22 @@ def _recur(cells: list[str], mark: str) -> bool:
 
 
 def _are_tags(cells: Sequence[str], mark: str) -> bool:
-    """A tag may come first, last or alone. The levels of `men|tops` keep their places."""
-    split = [_values(cell, mark) for cell in set(cells)]
-    several = [parts for parts in split if len(parts) > 1]
-    first = {parts[0] for parts in split if parts}
-    last = {parts[-1] for parts in split if parts}
-    free = sum(bool(first & set(p[1:])) and bool(last & set(p[:-1])) for p in several)
-    return free > len(several) / 4
+    """Whether `mark` separates tags. They come in any order, unlike the levels of `men|tops`."""
+    lists = [_values(cell, mark) for cell in set(cells)]
+    firsts = {parts[0] for parts in lists if parts}
+    lasts = {parts[-1] for parts in lists if parts}
+    several = [parts for parts in lists if len(parts) > 1]
+    unordered = [p for p in several if firsts.intersection(p[1:]) and lasts.intersection(p[:-1])]
+    return len(unordered) > len(several) / 4
 
 
 def _check_one_label(table: Table, column: Column) -> None:
     cells = list(column.distinct())
-    for mark in _SEPARATORS + " " * (column.key in PLURAL):
+    marks = _SEPARATORS + " " if column.key in PLURAL else _SEPARATORS
+    for mark in marks:
         several = [cell for cell in cells if mark in cell]
-        if len(several) > (mark == " ") and _are_tags(cells, mark):
+        fewest = 2 if mark == " " else 1  # one class may well have two words
+        if len(several) >= fewest and _are_tags(cells, mark):
             row = column.values.index(min(several))
             raise PipelineError(
                 f"{table.place(row)}: {min(several)!r} in {column.name!r} holds several "
@@ -231,38 +256,16 @@ def _check_one_label(table: Table, column: Column) -> None:
             )
 
 
-def product_of(entry: Entry) -> str:
-    """Where each row has a code of its own, the codes make no groups, but still name products."""
-    codes = (cell for name, cell in entry.columns.items() if _is_product_header(name))
-    return entry.group or next(codes, "")
-
-
-@lru_cache(1024)
-def _is_product_header(name: str) -> bool:
-    return header_key(name) in PRODUCTS
-
-
-def check_one_row(entries: list[Entry], origin: str) -> None:
+def check_one_row(entries: list[Entry], schema: LabelSchema, origin: str) -> None:
     """A few images under two labels are mistakes, which the audit lists. Many are tags."""
     first: dict[object, str] = {}
-    again = [
-        e
-        for e in entries
-        if e.label and first.setdefault((e.file, e.box, product_of(e)), e.label) != e.label
-    ]
+    again = []
+    for entry in entries:
+        image = entry.file, entry.box, schema.product_of(entry)
+        if entry.label and first.setdefault(image, entry.label) != entry.label:
+            again.append(entry)
     if len(again) > max(2, len(first) / 10):
         raise PipelineError(
             f"{origin} gives {again[0].file} several labels, in rows of their own, and likewise in "
             f"{len(again) - 1:,} more rows. {USE_TAG}"
         )
-
-
-def one_for_each_image(entries: list[Entry], *, and_product: bool = False) -> list[Entry]:
-    rows = defaultdict(list)
-    for entry in entries:
-        product = product_of(entry) if and_product and not entry.box else ""
-        rows[entry.file, entry.row, entry.box, entry.split, product].append(entry)
-    for first, *others in rows.values():
-        if others and (label := united(first.label, *(entry.label for entry in others))):
-            first.label_as(label)
-    return [first for first, *_ in rows.values()]

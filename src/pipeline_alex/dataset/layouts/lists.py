@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
 
 from pipeline_alex.dataset.layouts.columns import (
@@ -42,15 +43,16 @@ def read_list(
     head: bool,
     as_tags: bool = False,
 ) -> Table:
+    """Without a header, the path's position is the one at which most files are found."""
     text = table_text(path, encoding, head=head)
     lines = {
         number: line[:_LONGEST_LINE]
         for number, line in enumerate(map(str.strip, text.split("\n")), 1)
         if line.strip(",;") and not line.startswith("# ")
     }
-    if len(lines) > 1 and lines[first := min(lines)].isdigit():
-        second = next(line for number, line in lines.items() if number > first)
-        if not second.isdigit():
+    if len(lines) > 1:
+        first, second = islice(lines, 2)
+        if lines[first].isdigit() and not lines[second].isdigit():
             del lines[first]  # a count of the lines
     numbers, rows = list(lines), list(lines.values())
     if head:
@@ -61,11 +63,11 @@ def read_list(
         return Table(path, columns, numbers[1:])
     forms = [(n, ends) for n in range(_MOST_LEADING + 1) for ends in (_SPACED_PATH, _PLAIN_PATH)]
 
-    def merit(form: Form) -> tuple[int, ...]:
+    def score(form: Form) -> tuple[int, ...]:
         paths = [_parts(row, form)[1] for row in rows[:HEAD_ROWS]]
         return *count_found(paths), -sum(bool(_TWO_CELLS.search(written)) for written in paths)
 
-    form = max(forms, key=merit)
+    form = max(forms, key=score)
     parts = [_parts(row, form) for row in rows]
     leading = [[before[n] for before, _, _ in parts] for n in range(form[0])]
     paths = Column("path", [written for _, written, _ in parts])
@@ -75,12 +77,12 @@ def read_list(
         whole = Column("tags", [rest.strip(" \t,;").replace("\t", "|") for rest in rests])
         if as_tags:
             others = [whole]
-        elif _is_one_hot(vector_columns(whole)):
+        elif _has_one_class_per_row(vector_columns(whole)):
             others = [Column("label", whole.values)]
     return Table(path, [paths, *others], numbers)
 
 
-def _is_one_hot(flags: list[Column]) -> bool:
+def _has_one_class_per_row(flags: list[Column]) -> bool:
     rows = zip(*(column.values for column in flags), strict=True)
     return len(flags) > 2 and all(sum(map(is_true, row)) == 1 for row in rows)
 
@@ -89,16 +91,12 @@ def _header(line: str, last: str) -> list[str] | None:
     cells = line.split()
     if any(has_image_suffix(cell) or _NUMBER.fullmatch(cell) for cell in cells[:2]):
         return None
-    if (
-        len(cells) > 1
-        and len(flags := last.split()[1:]) == len(cells)
-        and is_flag(Column("", flags))
-    ):
+    flags = last.split()[1:]
+    if len(cells) > 1 and len(flags) == len(cells) and is_flag(Column("", flags)):
         return ["path", *cells]  # the names of one-hot columns, as CelebA has them
     known = {*PATHS, *PAIR[0][1:], "id"}
-    return (
-        cells if known & set(map(header_key, cells)) and not has_image_suffix(cells[-1]) else None
-    )
+    is_header = known & set(map(header_key, cells)) and not has_image_suffix(cells[-1])
+    return cells if is_header else None
 
 
 def _under_header(line: str, header: list[str]) -> list[str]:
@@ -115,6 +113,7 @@ def _under_header(line: str, header: list[str]) -> list[str]:
 
 
 def _parts(line: str, form: Form) -> tuple[list[str], str, str]:
+    """The cells before the path, the path, and the rest of the line."""
     leading, patterns = form
     *before, rest = _GAP.split(line, leading) if leading else [line]
     before += [""] * (leading - len(before))
@@ -134,20 +133,18 @@ def _trailing(rests: list[str]) -> list[list[str]]:
         (s for s in "\t,;" if all(rest.lstrip(" ").startswith(s) for rest in filled)), ""
     )
     if separator:
-        rows = [
-            [
-                clean(cell)
-                for cell in next(csv.reader([rest.strip()], delimiter=separator), [])
-                if cell
-            ]
-            for rest in rests
-        ]
+        rows = [_separated_cells(rest, separator) for rest in rests]
     if not separator or all(_NUMBER.fullmatch(_GAP.split(row[0])[0]) for row in rows if row):
         rows = _with_words_joined(
             [_GAP.split(rest.strip(" \t,;")) if rest else [] for rest in rests]
         )
     width = min(8, max(map(len, rows)))
     return [[row[n] if n < len(row) else "" for row in rows] for n in range(width)]
+
+
+def _separated_cells(text: str, separator: str) -> list[str]:
+    cells = next(csv.reader([text.strip()], delimiter=separator), [])
+    return [clean(cell) for cell in cells if cell]
 
 
 def _with_words_joined(rows: list[list[str]]) -> list[list[str]]:
@@ -172,17 +169,15 @@ def _named(path: Path, leading: list[list[str]], trailing: list[list[str]]) -> l
         return [Column("label", trailing[0])]
     columns = [Column("id", cells) for cells in leading[:1] if len(set(cells)) == len(cells)]
     leading = leading[len(columns) :]
-    columns += [Column("split", cells) for cells in leading + trailing if is_split_column(cells)][
-        :1
-    ]
-    leading, trailing = (
-        [c for c in side if not is_split_column(c)] for side in (leading, trailing)
-    )
-    said = set(words(path.stem))
+    if splits := next(filter(is_split_column, leading + trailing), None):
+        columns.append(Column("split", splits))
+    leading = [cells for cells in leading if not is_split_column(cells)]
+    trailing = [cells for cells in trailing if not is_split_column(cells)]
+    name_words = set(words(path.stem))
     if len(trailing) == 1 and set(trailing[0]) <= {"0", "1", "2"}:
-        if "partition" in said:
+        if "partition" in name_words:
             return [*columns, Column("partition", trailing[0])]
-        if {"split", "train", "test"} <= said or said == {"split"}:
+        if {"split", "train", "test"} <= name_words or name_words == {"split"}:
             return [*columns, Column("is_train", trailing[0])]
     if len(trailing) in (4, 5):  # a box, perhaps with a label before or after it
         is_number = [all(map(_NUMBER.fullmatch, filter(None, cells))) for cells in trailing]

@@ -1,4 +1,7 @@
-"""What the name of a folder or file says about splits, roles and folds."""
+"""Parsing the names of folders and files into a label, a split, a role and a fold.
+
+A role is query or gallery. A *split folder* is one whose name gives a split or a role.
+"""
 
 import re
 from collections import defaultdict
@@ -40,7 +43,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 class Place:
     """What a folder says of the images in it."""
 
-    parts: tuple[str, ...] = ()  # of their label
+    parts: tuple[str, ...] = ()  # the folder names that make up their label
     split: str = ""
     role: str = ""
     fold: str = ""
@@ -61,10 +64,10 @@ def words(name: str) -> list[str]:
 
 def place_named(name: str) -> Place:
     """From a name such as `Ebay_train`, `TestImages` or `val_query`."""
-    found = words(name)
-    splits = {split_named(word) or _MORE_SPLITS.get(word, "") for word in found} - {""}
+    name_words = words(name)
+    splits = {split_named(word) or _MORE_SPLITS.get(word, "") for word in name_words} - {""}
     splits = {"train"} if splits == {"train", "val"} else splits
-    roles = {ROLES[word] for word in found if word in ROLES}
+    roles = {ROLES[word] for word in name_words if word in ROLES}
     split = split_named(name) or (splits.pop() if len(splits) == 1 else "")
     return Place(split=split, role=roles.pop() if len(roles) == 1 else "")
 
@@ -77,7 +80,7 @@ def is_container(label: str) -> bool:
 
 
 def are_storage(labels: Mapping[str, str]) -> bool:
-    """Whether these files lie in folders by date, hash or batch, given the folders' labels."""
+    """Whether the folders only sort files by date, hash or batch. `labels` is by file."""
     if all(_DATED.search(folder) for folder in {file.rpartition("/")[0] for file in labels}):
         return True
     names = set(labels.values())
@@ -88,7 +91,7 @@ def are_storage(labels: Mapping[str, str]) -> bool:
 
 
 def folder_places(folders: Iterable[str]) -> dict[str, Place]:
-    """Without the folders that say nothing: the root, and those such as `unsorted`."""
+    """What each folder's path says. The root and folders such as `unsorted` are left out."""
     named = (folder for folder in folders if folder and not _UNSORTED.search(folder))
     places = {folder: Place(tuple(composed(folder).split("/"))) for folder in named}
     # Step into a folder that only wraps the rest, as an unpacked archive does.
@@ -96,10 +99,10 @@ def folder_places(folders: Iterable[str]) -> dict[str, Place]:
         if _marks(tops) or any(len(place.parts) == 1 for place in places.values()):
             break
         places = {folder: Place(place.parts[1:]) for folder, place in places.items()}
+    # Fold folders may lie above the split folders, or below them.
     places = _without_folds(places)
-    return _without_folds(
-        _marked_at_end(places) or _marked_at_top(places) or _marked_within(places) or places
-    )
+    places = _marked_at_end(places) or _marked_at_top(places) or _marked_within(places) or places
+    return _without_folds(places)
 
 
 def _rest(name: str) -> str:
@@ -111,62 +114,73 @@ def _marks(siblings: Collection[str]) -> dict[str, Place]:
     """The folders that are splits or roles. `train_station` beside `test_tube` is neither."""
     named = {name: place for name in siblings if (place := place_named(name)).is_marked}
     rests = {name: _rest(name).lower() for name in named}
-    kinds = defaultdict(set)
+    by_rest = defaultdict(set)
     for name, place in named.items():
-        kinds[rests[name]].add(place)
-    marks = {
+        by_rest[rests[name]].add(place)
+    split_folders = {
         name: place
         for name, place in named.items()
-        if split_named(name) or is_container(rests[name]) or len(kinds[rests[name]]) > 1
+        if split_named(name) or is_container(rests[name]) or len(by_rest[rests[name]]) > 1
     }
-    if any(place.role == QUERY for place in marks.values()):
-        marks |= {name: Place(role=GALLERY) for name in siblings if name.lower() in _GALLERIES}
-    roles = {place.role or place.split for place in marks.values()}
+    if any(place.role == QUERY for place in split_folders.values()):
+        split_folders |= {
+            name: Place(role=GALLERY) for name in siblings if name.lower() in _GALLERIES
+        }
+    roles = {place.role or place.split for place in split_folders.values()}
     if QUERY in roles and roles & {GALLERY, "test"}:
-        return marks
-    return {name: place for name, place in marks.items() if not place.role}
+        return split_folders
+    return {name: place for name, place in split_folders.items() if not place.role}
 
 
 def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
+    """For `train/hat`. None if the top level has no split folders."""
     paths = [place.parts for place in places.values()]
-    marks = _marks({parts[0] for parts in paths if parts})
-    marked = [parts for parts in paths if parts and parts[0] in marks]
-    others = {parts[0] for parts in paths if parts and parts[0] not in marks}
-    if marks and _are_labels_too(marks, others, marked, len(paths)):
+    split_folders = _marks({parts[0] for parts in paths if parts})
+    in_splits = [parts for parts in paths if parts and parts[0] in split_folders]
+    others = {parts[0] for parts in paths if parts and parts[0] not in split_folders}
+    if split_folders and _are_labels_too(split_folders, others, in_splits, len(paths)):
         return None
     # A lone folder of photos called "train" beside "bus" and "car" is a class.
-    if len(set(marks.values())) < 2 and len(marked) < len(paths):
-        if not any(len(parts) > 1 or parts[0].lower() != "train" for parts in marked):
+    if len(set(split_folders.values())) < 2 and len(in_splits) < len(paths):
+        if not any(len(parts) > 1 or parts[0].lower() != "train" for parts in in_splits):
             return None
-        if not any(len(parts) > 1 or place_named(parts[0]).split == "train" for parts in marked):
+        if not any(len(parts) > 1 or place_named(parts[0]).split == "train" for parts in in_splits):
             return None
     inside: dict[str, dict[str, Place]] = defaultdict(dict)
-    kinds = {name: (rest,) for name in marks if not is_container(rest := _rest(name))}
-    kinds = kinds if len(set(kinds.values())) > 1 else {}  # as in `train_cats` and `train_dogs`
+    # In `train_cats` beside `train_dogs`, the rest of the name starts the label.
+    prefixes = {name: (_rest(name),) for name in split_folders if not is_container(_rest(name))}
+    if len(set(prefixes.values())) < 2:
+        prefixes = {}
     outside = {}
     for folder, place in places.items():
-        if place.parts and (mark := marks.get(top := place.parts[0])):
-            parts = kinds.get(top, ()) + place.parts[1:]
+        if place.parts and (mark := split_folders.get(top := place.parts[0])):
+            parts = prefixes.get(top, ()) + place.parts[1:]
             inside[top][folder] = replace(mark, parts=parts, fold=place.fold)
         else:
             outside[folder] = place
-    has_train = any(mark.split == "train" for mark in marks.values())
-    found = (not has_train and _marked_within(outside)) or dict.fromkeys(outside, Place())
+    has_train = any(mark.split == "train" for mark in split_folders.values())
+    deeper = None if has_train else _marked_within(outside)
+    parsed_folders = deeper or dict.fromkeys(outside, Place())
     for name, members in inside.items():
-        found |= _stepped_into(name, members)
-    return _with_labels_alike(found)
+        parsed_folders |= _stepped_into(name, members)
+    return _with_labels_alike(parsed_folders)
 
 
 def _are_labels_too(
-    marks: dict[str, Place], others: set[str], marked: list[tuple[str, ...]], folders: int
+    split_folders: dict[str, Place],
+    others: set[str],
+    in_splits: list[tuple[str, ...]],
+    folders: int,
 ) -> bool:
     """Products called `test` and `Val`, or classes called `train` and `gallery`, among others."""
     labels = [name for name in others if not _CONTAINERS.intersection(words(name))]
-    if all(len(parts) == 1 and not marks[parts[0]].split for parts in marked):
+    if all(len(parts) == 1 and not split_folders[parts[0]].split for parts in in_splits):
         return bool(others) and not any(map(is_container, others))
     # Beside a train and a test folder, a few others hold samples or documents.
-    is_usual = len(marks) > 1 and any(mark.split == "train" for mark in marks.values())
-    return len(labels) >= (6 if is_usual else 2) and len(marked) <= folders / 2
+    is_usual = len(split_folders) > 1 and any(
+        mark.split == "train" for mark in split_folders.values()
+    )
+    return len(labels) >= (6 if is_usual else 2) and len(in_splits) <= folders / 2
 
 
 def _with_labels_alike(places: dict[str, Place]) -> dict[str, Place]:
@@ -190,52 +204,56 @@ def _shared_depth(paths: list[tuple[str, ...]]) -> int:
 def _stepped_into(name: str, members: dict[str, Place]) -> dict[str, Place]:
     """Past `seg_train/seg_train`, `test/query` and `trainval/val`."""
     children = {place.parts[0] if place.parts else "" for place in members.values()}
-    marks = {name: place_named(name)} if children == {name} else _marks(children)
-    repeats = [mark.split for mark in marks.values()] == [place_named(name).split]
-    if len(marks) < len(children) or not (len(marks) > 1 or repeats):
+    split_folders = {name: place_named(name)} if children == {name} else _marks(children)
+    repeats = [mark.split for mark in split_folders.values()] == [place_named(name).split]
+    if len(split_folders) < len(children) or not (len(split_folders) > 1 or repeats):
         return members
-    return {
-        folder: Place(
-            place.parts[1:], mark.split or place.split, mark.role or place.role, place.fold
-        )
-        for folder, place in members.items()
-        for mark in [marks[place.parts[0]]]
-    }
+    inner = {}
+    for folder, place in members.items():
+        mark = split_folders[place.parts[0]]
+        split, role = mark.split or place.split, mark.role or place.role
+        inner[folder] = Place(place.parts[1:], split, role, place.fold)
+    return inner
 
 
 def _marked_at_end(places: dict[str, Place]) -> dict[str, Place] | None:
+    """For `hat/train`. None unless every path ends in a split folder."""
     tops = {place.parts[0] for place in places.values() if place.parts}
     if len(_marks(tops)) > len(tops) / 2:
         return None
-    marks = _marks({place.parts[-1] for place in places.values() if place.parts})
-    if not all(len(place.parts) > 1 and place.parts[-1] in marks for place in places.values()):
+    split_folders = _marks({place.parts[-1] for place in places.values() if place.parts})
+    if not all(
+        len(place.parts) > 1 and place.parts[-1] in split_folders for place in places.values()
+    ):
         return None
-    return {f: replace(marks[p.parts[-1]], parts=p.parts[:-1]) for f, p in places.items()}
+    return {f: replace(split_folders[p.parts[-1]], parts=p.parts[:-1]) for f, p in places.items()}
 
 
 def _marked_within(places: dict[str, Place]) -> dict[str, Place] | None:
-    """`men/train/shirts`, or `data/train/hat` beside `docs`."""
+    """For `men/train/shirts`, or `data/train/hat` beside `docs`."""
     children = defaultdict(set)
     for parts in (place.parts for place in places.values()):
         for depth in range(1, len(parts)):
             children[parts[:depth]].add(parts[depth])
-    parents = {
-        parent: marks
-        for parent, names in children.items()
-        if len(names) > 1 and len(set((marks := _marks(names)).values())) > 1
-    }
+    parents = {}  # of two different split folders or more
+    for parent, names in children.items():
+        split_folders = _marks(names) if len(names) > 1 else {}
+        if len(set(split_folders.values())) > 1:
+            parents[parent] = split_folders
     if not parents:
         return None
-    found = dict.fromkeys(places, Place())
+    parsed_folders = dict.fromkeys(places, Place())
     for folder, place in places.items():
-        for depth in range(1, len(parts := place.parts)):
+        parts = place.parts
+        for depth in range(1, len(parts)):
             if mark := parents.get(parts[:depth], {}).get(parts[depth]):
                 above = parts[:depth] if len(parents) > 1 else ()
-                found[folder] = replace(mark, parts=above + parts[depth + 1 :])
-    return found
+                parsed_folders[folder] = replace(mark, parts=above + parts[depth + 1 :])
+    return parsed_folders
 
 
 def _without_folds(places: dict[str, Place]) -> dict[str, Place]:
+    """Takes a first part such as `fold_0` or `batch_1` out of the label."""
     if places and all(len(p.parts) > 1 and _SHARD.fullmatch(p.parts[0]) for p in places.values()):
         return {folder: replace(place, parts=place.parts[1:]) for folder, place in places.items()}
     folded = {f: p for f, p in places.items() if p.parts and _FOLD.fullmatch(p.parts[0])}

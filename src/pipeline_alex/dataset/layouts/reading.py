@@ -1,11 +1,8 @@
-"""What every layout returns."""
+"""The parsed layout: what every reader returns."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from pipeline_alex.dataset.entry import Entry
-
-LabelKind = Literal["item", "class", "tag"]  # what a task wants of a label
 
 
 @dataclass
@@ -21,9 +18,8 @@ class Reading:
     def explanation(self) -> list[str]:
         """For the user to check: what was read, from which columns, and a few examples."""
         used = [entry for entry in self.entries if entry.used]
-        examples = {
-            entry.path: entry for entry in used[:1] + used[len(used) // 2 :][:1] + used[-1:]
-        }
+        first_middle_last = [used[0], used[len(used) // 2], used[-1]] if used else []
+        examples = {entry.path: entry for entry in first_middle_last}
         return self.details + [f"  {path}: {_about(entry)}" for path, entry in examples.items()]
 
 

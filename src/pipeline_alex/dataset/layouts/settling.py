@@ -1,12 +1,13 @@
-"""What any layout may leave open: roles, folds, placeholder classes, boxes and URLs."""
+"""The last steps for any layout: URLs, placeholder labels, roles, folds and boxes."""
 
 import re
 from collections import Counter, defaultdict
 
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import GALLERY, QUERY, Entry
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.layouts.places import is_container, place_named
-from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
+from pipeline_alex.dataset.layouts.reading import Reading
 from pipeline_alex.dataset.question import Option, Question
 from pipeline_alex.text import counted
 
@@ -14,22 +15,23 @@ _PLACEHOLDERS = ("unknown", "unlabeled", "unlabelled", "none", "dummy", "placeho
 _TURN_ON = "Set index.download to true to fetch them, or put the files beside the table."
 
 
-def settle(reading: Reading, settings: IndexSettings, kind: LabelKind) -> None:
+def settle(reading: Reading, settings: IndexSettings, schema: LabelSchema) -> None:
     if not settings.download:
         _set_urls_aside(reading)
     for split in ("val", "test"):
-        _set_placeholder_class_aside(reading, split, kind)
+        _set_placeholder_class_aside(reading, split, schema)
     used = [entry for entry in reading.entries if entry.used]
     _settle_roles(used)
     if reading.folds:
-        _split_by_folds(reading, used, kind)
-    if len(splits := {entry.split for entry in used}) == 1 and splits <= {"val", "test"}:
+        _split_by_folds(reading, used, schema)
+    splits = {entry.split for entry in used}
+    if splits in ({"val"}, {"test"}):
         reading.details.append(
             f"All the labelled images are in {splits.pop()}, so they are split anew."
         )
         for entry in used:
             entry.split = ""
-    _tell_boxes_apart(reading.entries, kind)
+    _tell_boxes_apart(reading.entries, schema)
 
 
 def _set_urls_aside(reading: Reading) -> None:
@@ -48,62 +50,65 @@ def _set_urls_aside(reading: Reading) -> None:
             entry.set_aside("missing", "a URL, and index.download is off")
 
 
-def _tell_boxes_apart(entries: list[Entry], kind: LabelKind) -> None:
+def _tell_boxes_apart(entries: list[Entry], schema: LabelSchema) -> None:
     if boxed := {entry.file for entry in entries if entry.box}:
         parts = Counter(file for file, _ in {(e.file, e.box) for e in entries if e.file in boxed})
         for entry in entries:
             entry.shares_file = bool(entry.box) and parts[entry.file] > 1
-            if entry.shares_file and kind != "item":  # items would be chained into one group
+            # One photo's boxes stay in one split. With products, that would chain them all.
+            if entry.shares_file and not schema.is_product_id:
                 entry.group = entry.group or entry.url or entry.file
 
 
-def _set_placeholder_class_aside(reading: Reading, split: str, kind: LabelKind) -> None:
+def _set_placeholder_class_aside(reading: Reading, split: str, schema: LabelSchema) -> None:
     """Loaders that want a label for every image have people put all of test in one class."""
-    test = [entry for entry in reading.entries if entry.used and entry.split == split]
-    if len(labels := {entry.label for entry in test}) != 1 or test[0].row is not None:
+    members = [entry for entry in reading.entries if entry.used and entry.split == split]
+    labels = {entry.label for entry in members}
+    if len(labels) != 1 or members[0].row is not None:
         return
     label = labels.pop()
     known = {e.label for e in reading.entries if e.used and e.split in ("", "train")}
-    is_telling = (
+    has_dummy_name = (
         label.lower() in _PLACEHOLDERS or is_container(label) or place_named(label).is_marked
     )
     if label in known or (split == "val" and label.isdigit()):
-        is_placeholder = label == "0" and len(test) > 3
+        is_placeholder = label == "0" and len(members) > 3
     else:
-        is_placeholder = is_telling or (split == "test" and kind == "class")
+        is_placeholder = has_dummy_name or (split == "test" and schema.is_class)
     if len(known) > 1 and is_placeholder:
         reading.notes.append(
             f"Every {split} image has the label {label!r}, which is taken for a placeholder. "
             "They are left unlabelled, and the scores come from images carved out of train."
         )
-        for entry in test:
-            entry.set_aside("unlabelled", f"the {split} label {label} is a placeholder").label = ""
+        for entry in members:
+            entry.set_aside("unlabelled", f"the {split} label {label} is a placeholder")
+            entry.label = ""
 
 
 def _settle_roles(used: list[Entry]) -> None:
     """Queries and a gallery beside a training split are the test split."""
-    cast = [entry for entry in used if entry.role in (QUERY, GALLERY)]
-    if not cast:
+    with_role = [entry for entry in used if entry.role in (QUERY, GALLERY)]
+    if not with_role:
         return
     if any(entry.split == "train" for entry in used):
-        for entry in cast:
+        for entry in with_role:
             entry.split = entry.split or "test"
-    asking = {entry.split for entry in cast if entry.role == QUERY}
-    answering = {entry.split for entry in cast if entry.role == GALLERY}
+    query_splits = {entry.split for entry in with_role if entry.role == QUERY}
+    gallery_splits = {entry.split for entry in with_role if entry.role == GALLERY}
     for entry in used:
-        if not entry.role and entry.split in asking - answering:
+        if not entry.role and entry.split in query_splits - gallery_splits:
             entry.role = GALLERY
-        elif entry.role == GALLERY and not asking:
+        elif entry.role == GALLERY and not query_splits:
             entry.role = ""
 
 
-def _split_by_folds(reading: Reading, used: list[Entry], kind: LabelKind) -> None:
+def _split_by_folds(reading: Reading, used: list[Entry], schema: LabelSchema) -> None:
     """The last folds become the splits that are lacking, so that no fold is cut."""
     folded = [e for e in used if e.split in ("", "train") and e.file in reading.folds]
     folds_of = defaultdict(set)
     for entry in folded:
         folds_of[entry.label].add(reading.folds[entry.file])
-    if kind == "item" and any(len(folds) > 1 for folds in folds_of.values()):
+    if schema.is_product_id and any(len(folds) > 1 for folds in folds_of.values()):
         reading.details.append("The folds are not used, since they cut through items.")
         return
     folds = sorted({reading.folds[entry.file] for entry in folded}, key=_natural_order)

@@ -11,13 +11,13 @@ from pipeline_alex.config.schema import Format
 @dataclass(frozen=True)
 class Shop:
     title: str
-    marks: tuple[str, ...]  # it has one of each of these headers
+    marks: tuple[str, ...]  # what identifies it: one header from each of these
     item: str  # a row's own code
     photos: str  # a regular expression, as are the next two
     numbered_photos: str = ""  # as many columns as the product with the most photos needs
     variant_photos: str = ""  # with these, the other photos are the product's and have no colour
     parent: str = ""  # names the row's parent, by its code or its `id`
-    lists_children: bool = False  # or else that column is the parent's, and names its children
+    lists_children: bool = False  # the `parent` column is filled in the parent's row instead
     joins_by_title: bool = False  # a product may be listed again for each colour
     is_translated: bool = False  # in any language, so its rows' types are known by their values
     kind: str = ""  # the type of a row
@@ -28,7 +28,7 @@ class Shop:
     between_categories: str = ","
     colour: str = "Color"  # what the colour's column is called here
     options: str = ""  # a regular expression for the numbered columns of names and their values
-    options_describe: bool = False  # the product, and are not only one variant's
+    options_describe: bool = False  # the options are the product's attributes too
     attributes: str = ""  # columns with several in a cell
     attribute: str = ""  # a regular expression for one of those, with its name and value
     kept: str = ""  # of dozens of columns, those that describe a product; "*" for all

@@ -9,9 +9,9 @@ from pathlib import Path
 from pipeline_alex.config.schema import Format, IndexSettings, Named, listed
 from pipeline_alex.dataset.layouts.finder import Finder, looks_like_image
 from pipeline_alex.dataset.layouts.label_files import read_class_lists, read_label_files, stem_of
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.layouts.lists import read_list
 from pipeline_alex.dataset.layouts.places import place_named
-from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.table import Source, TableReader
 from pipeline_alex.dataset.tables import (
     LIST_SUFFIXES,
@@ -39,15 +39,19 @@ DATE = re.compile(
 )
 
 
-def read_sources(finder: Finder, settings: IndexSettings, kind: LabelKind) -> list[Source]:
-    sources = _open_all(finder, settings, kind)
-    for _ in range(2):
+def read_sources(finder: Finder, settings: IndexSettings, schema: LabelSchema) -> list[Source]:
+    sources = _open_all(finder, settings, schema)
+
+    def read_all() -> None:
         finder.aliases = {}
+        # A table that gives the images ids comes first, since the others may use them.
         for source in sorted(sources, key=lambda source: not source.named.get("id")):
-            TableReader(source, finder, settings, kind).read()
-        if not finder.can_widen or any(source.found for source in sources):
-            break
+            TableReader(source, finder, settings, schema).read()
+
+    read_all()
+    if finder.can_widen and not any(source.found for source in sources):
         finder.widen()
+        read_all()
     sources = current(sources)
     if not any(source.entries for source in sources):
         raise no_rows(finder.root / sources[0].name)
@@ -83,19 +87,20 @@ def current(sources: list[Source]) -> list[Source]:
         if not source.files and DATE.search(os.path.basename(source.name)):
             series[undated(source.name)].append(source)
     replaced: list[str] = []
-    for found in (found for found in series.values() if len(found) > 1):
-        files = Counter(file for source in found for file in {e.file for e in source.entries})
-        if not found[0].shop and files.total() < 1.25 * len(files):
+    for versions in (versions for versions in series.values() if len(versions) > 1):
+        files = Counter(file for source in versions for file in {e.file for e in source.entries})
+        hardly_overlap = files.total() < 1.25 * len(files)
+        if hardly_overlap and not versions[0].shop:
             continue
         outdated = set()  # with the day first, and with the month first
         for is_day_first in (True, False):
-            orders = {source.name: _order(source.name, is_day_first) for source in found}
+            orders = {source.name: _order(source.name, is_day_first) for source in versions}
             if all(orders.values()):
                 newest = max(orders.values())
                 outdated.add(tuple(name for name, order in orders.items() if order < newest))
         if len(outdated) != 1:
             raise PipelineError(
-                f"index.table: it is not plain which of {found[0].name} and {found[1].name} is "
+                f"index.table: it is not clear which of {versions[0].name} and {versions[1].name} is "
                 "the newer export. Move the older one away."
             )
         replaced += outdated.pop()
@@ -103,7 +108,10 @@ def current(sources: list[Source]) -> list[Source]:
 
 
 def _order(name: str, is_day_first: bool) -> str:
-    """Empty where the date cannot be read that way round. Numbered parts are equal."""
+    """The name's date as a sort key, or "" if its day and month cannot be this way round.
+
+    The numbered parts of one export get the same key.
+    """
     date = next(DATE.finditer(os.path.basename(name)))[0]
     if seconds := re.search(r"(?<!\d)1\d{9}", date):
         return seconds[0]
@@ -125,7 +133,7 @@ def open_table(
     name: str,
     finder: Finder,
     settings: IndexSettings,
-    kind: LabelKind,
+    schema: LabelSchema,
     rank: HeaderRank,
     needs: str,
     *,
@@ -151,7 +159,7 @@ def open_table(
     except NoHeader:
         if not (is_text or name.lower().endswith((".csv", ".tsv"))):
             raise
-        table = read_list(path, count_found, encoding, head=head, as_tags=kind == "tag")
+        table = read_list(path, count_found, encoding, head=head, as_tags=schema.is_multi_label)
         first = table.cells("path")[:1]
         is_data = any(map(looks_like_image, first)) or count_found(first)[1]
         if not (is_text or is_data or table.lines[:1] > [1]):
@@ -159,7 +167,7 @@ def open_table(
         return table, True
 
 
-def _open_all(finder: Finder, settings: IndexSettings, kind: LabelKind) -> list[Source]:
+def _open_all(finder: Finder, settings: IndexSettings, schema: LabelSchema) -> list[Source]:
     def opened(name: str, named: Named, form: Format = "plain") -> Source:
         headers = [header for names in named.values() for header in listed(names)]
         keys = set(map(header_key, headers))
@@ -170,20 +178,24 @@ def _open_all(finder: Finder, settings: IndexSettings, kind: LabelKind) -> list[
             return len(keys.intersection(map(header_key, cells)))
 
         needs = ", ".join(map(repr, headers[:4])) + ", as index.columns does"
-        table, is_list = open_table(name, finder, settings, kind, rank, needs)
+        table, is_list = open_table(name, finder, settings, schema, rank, needs)
         return Source(name, table, named, form, is_list)
 
-    form, usual = settings.format, [name for name, own in settings.tables.items() if not own]
-    names = list({name: None for pattern in usual for name in files_named(pattern, finder)})
+    form, patterns = (
+        settings.format,
+        [name for name, own_columns in settings.tables.items() if not own_columns],
+    )
+    names = list({name: None for pattern in patterns for name in files_named(pattern, finder)})
     if form == "label_files":
-        table = read_label_files(names, finder, kind, settings.encoding)
-        sources = [Source(", ".join(usual), table, settings.columns, form, files=names)]
+        table = read_label_files(names, finder, schema, settings.encoding)
+        sources = [Source(", ".join(patterns), table, settings.columns, form, files=names)]
     elif form == "class_lists":
         lists = {name: opened(name, {"path": "path"}).table for name in names}
-        table = read_class_lists(lists, finder.root, kind)
+        table = read_class_lists(lists, finder.root, schema)
         sources = [Source(names[0], table, settings.columns, form, True, names)]
     else:
         sources = [opened(name, settings.columns, form) for name in names]
-    for pattern, own in settings.tables.items():
-        sources += [opened(name, own) for name in files_named(pattern, finder)] if own else []
+    for pattern, own_columns in settings.tables.items():
+        if own_columns:
+            sources += [opened(name, own_columns) for name in files_named(pattern, finder)]
     return sorted(sources, key=lambda source: (source.name.count("/"), source.name))

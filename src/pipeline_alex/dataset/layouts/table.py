@@ -10,24 +10,25 @@ from pipeline_alex.dataset.layouts.columns import PRODUCTS, Columns, is_flag, is
 from pipeline_alex.dataset.layouts.exports import OF_THE_EXPORT, Export
 from pipeline_alex.dataset.layouts.finder import Finder, is_url
 from pipeline_alex.dataset.layouts.label_files import lines_column, read_label_names, stem_of
-from pipeline_alex.dataset.layouts.labels import LabelReader, check_one_row, one_for_each_image
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
+from pipeline_alex.dataset.layouts.labels import LabelReader, check_one_row
 from pipeline_alex.dataset.layouts.pairs import read_pairs
 from pipeline_alex.dataset.layouts.places import Place, place_named, split_named
-from pipeline_alex.dataset.layouts.reading import LabelKind
 from pipeline_alex.dataset.layouts.shops import SHOPS
-from pipeline_alex.dataset.layouts.spellings import is_no_value
+from pipeline_alex.dataset.layouts.spellings import is_missing_id
 from pipeline_alex.dataset.tables import HEAD_ROWS, LIST_SUFFIXES, Column, Table, header_key
 from pipeline_alex.dataset.tags import NO_TAGS
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.images.box import Box
 from pipeline_alex.text import composed, counted
 
-_LONGEST_CELL = 1000  # of those that travel with the image
+_LONGEST_CELL = 1000  # in a metadata column
 _VERDICTS = ("confidence", "present", "value")
 
 
 @dataclass
 class Source:
-    """A table or list, how to read it, and then what it says."""
+    """A table or list and how to read it. `TableReader` fills in `entries` and the rest."""
 
     name: str
     table: Table
@@ -68,19 +69,19 @@ class Source:
 
 class TableReader:
     def __init__(
-        self, source: Source, finder: Finder, settings: IndexSettings, kind: LabelKind
+        self, source: Source, finder: Finder, settings: IndexSettings, schema: LabelSchema
     ) -> None:
-        self.source, self.finder, self.settings, self.kind = source, finder, settings, kind
+        self.source, self.finder, self.settings, self.schema = source, finder, settings, schema
         self.place = place_named(source.stem)
         if not self.place.is_marked:
             self.place = finder.places.get(source.base) or _place_above(source.base)
         self.table, named, separator = source.table, dict(source.named), settings.separator
         if shop := SHOPS.get(source.format):
-            export = Export(self.table, shop, named, kind)
+            export = Export(self.table, shop, named, schema)
             self.table = export.photo_table()
             named = {meaning: n for meaning, n in named.items() if meaning not in OF_THE_EXPORT}
             named["path"] = export.path
-            if kind != "item":
+            if not schema.is_product_id:
                 named.setdefault("group", export.item.name)
             if shop.kept != "*":
                 named.setdefault("split", None)
@@ -134,18 +135,20 @@ class TableReader:
         if has_train and self.place.split != "train":
             self.place = Place(role=self.place.role)  # as in `list_eval_partition.txt`
         for split, role in distinct:
-            said, cast = place_named(split), place_named(role)
-            if (split and not said.is_marked) or (role and not cast.is_marked):
-                place = self.table.place(cells.index((split, role)))
-                raise PipelineError(
-                    f"{place}: {split!r} is not a split. Write train, val or test, or leave it "
-                    "empty. If that column is no split, set index.columns.split to null."
-                    if split and not said.is_marked
-                    else f"{place}: {role!r} is not a role. Write query, gallery or nothing."
+            by_split, by_role = place_named(split), place_named(role)
+            problem = ""
+            if split and not by_split.is_marked:
+                problem = (
+                    f"{split!r} is not a split. Write train, val or test, or leave it empty. "
+                    "If that column is no split, set index.columns.split to null."
                 )
+            elif role and not by_role.is_marked:
+                problem = f"{role!r} is not a role. Write query, gallery or nothing."
+            if problem:
+                raise PipelineError(f"{self.table.place(cells.index((split, role)))}: {problem}")
             places[split, role] = Place(
-                split=said.split or cast.split or self.place.split,
-                role=cast.role or said.role or self.place.role,
+                split=by_split.split or by_role.split or self.place.split,
+                role=by_role.role or by_split.role or self.place.role,
             )
         return [places[pair] for pair in cells]
 
@@ -153,12 +156,12 @@ class TableReader:
         file, names = self.settings.label_names, {}
         if file:
             names = read_label_names(self.finder.root / file, self.settings.encoding)
-        reader = LabelReader(self.columns, self.kind, self.separator, names, file or "")
-        labels = reader.labels()
+        reader = LabelReader(self.columns, self.separator, names, file or "")
+        labels = reader.read(self.schema)
         self.source.separator = reader.separators.pop() if len(reader.separators) == 1 else ""
         return labels
 
-    def _denied_rows(self, paths: Column) -> set[int]:
+    def _negative_rows(self, paths: Column) -> set[int]:
         """With a row for each image and label, as in Open Images, a 0 says "not this one"."""
         verdicts, labels = self.table.named(*_VERDICTS), self.columns.all("label")
         if not (verdicts and len(labels) == 1 and verdicts not in labels):
@@ -168,73 +171,102 @@ class TableReader:
         return {row for row, cell in enumerate(verdicts.values) if cell and not is_true(cell)}
 
     def _read_rows(self, paths: list[Column]) -> None:
-        source, columns, finder = self.source, self.columns, self.finder
-        labels, places, denied = self._labels(), self._places(), self._denied_rows(paths[0])
-        if labels and denied:
-            labels = [NO_TAGS if row in denied else label for row, label in enumerate(labels)]
-        variant, fold, ids = columns.one("variant"), columns.one("fold"), columns.one("id")
-        group = columns.one("group") if self.kind == "item" else columns.group()
-        wanted = [
-            (row, (written, place.split))
-            for row, place in enumerate(places)
-            if self.kind == "tag" or row not in denied
+        source, finder, schema = self.source, self.finder, self.schema
+        labels, places = self._labels(), self._places()
+        negative = self._negative_rows(paths[0])
+        if labels and negative:
+            labels = [NO_TAGS if row in negative else label for row, label in enumerate(labels)]
+        skipped = set() if schema.is_multi_label else negative
+        images = [
+            (row, written)
+            for row in range(len(places))
+            if row not in skipped
             for column in paths
             for written in finder.images_in(column.values[row])
         ]
-        found = finder.find_all((each for _, each in wanted), source.base)
-        boxes = read_boxes(
-            columns, lambda row: self._size(found.get((paths[0].values[row], places[row].split)))
+        files = finder.find_all(
+            ((written, places[row].split) for row, written in images), source.base
         )
-        others = [c for c in columns.others if not (source.is_list and c.name == "id")]
-        if variant and source.shop:  # people search by colour
-            others.append(variant)
-        # Where a row has several photos, it is a product.
-        firsts: dict[int, str] = {}
-        rows_are_groups = self.kind != "item" and not group and "group" not in columns.named
-        rows_are_groups &= len({row for row, _ in wanted}) < len(wanted)
-        for row, each in wanted:
+        rows = [row for row, _ in images]
+        for row, written in images:
             label, place = composed(labels[row]) if labels else "", places[row]
-            file = found.get(each) or self._in_folder_of(label, each[0])
-            entry = Entry(file or finder.as_written(each[0]), label, place.split, role=place.role)
-            if file:
-                source.found += 1
-                if "split" not in columns.named and (around := finder.place(file)).is_marked:
-                    entry.split, entry.role = entry.split or around.split, entry.role or around.role
-            elif is_url(each[0]):
-                entry.file = entry.url = each[0]
-            elif label and len(fits := finder.fitting(entry.file)) > 1:
-                entry.set_aside("missing", f"several files fit it, such as {fits[0]} and {fits[1]}")
-            if not label:
-                blank = f"{source.name}, line {self.table.lines[row]} has no label"
-                is_list = source.is_list and not source.files
-                entry.set_aside(
-                    "unlabelled", blank if is_list else "its row in the table has no label"
-                )
+            file = files.get((written, place.split))
+            source.entries.append(self._entry(row, written, file, label, place))
+
+        boxes = read_boxes(
+            self.columns,
+            lambda row: self._size(files.get((paths[0].values[row], places[row].split))),
+        )
+        self._add_other_cells(rows, boxes)
+        rows_are_products = self._add_groups(rows)
+        # Different products' rows are merged only after the pictures that many share are set aside.
+        source.entries = schema.merge_rows(source.entries, per_product=True)
+        source.found = min(source.found, len(source.entries))
+        may_share_photos = source.shop or source.label_key in PRODUCTS or rows_are_products
+        if schema.is_class and not may_share_photos:
+            check_one_row(source.entries, schema, str(finder.root / source.name))
+
+    def _entry(self, row: int, written: str, file: str | None, label: str, place: Place) -> Entry:
+        """`written` is the path in the table, and `file` is the one that it was resolved to."""
+        source, finder = self.source, self.finder
+        file = file or self._in_folder_of(label, written)
+        entry = Entry(file or finder.as_written(written), label, place.split, role=place.role)
+        if file:
+            source.found += 1
+            if "split" not in self.columns.named:
+                folder = finder.place(file)
+                entry.split, entry.role = entry.split or folder.split, entry.role or folder.role
+        elif is_url(written):
+            entry.file = entry.url = written
+        elif label and len(fits := finder.fitting(entry.file)) > 1:
+            entry.set_aside("missing", f"several files fit it, such as {fits[0]} and {fits[1]}")
+        if not label:
+            reason = "its row in the table has no label"
+            if source.is_list and not source.files:
+                reason = f"{source.name}, line {self.table.lines[row]} has no label"
+            entry.set_aside("unlabelled", reason)
+        return entry
+
+    def _add_other_cells(self, rows: list[int], boxes: list[Box | None] | None) -> None:
+        """Gives each entry its row's variant, fold, box, id and metadata."""
+        source, columns = self.source, self.columns
+        variant, fold, ids = columns.one("variant"), columns.one("fold"), columns.one("id")
+        metadata = [c for c in columns.others if not (source.is_list and c.name == "id")]
+        if variant and source.shop:  # people search by colour
+            metadata.append(variant)
+        for row, entry in zip(rows, source.entries, strict=True):
             if variant:
                 entry.variant = composed(variant.values[row])
-            if group and not is_no_value(group.values[row], "item"):
-                entry.group = composed(group.values[row])
-            elif rows_are_groups:
-                entry.group = firsts.setdefault(row, entry.path)
-            if fold and fold.values[row].removesuffix(".0") not in ("", "-1"):
-                source.folds[entry.file] = fold.values[row].removesuffix(".0")
+            if fold and (number := fold.values[row].removesuffix(".0")) not in ("", "-1"):
+                source.folds[entry.file] = number
             if boxes:
                 entry.box = boxes[row]
-            if others:
+            if metadata:
                 entry.columns = {
-                    c.name: c.values[row][:_LONGEST_CELL] for c in others if c.values[row]
+                    c.name: c.values[row][:_LONGEST_CELL] for c in metadata if c.values[row]
                 }
             if ids:
-                finder.aliases[ids.values[row]] = entry.file
-            source.entries.append(entry)
-        if self.kind == "tag":
-            # Products' rows are united only after the pictures that many share are set aside.
-            source.entries = one_for_each_image(source.entries, and_product=True)
-            source.found = min(source.found, len(source.entries))
-        elif self.kind == "class" and not (
-            source.shop or source.label_key in PRODUCTS or rows_are_groups
-        ):
-            check_one_row(source.entries, str(finder.root / source.name))
+                self.finder.aliases[ids.values[row]] = entry.file
+
+    def _add_groups(self, rows: list[int]) -> bool:
+        """Keeps a product's photos in one split. Returns whether each row counts as a product."""
+        columns, entries = self.columns, self.source.entries
+        if self.schema.is_product_id:  # the label does so already
+            group, may_group_rows = columns.one("group"), False
+        else:
+            group, may_group_rows = columns.group(), "group" not in columns.named
+        if group:
+            for row, entry in zip(rows, entries, strict=True):
+                if not is_missing_id(group.values[row]):
+                    entry.group = composed(group.values[row])
+            return False
+        has_several_photos_in_a_row = len(set(rows)) < len(rows)
+        if not (may_group_rows and has_several_photos_in_a_row):
+            return False
+        first_paths: dict[int, str] = {}
+        for row, entry in zip(rows, entries, strict=True):
+            entry.group = first_paths.setdefault(row, entry.path)
+        return True
 
     def _in_folder_of(self, label: str, written: str) -> str | None:
         fits = self.finder.fitting(f"{label}/{written}") if label else []

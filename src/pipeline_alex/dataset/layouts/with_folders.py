@@ -4,13 +4,16 @@ from pathlib import Path
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.columns import same_partition
-from pipeline_alex.dataset.layouts.reading import LabelKind, Reading
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
+from pipeline_alex.dataset.layouts.reading import Reading
 from pipeline_alex.dataset.layouts.spellings import label_key, without_leading_zeros
 
 
 class Overlap:
-    def __init__(self, folders: Reading, tables: Reading, kind: LabelKind, root: Path) -> None:
-        self.folders, self.tables, self.kind, self.root = folders, tables, kind, root
+    """The images that both the folders and the tables label, with each side's labels."""
+
+    def __init__(self, folders: Reading, tables: Reading, schema: LabelSchema, root: Path) -> None:
+        self.folders, self.tables, self.schema, self.root = folders, tables, schema, root
         self.by_file = {entry.file: entry for entry in folders.entries if entry.used}
         self.both = [
             entry for entry in tables.entries if entry.label and entry.file in self.by_file
@@ -19,50 +22,54 @@ class Overlap:
         self.ours = [entry.label for entry in self.both]
 
     def with_folders_labels(self) -> Reading:
+        """The folders give the labels. The tables add metadata, splits, boxes and more images."""
         folders, tables = self.folders, self.tables
         names = dict(zip(self.ours, self.theirs, strict=True))  # the folders' for the tables'
         folders.details += tables.details
         folders.folds |= tables.folds
         if not any(map(self._adds_something, tables.entries)):
             for entry in tables.entries:
-                if own := self.by_file.get(entry.file):
-                    own.columns, own.group = entry.columns, entry.group
+                if in_folder := self.by_file.get(entry.file):
+                    in_folder.columns, in_folder.group = entry.columns, entry.group
             if any(entry.columns for entry in tables.entries):
                 folders.read += tables.read
             folders.details.append(f"The labels are from {folders.description}.")
             return folders
         # The table's names are kept, unless they are only numbers, or fail to cover the folders.
-        is_whole = set(names.values()) >= {entry.label for entry in self.by_file.values()}
-        if is_whole and not all(label.isdigit() for label in names):
-            names, back = {}, {name: label for label, name in names.items()}
-            for own in self.by_file.values():
-                own.label = back[own.label]
+        covers_folders = set(names.values()) >= {entry.label for entry in self.by_file.values()}
+        if covers_folders and not all(label.isdigit() for label in names):
+            names, table_names = {}, {name: label for label, name in names.items()}
+            for in_folder in self.by_file.values():
+                in_folder.label = table_names[in_folder.label]
             folders.notes = []
         named = {entry.file for entry in tables.entries}
         for entry in tables.entries:
-            if own := self.by_file.get(entry.file):
-                entry.label_as(own.label)
-                entry.split, entry.variant = entry.split or own.split, entry.variant or own.variant
-            entry.label = entry.label if own else names.get(entry.label, entry.label)
+            if in_folder := self.by_file.get(entry.file):
+                entry.label_as(in_folder.label)
+                entry.split = entry.split or in_folder.split
+                entry.variant = entry.variant or in_folder.variant
+            else:
+                entry.label = names.get(entry.label, entry.label)
         given = {entry.split for entry in tables.entries if entry.used} - {""}
-        for own in (rest := [entry for entry in folders.entries if entry.file not in named]):
-            if own.used and not own.split and given - {"train"}:
+        rest = [entry for entry in folders.entries if entry.file not in named]
+        for in_folder in rest:
+            if in_folder.used and not in_folder.split and given - {"train"}:
                 if "train" in given:
-                    own.set_aside("ignored", "no table or list gives it a split")
+                    in_folder.set_aside("ignored", "no table or list gives it a split")
                 else:
-                    own.split = "train"
+                    in_folder.split = "train"
         folders.entries = tables.entries + rest
         folders.description += f", with {tables.description}"
         folders.read, folders.notes = tables.read, folders.notes + tables.notes
         return folders
 
     def _adds_something(self, entry: Entry) -> bool:
-        own = self.by_file.get(entry.file)
-        if own is None:
+        in_folder = self.by_file.get(entry.file)
+        if in_folder is None:
             return entry.used and (self.root / entry.file).is_file()
-        is_other_split = entry.split not in ("", own.split or "train")
+        is_other_split = entry.split not in ("", in_folder.split or "train")
         return bool(
-            is_other_split or entry.box or entry.variant or entry.role not in ("", own.role)
+            is_other_split or entry.box or entry.variant or entry.role not in ("", in_folder.role)
         )
 
     def uncovered(self) -> tuple[list[Entry], bool]:
@@ -93,9 +100,10 @@ class Overlap:
 
     def with_tables_labels(self) -> Reading:
         """The folders still label a split that no table does, if their labels are the same."""
-        tables, (rest, lacks_train) = self.tables, self.uncovered()
+        tables = self.tables
+        rest, lacks_train = self.uncovered()
         names = self.tables_names(rest)
-        are_other_items = self.kind == "item" and lacks_train and not self.both
+        are_other_items = self.schema.is_product_id and lacks_train and not self.both
         if not rest or not (names or are_other_items):
             return tables
         for entry in rest:

@@ -80,7 +80,7 @@ function showQuestion() {
   const { text, pictures, options, confidence } = question;
   byId("question").textContent = text;
   byId("hint").textContent = [
-    confidence === null ? "" : `The chance of answer 1 is ${percent(confidence)}.`,
+    confidence === null ? "" : `The probability of answer 1 is ${percent(confidence)}.`,
     pictures.some(({ removable }) => removable) ? "Choose a photo to take it out." : "",
   ].join(" ");
   byId("pictures").replaceChildren(...pictures.map(tile));
