@@ -13,13 +13,14 @@ from pathlib import Path
 
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.layouts import read_layout
+from pipeline_alex.dataset.layouts.label_schema import SCHEMAS
 from pipeline_alex.dataset.walk import Listing
 
 
 def ours(table, files):
     columns = {"path": "path", "label": "item"}
     settings = IndexSettings(layout="table", table=table.name, format="plain", columns=columns)
-    return len(read_layout(Listing(table.parent, files), settings, "item").entries)
+    return len(read_layout(Listing(table.parent, files), settings, SCHEMAS["item"]).entries)
 
 
 def plain(table, files):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from pipeline_alex.config.schema import Config, TrainSettings
-    from pipeline_alex.dataset.layouts.reading import LabelKind
+    from pipeline_alex.dataset.layouts.label_schema import LabelKind
     from pipeline_alex.packing.packed import Packed
     from pipeline_alex.records import Stored
     from pipeline_alex.tasks.parts import Answers, Judge, Objective, Results

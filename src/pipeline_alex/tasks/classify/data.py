@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.packing.batching import Singly
 from pipeline_alex.tasks.one_label import OneLabel

@@ -6,7 +6,7 @@ from itertools import groupby
 from statistics import median
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.splits import name_hash
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.tasks.one_label import OneLabel

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.reading import LabelKind
+from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.tags import column_of, label_of, tags_of, unknown_tags_of
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.tasks.classify.data import ClassifyData
