@@ -4,13 +4,13 @@ from collections import defaultdict
 from functools import partial
 
 from pipeline_alex.dataset.corrections import MERGE, read_corrections
-from pipeline_alex.dataset.detect.memory import LAYOUT_FILE
+from pipeline_alex.dataset.detect.saved_layout import LAYOUT_FILE
 from pipeline_alex.dataset.entry import Entry, load_entries
 from pipeline_alex.dataset.history import SPLITS_LOCK, History
-from pipeline_alex.dataset.index import ENTRIES, Earlier, Index, build_index, draw_of
+from pipeline_alex.dataset.index import ENTRIES, EarlierRuns, Index, build_index, draw_of
 from pipeline_alex.dataset.inventory import Inventory
 from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, read_pins, write_pins
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.files import read_json
 from pipeline_alex.packing.resaved import find_originals, with_thumbnails
 from pipeline_alex.tasks import task_named
@@ -20,21 +20,21 @@ from pipeline_alex.workspace import Project
 REMEMBERED = (SPLITS_LOCK, CORRECTIONS_LOCK, LAYOUT_FILE)
 
 
-def recall(project: Project, survey: Survey) -> Earlier:
+def recall(project: Project, scan: DatasetScan) -> EarlierRuns:
     history = History.read(project.root / SPLITS_LOCK)
     pins = read_pins(project.root / CORRECTIONS_LOCK)
-    return Earlier(
+    return EarlierRuns(
         history if history.draws else _stored_history(project),
         pins,
-        partial(find_originals, project.results("pack"), pins, survey.listing.root),
+        partial(find_originals, project.results("pack"), pins, scan.listing.root),
     )
 
 
-def index_of(project: Project, survey: Survey, earlier: Earlier | None = None) -> Index:
+def index_of(project: Project, scan: DatasetScan, earlier: EarlierRuns | None = None) -> Index:
     """Builds the index in memory, and writes nothing."""
     corrections = project.path(project.config.index.corrections)
-    earlier = earlier or recall(project, survey)
-    return build_index(survey, project.task, project.config.seed, corrections, earlier)
+    earlier = earlier or recall(project, scan)
+    return build_index(scan, project.task, project.config.seed, corrections, earlier)
 
 
 def inventory_of(project: Project) -> Inventory:
@@ -44,9 +44,9 @@ def inventory_of(project: Project) -> Inventory:
     )
 
 
-def remember(project: Project, earlier: Earlier, index: Index) -> None:
+def remember(project: Project, earlier: EarlierRuns, index: Index) -> None:
     assert index.draw
-    pins = with_thumbnails(index.pins, project.survey.listing.root, index.entries)
+    pins = with_thumbnails(index.pins, project.scan.listing.root, index.entries)
     # The pins first: their labels have followed renames that the new history no longer shows.
     write_pins(project.root / CORRECTIONS_LOCK, pins)
     history = earlier.history.updated(index.entries, index.given_labels, index.draw)

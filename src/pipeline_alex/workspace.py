@@ -9,7 +9,7 @@ from pipeline_alex.config.loading import CONFIG_FILE, read_settings
 from pipeline_alex.config.schema import Config
 from pipeline_alex.dataset.corrections import Correction, read_corrections, review_answers
 from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, applied_answers
-from pipeline_alex.dataset.survey import DOWNLOADS, Survey
+from pipeline_alex.dataset.scan import DOWNLOADS, DatasetScan
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import home_expanded
 from pipeline_alex.records import Stored
@@ -63,8 +63,10 @@ class Project:
         return self.root / "results" / "archive"
 
     @cached_property
-    def survey(self) -> Survey:
-        return Survey(self.images, self.config.index, self.task.label_kind, self.root, self.scratch)
+    def scan(self) -> DatasetScan:
+        return DatasetScan(
+            self.images, self.config.index, self.task.label_kind, self.root, self.scratch
+        )
 
     def answers(self) -> list[Correction]:
         """What people have answered in review, as the last `index` applied it."""
@@ -76,7 +78,7 @@ class Project:
 
     def keep_data(self) -> None:
         """Keep how the images were read, and version the raw and the downloaded ones."""
-        self.survey.remember()
+        self.scan.remember()
         for folder in (self.images, self.root / DOWNLOADS):
             if folder.exists():
                 track_images(self.root, folder)

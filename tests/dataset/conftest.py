@@ -13,7 +13,7 @@ from pipeline_alex import PipelineError
 from pipeline_alex.config.loading import parse_assignments
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.layouts import is_complete
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.project.asking import settled_layout
 
 _TASKS = {"item": "match", "class": "classify", "tag": "tag"}
@@ -40,13 +40,13 @@ class Folder:
         csv.writer(text := io.StringIO()).writerows(rows)
         return self.write(name, text.getvalue())
 
-    def survey(self, kind="class", **settings):
-        return Survey(self.root, IndexSettings(**settings), kind)
+    def scan(self, kind="class", **settings):
+        return DatasetScan(self.root, IndexSettings(**settings), kind)
 
     def reading(self, kind="class", **settings):
-        survey = self.survey(kind, **settings)
-        assert is_complete(IndexSettings(**survey.detected.settings.model_dump()))
-        return survey.reading
+        scan = self.scan(kind, **settings)
+        assert is_complete(IndexSettings(**scan.detected.settings.model_dump()))
+        return scan.parsed
 
     def first_answers(self, kind="class"):
         """The settings of the command that a stop prints."""

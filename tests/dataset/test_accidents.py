@@ -44,7 +44,7 @@ def test_a_home_that_does_not_exist_is_a_missing_folder():
 def test_an_image_that_no_table_names_can_be_relabelled(folder, tmp_path):
     folder.photos("a.jpg", "b.jpg", "c.jpg").write("t.csv", "path,label\na.jpg,x\nb.jpg,y")
     (corrections := tmp_path / "c.csv").write_text("action,target,value\nrelabel,c.jpg,y")
-    index = build_index(folder.survey(), task_named("classify"), 0, corrections)
+    index = build_index(folder.scan(), task_named("classify"), 0, corrections)
     assert ([entry.label for entry in index.entries if entry.used], index.notes) == (
         list("xyy"),
         [],
@@ -180,7 +180,7 @@ def test_any_bytes_in_a_table_or_list_give_a_result_or_a_message(folder, name, c
     folder.photos("a.jpg", "d/b.jpg").write(name, content)
     try:
         with suppress(PipelineError):
-            index = build_index(folder.survey(kind), task_named("classify"), 0, None)
+            index = build_index(folder.scan(kind), task_named("classify"), 0, None)
             assert {"a.jpg", "d/b.jpg", name} <= {entry.file for entry in index.entries}
     finally:
         (folder.root / name).unlink()
@@ -191,5 +191,5 @@ def test_any_bytes_in_a_table_or_list_give_a_result_or_a_message(folder, name, c
 def test_any_bytes_in_the_corrections_give_a_result_or_a_message(folder, tmp_path, content):
     (corrections := tmp_path / "corrections.csv").write_bytes(content)
     with suppress(PipelineError):
-        survey = folder.photos("c/a.jpg", "d/b.jpg").survey()
-        assert len(build_index(survey, task_named("classify"), 0, corrections).entries) == 2
+        scan = folder.photos("c/a.jpg", "d/b.jpg").scan()
+        assert len(build_index(scan, task_named("classify"), 0, corrections).entries) == 2

@@ -12,7 +12,7 @@ from support import build, configure, correct, manifest, new_project, photo, she
 from pipeline_alex import PipelineError
 from pipeline_alex.dataset.corrections import refusals
 from pipeline_alex.dataset.entry import load_entries
-from pipeline_alex.dataset.label_names import find_renames
+from pipeline_alex.dataset.label_tracking import find_renames
 from pipeline_alex.dataset.tags import tags_of
 from pipeline_alex.workspace import Project
 

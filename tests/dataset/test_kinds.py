@@ -494,7 +494,7 @@ def test_every_format_of_table_reads_the_same(folder, suffix):
 def test_rarer_formats_are_images(folder, suffix):
     folder.photos("a/1.jpg").write("b/notes.md", "")
     Image.new("L" if suffix == "pgm" else "RGB", (9, 9)).save(folder.root / f"b/2.{suffix}")
-    assert folder.survey().contents[f"b/2.{suffix}"].is_image
+    assert folder.scan().contents[f"b/2.{suffix}"].is_image
     assert folder.facts("label") == {"a/1.jpg": "a", f"b/2.{suffix}": "b"}
 
 

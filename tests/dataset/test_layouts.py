@@ -12,7 +12,7 @@ from support import build, manifest, new_project, photo, pixels
 from pipeline_alex import PipelineError
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.index import build_index
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.theano import write_theano_batches
 from pipeline_alex.tasks import task_named
@@ -24,13 +24,15 @@ def photos(root, *names):
 
 
 def read(images, task="classify", **settings):
-    entries = Survey(images, IndexSettings(**settings), task_named(task).label_kind).reading.entries
+    entries = DatasetScan(
+        images, IndexSettings(**settings), task_named(task).label_kind
+    ).parsed.entries
     return {entry.path: (entry.label, entry.split) for entry in entries if entry.used}
 
 
 def statuses(images):
     catalogue = build_index(
-        Survey(images, IndexSettings(), "class"), task_named("classify"), 0, None
+        DatasetScan(images, IndexSettings(), "class"), task_named("classify"), 0, None
     )
     return {entry.path: entry.status for entry in catalogue.entries}
 
@@ -170,7 +172,7 @@ def test_folders_come_before_a_partial_table_unless_the_setting_says_otherwise(t
 def test_pairs_that_share_an_image_form_one_item(tmp_path):
     photos(tmp_path, *(f"{n}.jpg" for n in range(6)))
     (tmp_path / "t.csv").write_text("A,B\n0.jpg,1.jpg\n4.jpg,5.jpg\n2.jpg,1.jpg\n2.jpg,3.jpg\n")
-    entries = Survey(tmp_path, IndexSettings(), "item").reading.entries
+    entries = DatasetScan(tmp_path, IndexSettings(), "item").reading.entries
     found = sorted((entry.file[0], entry.label[0], entry.role) for entry in entries)
     assert list(map("".join, found)) == ["00A", "10B", "20A", "30B", "44A", "54B"]
 
@@ -187,7 +189,8 @@ def test_a_pattern_finds_item_and_variant_in_a_name(tmp_path):
     photos(tmp_path, "0111565001.jpg", "logo.jpg")
     settings = IndexSettings(pattern=r"^(?P<item>\d{7})(?P<variant>\d{3})")
     found = [
-        (e.label, e.variant, e.status) for e in Survey(tmp_path, settings, "item").reading.entries
+        (e.label, e.variant, e.status)
+        for e in DatasetScan(tmp_path, settings, "item").reading.entries
     ]
     assert found == [("0111565", "001", "used"), ("", "", "unlabelled")]
 

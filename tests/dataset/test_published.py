@@ -9,7 +9,7 @@ import pytest
 from pipeline_alex import PipelineError
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.index import build_index
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.dataset.tags import column_of, tags_of
 from pipeline_alex.project.inspection import inspect_images
 from pipeline_alex.tasks import task_named
@@ -78,10 +78,10 @@ def published(tmp_path_factory):
 def test_it_is_read_as_its_publisher_meant(published, name):
     task, images, labels, given, unlabelled = CASES[name]
     task = task_named(task)
-    survey = Survey(published / name, IndexSettings(**SETTINGS.get(name, {})), task.label_kind)
-    before = {e.path: e.split for e in survey.reading.entries if e.used and e.split in given}
+    scan = DatasetScan(published / name, IndexSettings(**SETTINGS.get(name, {})), task.label_kind)
+    before = {e.path: e.split for e in scan.parsed.entries if e.used and e.split in given}
     assert Counter(before.values()) == given
-    index = build_index(survey, task, 0, None)
+    index = build_index(scan, task, 0, None)
     used = [entry for entry in index.entries if entry.used]
     found = {name for entry in used for name in task.names_in(entry.label)}
     assert (len(used), len(found) if isinstance(labels, int) else found) == (images, labels)
@@ -90,7 +90,7 @@ def test_it_is_read_as_its_publisher_meant(published, name):
 
 
 def test_a_shop_s_own_flags_are_no_tags(published):
-    entries = Survey(published / "prestashop-export", IndexSettings(), "tag").reading.entries
+    entries = DatasetScan(published / "prestashop-export", IndexSettings(), "tag").reading.entries
     columns = {column_of(tag) for entry in entries for tag in tags_of(entry.label)}
     assert columns == {"category", "Tags", "Manufacturer", "Material"}
 
@@ -115,4 +115,4 @@ def test_a_test_split_of_copies_is_called_that(published):
 def test_a_header_that_the_table_lacks_is_an_error(published):
     settings = IndexSettings(columns={"split": "is_vaild"})
     with pytest.raises(PipelineError, match=r"index\.columns\.split is 'is_vaild'.*is_valid"):
-        Survey(published / "fastai-is-valid", settings, "class").reading  # noqa: B018
+        DatasetScan(published / "fastai-is-valid", settings, "class").reading  # noqa: B018

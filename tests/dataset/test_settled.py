@@ -30,7 +30,7 @@ def images(tmp_path):
 
 
 def labels(root):
-    return {e.path: e.label for e in Project.open(root).survey.reading.entries if e.used}
+    return {e.path: e.label for e in Project.open(root).scan.parsed.entries if e.used}
 
 
 def edit(path, old, new):
@@ -135,7 +135,7 @@ def test_the_newest_of_a_shop_s_dated_exports_is_read(folder):
     for date, handle in (("9-3-2025-1741500000000", "old"), ("10-3-2025-1741600000000", "new")):
         folder.write(f"export-{date}.csv", f"Handle,Image Src\n{handle},a.jpg\nb,b.jpg")
     assert folder.facts("label", kind="item")["a.jpg"] == "new"
-    assert folder.survey("item").detected.settings.table == "export-[0-9]*.csv"
+    assert folder.scan("item").detected.settings.table == "export-[0-9]*.csv"
 
 
 def test_a_later_table_replaces_one_of_the_same_images_and_adds_to_one_of_others(folder):
@@ -207,7 +207,7 @@ def test_a_stop_names_the_cause(images, tmp_path, column, cause):
 )
 def test_a_later_export_is_taken_up_however_its_date_is_written(folder, older, newer):
     folder.photos("a.jpg", "b.jpg").write(f"t-{older}.csv", "path,label\na.jpg,old\nb.jpg,x")
-    settings = folder.survey().detected.settings.model_dump()
+    settings = folder.scan().detected.settings.model_dump()
     folder.write(f"t-{newer}.csv", "path,label\na.jpg,new\nb.jpg,x")
     assert folder.facts("label", **settings)["a.jpg"] == "new"
 

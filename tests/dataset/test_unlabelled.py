@@ -6,7 +6,7 @@ from pipeline_alex.tasks import task_named
 
 
 def unlabelled(folder, **settings):
-    index = build_index(folder.survey(**settings), task_named("classify"), 0, None)
+    index = build_index(folder.scan(**settings), task_named("classify"), 0, None)
     assert not any(entry.label for entry in index.unlabelled())
     return [entry.path for entry in index.unlabelled()]
 

@@ -13,7 +13,7 @@ from pipeline_alex.dataset.corrections import Correction, read_corrections, spel
 from pipeline_alex.engine.launch import Launch
 from pipeline_alex.engine.plan import make_plan
 from pipeline_alex.labelling.answer_file import AnswerFile
-from pipeline_alex.labelling.review import Review, Settled
+from pipeline_alex.labelling.review import AlreadyAnswered, Review
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.review import review_app
 from pipeline_alex.workspace import Project
@@ -62,7 +62,7 @@ def test_a_question_takes_one_answer_however_many_tabs_give_one(review, flat):
     def answer(option):
         try:
             return Review(Project.open(flat)).answer(key, option % 2)
-        except Settled:
+        except AlreadyAnswered:
             return None
 
     with ThreadPoolExecutor(6) as pool:
@@ -195,6 +195,6 @@ def test_a_question_about_a_label_is_withdrawn_once_the_label_means_another_item
     other = "a" if item != "a" else "b"
     export("abcdefghijkl".translate(str.maketrans(item + other, other + item)))
     build(root, "index")
-    with pytest.raises(Settled):
+    with pytest.raises(AlreadyAnswered):
         review.answer(key)
     assert any(question.pictures[-1].caption for question in asked(review).values())

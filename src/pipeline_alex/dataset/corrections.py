@@ -21,7 +21,7 @@ PLACEHOLDER = re.compile(r"new-[0-9a-f]{8}")  # the name that `propose` gives a 
 _ACTIONS = (EXCLUDE, RELABEL, MERGE, *REVIEWED)
 
 
-class Amending(Protocol):
+class LabelEditing(Protocol):
     """What a task says about changing a label."""
 
     def names_in(self, label: str) -> list[str]:
@@ -71,17 +71,19 @@ def read_corrections(path: Path) -> Iterator[tuple[Correction, str]]:
         return
     for row, cells in enumerate(zip(*map(table.cells, COLUMNS), strict=True)):
         action, target, value = map(composed, cells)
-        action, place = action.lower(), table.place(row)
+        action, location = action.lower(), table.location(row)
         if action not in _ACTIONS:
-            raise PipelineError(f"{place}: {action!r} is not one of {', '.join(_ACTIONS)}.")
+            raise PipelineError(f"{location}: {action!r} is not one of {', '.join(_ACTIONS)}.")
         if action == CHECK:
             value = value.lower()
         if action == CHECK and value not in (RIGHT, WRONG):
-            raise PipelineError(f"{place}: {action} needs {RIGHT} or {WRONG} in the value column.")
+            raise PipelineError(
+                f"{location}: {action} needs {RIGHT} or {WRONG} in the value column."
+            )
         if action != EXCLUDE and not value:
             lacking = "the other path or label" if action == DIFFER else "the new label"
-            raise PipelineError(f"{place}: {action} needs {lacking} in the value column.")
-        yield Correction(action, target, value), place
+            raise PipelineError(f"{location}: {action} needs {lacking} in the value column.")
+        yield Correction(action, target, value), location
 
 
 def corrections_table(path: Path) -> Table | None:
@@ -103,7 +105,7 @@ def merged_name(label: str, merges: dict[str, tuple[str, str]]) -> str:
     seen = set()
     while label in merges:
         seen.add(label)
-        label, place = merges[label]
+        label, location = merges[label]
         if label in seen:
-            raise PipelineError(f"{place}: the merges go in a circle. Delete one of the rows.")
+            raise PipelineError(f"{location}: the merges go in a circle. Delete one of the rows.")
     return label

@@ -38,17 +38,17 @@ _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 _THUMBNAIL = Framing((8, 8), "stretch", (0, 0, 0))
 
 
-class Failure(NamedTuple):
+class DownloadFailure(NamedTuple):
     status: str
     reason: str
-    may_pass: bool = False
+    is_transient: bool = False
 
 
 class _TooLarge(Exception):
     pass
 
 
-class _Patient(Retry):
+class _CappedRetry(Retry):
     def get_retry_after(self, response: Any) -> float:
         """A server may ask for a second each time, and stay busy for many."""
         asked = super().get_retry_after(response) or 0
@@ -71,7 +71,7 @@ class Downloads:
     def file(self, url: str) -> Path:
         return self.folder / _name(url)
 
-    def fetch(self, urls: Collection[str]) -> dict[str, Failure]:
+    def fetch(self, urls: Collection[str]) -> dict[str, DownloadFailure]:
         """Get those that are not here. Returns the failures."""
         lacking = [url for url in urls if not self.file(url).is_file()]
         self._take_over(lacking)
@@ -107,28 +107,30 @@ class Downloads:
 
     def _request(
         self, urls: list[str], title: str, pauses: Collection[float]
-    ) -> dict[str, Failure]:
+    ) -> dict[str, DownloadFailure]:
         if not urls:
             return {}
         self._asked.update(urls)
         failed_in_a_row: Counter[str] = Counter()
 
-        def one(url: str) -> Failure | None:
+        def one(url: str) -> DownloadFailure | None:
             host = url.split("/")[2]
             if failed_in_a_row[host] >= _HOST_IS_DOWN:
-                return Failure("missing", f"not downloaded: {host} keeps failing", may_pass=True)
+                return DownloadFailure(
+                    "missing", f"not downloaded: {host} keeps failing", is_transient=True
+                )
             for pause in pauses:
                 time.sleep(pause)
                 try:
                     self._get(url, session)
                 except Exception as error:  # each store has its own kinds
                     failure = _failure(error)
-                    if not failure.may_pass or _status(error) in (429, 503):
+                    if not failure.is_transient or _status(error) in (429, 503):
                         break  # those two have had their retries
                 else:
                     failed_in_a_row[host] = 0
                     return None
-            failed_in_a_row[host] = failed_in_a_row[host] + 1 if failure.may_pass else 0
+            failed_in_a_row[host] = failed_in_a_row[host] + 1 if failure.is_transient else 0
             return failure
 
         failures, pool = {}, ThreadPoolExecutor(_THREADS)
@@ -191,7 +193,7 @@ def _read_versions(folder: Path) -> dict[str, dict[str, str]]:
 
 
 def _session() -> requests.Session:
-    retry = _Patient(
+    retry = _CappedRetry(
         total=None,
         connect=0,
         read=0,
@@ -241,16 +243,20 @@ def _status(error: Exception) -> int:
     return 0
 
 
-def _failure(error: Exception) -> Failure:
+def _failure(error: Exception) -> DownloadFailure:
     code = _status(error)
     if isinstance(error, _TooLarge):
-        return Failure("too_large", f"not downloaded: over the limit of {MAX_BYTES >> 20} MB")
+        return DownloadFailure(
+            "too_large", f"not downloaded: over the limit of {MAX_BYTES >> 20} MB"
+        )
     if isinstance(error, FileNotFoundError) or code == 404:
-        return Failure("missing", "not downloaded: the server has no such file")
+        return DownloadFailure("missing", "not downloaded: the server has no such file")
     if isinstance(error, BadImage):
-        return Failure("missing", f"not downloaded whole: {error.reason}", may_pass=True)
+        return DownloadFailure(
+            "missing", f"not downloaded whole: {error.reason}", is_transient=True
+        )
     is_permanent = isinstance(error, ValueError | ImportError) or (
         400 <= code < 500 and code not in (408, 429)
     )
     cause = f"HTTP {code}" if code else str(error) or "timed out"
-    return Failure("missing", f"not downloaded: {cause}", may_pass=not is_permanent)
+    return DownloadFailure("missing", f"not downloaded: {cause}", is_transient=not is_permanent)

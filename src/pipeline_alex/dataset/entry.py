@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from itertools import repeat
 from pathlib import Path
 
-from pipeline_alex.dataset.hashing import Kind
+from pipeline_alex.dataset.hashing import FileKind
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json, write_json
 from pipeline_alex.images.box import Box
@@ -70,7 +70,7 @@ class Entry:
 
     @property
     def is_image(self) -> bool:
-        return self.row is not None or self.content.startswith(Kind.IMAGE.value)
+        return self.row is not None or self.content.startswith(FileKind.IMAGE.value)
 
     @property
     def is_unlabelled(self) -> bool:

@@ -28,7 +28,7 @@ _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, e
 _FORMATS_KNOWN = "\x002"
 
 
-class Kind(Enum):
+class FileKind(Enum):
     """What a file turned out to be. The values are the stored form."""
 
     IMAGE = "i"
@@ -40,21 +40,21 @@ class Kind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Content:
-    kind: Kind
+    kind: FileKind
     digest: str = ""  # of the bytes, where there were any to read
 
     @classmethod
     def from_stored(cls, stored: str) -> "Content":
         if len(stored) < _DIGEST_LENGTH:
-            return cls(Kind(stored))
-        return cls(Kind(stored[:-_DIGEST_LENGTH]), stored[-_DIGEST_LENGTH:])
+            return cls(FileKind(stored))
+        return cls(FileKind(stored[:-_DIGEST_LENGTH]), stored[-_DIGEST_LENGTH:])
 
     def stored(self) -> str:
         return self.kind.value + self.digest
 
     @property
     def is_image(self) -> bool:
-        return self.kind is Kind.IMAGE
+        return self.kind is FileKind.IMAGE
 
 
 def is_settled(file_stamp: Stamp) -> bool:
@@ -64,7 +64,7 @@ def is_settled(file_stamp: Stamp) -> bool:
 
 def hash_bytes(data: bytes) -> Content:
     """What `hash_file` gives for an image file with these bytes."""
-    return Content(Kind.IMAGE, xxhash.xxh3_128_hexdigest(data))
+    return Content(FileKind.IMAGE, xxhash.xxh3_128_hexdigest(data))
 
 
 def hash_file(path: str) -> Content:
@@ -73,24 +73,24 @@ def hash_file(path: str) -> Content:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except OSError as error:
         # Any other failure may pass, and DENIED is never remembered.
-        return Content(Kind.MISSING if error.errno in _NO_SUCH_FILE else Kind.DENIED)
+        return Content(FileKind.MISSING if error.errno in _NO_SUCH_FILE else FileKind.DENIED)
     except ValueError:
-        return Content(Kind.MISSING)
+        return Content(FileKind.MISSING)
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
-            return Content(Kind.MISSING)
+            return Content(FileKind.MISSING)
         head = os.read(descriptor, _CHUNK)
         hasher = xxhash.xxh3_128(head)
         while chunk := os.read(descriptor, _CHUNK):
             hasher.update(chunk)
     except OSError:
-        return Content(Kind.DENIED)
+        return Content(FileKind.DENIED)
     finally:
         os.close(descriptor)
     if not head:
-        return Content(Kind.EMPTY)
-    kind = Kind.IMAGE if image_format(head, status.st_size) else Kind.OTHER
+        return Content(FileKind.EMPTY)
+    kind = FileKind.IMAGE if image_format(head, status.st_size) else FileKind.OTHER
     return Content(kind, hasher.hexdigest())
 
 
@@ -101,7 +101,7 @@ def hash_files(root: Path, stamps: Mapping[str, Stamp], cache: Path | None) -> d
     # `kept` is the next cache: the known hashes that still apply, and the new ones.
     for name, file_stamp in stamps.items() if known else ():
         key = _key(name, file_stamp)
-        if not known.get(key, "").startswith(Kind.IMAGE.value):
+        if not known.get(key, "").startswith(FileKind.IMAGE.value):
             key += _FORMATS_KNOWN
         if key in known:
             kept[key] = known.pop(key)
@@ -110,9 +110,9 @@ def hash_files(root: Path, stamps: Mapping[str, Stamp], cache: Path | None) -> d
     settled = [stamps[name] != NO_STAMP and is_settled(stamps[name]) for name in due]
     for name, content, is_cacheable in zip(due, _hashed(root, due, stamps), settled, strict=True):
         if not content.digest and stamps[name][0] > 0 and not os.path.isdir(root / name):
-            content = Content(Kind.DENIED)  # it had bytes a moment ago, and may have them again
+            content = Content(FileKind.DENIED)  # it had bytes a moment ago, and may have them again
         contents[name] = content
-        if cache and is_cacheable and content.kind is not Kind.DENIED:
+        if cache and is_cacheable and content.kind is not FileKind.DENIED:
             key = _key(name, stamps[name]) + ("" if content.is_image else _FORMATS_KNOWN)
             kept[key] = content.stored()
     if cache and len(kept) > remembered:

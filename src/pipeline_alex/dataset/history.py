@@ -13,7 +13,7 @@ from pipeline_alex.dataset.lock_files import damaged, read_lock_file, write_lock
 SPLITS_LOCK = Path("config/splits.lock")
 
 
-class Seen(NamedTuple):
+class SeenFile(NamedTuple):
     """A file, as the last run that had it saw it."""
 
     content: str
@@ -41,23 +41,25 @@ class Draw(NamedTuple):
 
 @dataclass
 class History:
-    files: list[Seen] = field(default_factory=list)
+    files: list[SeenFile] = field(default_factory=list)
     draws: list[Draw] = field(default_factory=list)
 
     @classmethod
     def read(cls, path: Path) -> "History":
         header, rows = read_lock_file(path)
         try:
-            return cls([Seen(*row) for row in rows], [Draw(**d) for d in header.get("draws", ())])
+            return cls(
+                [SeenFile(*row) for row in rows], [Draw(**d) for d in header.get("draws", ())]
+            )
         except TypeError:
             raise damaged(path) from None
 
     def save(self, path: Path) -> None:
-        header = {"draws": [draw._asdict() for draw in self.draws], "columns": Seen._fields}
+        header = {"draws": [draw._asdict() for draw in self.draws], "columns": SeenFile._fields}
         write_lock_file(path, header, self.files)
 
     @cached_property
-    def by_photo(self) -> Mapping[str, list[Seen]]:
+    def by_photo(self) -> Mapping[str, list[SeenFile]]:
         found = defaultdict(list)
         for seen in self.files:
             found[seen.photo].append(seen)
@@ -66,7 +68,7 @@ class History:
     def number_of(self, draw: Draw) -> str:
         return str(self.draws.index(draw) if draw in self.draws else len(self.draws))
 
-    def same_file(self, entry: Entry) -> Seen | None:
+    def same_file(self, entry: Entry) -> SeenFile | None:
         return next((s for s in self.by_photo.get(entry.photo, ()) if s.path == entry.path), None)
 
     def label_changes(self, entries: Iterable[Entry]) -> Iterator[tuple[str, str]]:
@@ -101,7 +103,7 @@ class History:
             label = given.get(entry.path)
             former = (same.label or same.former_label) if same and not label else ""
             files.append(
-                Seen(
+                SeenFile(
                     content=entry.content,
                     original=entry.original,
                     path=entry.path,
@@ -123,7 +125,7 @@ class History:
         return History(files, self.draws if draw in self.draws else [*self.draws, draw])
 
 
-def _first_splits(files: Iterable[Seen]) -> dict[str, str]:
+def _first_splits(files: Iterable[SeenFile]) -> dict[str, str]:
     found: dict[str, str] = {}
     for seen in files:
         for number, split in seen.splits.items():

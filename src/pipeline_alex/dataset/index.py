@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xxhash
 
-from pipeline_alex.dataset.correcting import Corrected, Corrector
+from pipeline_alex.dataset.apply_corrections import CorrectionResult, Corrector
 from pipeline_alex.dataset.corrections import read_corrections
 from pipeline_alex.dataset.entry import (
     DAMAGED,
@@ -20,13 +20,13 @@ from pipeline_alex.dataset.entry import (
     load_entries,
     save_entries,
 )
-from pipeline_alex.dataset.hashing import Kind
+from pipeline_alex.dataset.hashing import FileKind
 from pipeline_alex.dataset.history import Draw, History
 from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.other_columns import load_columns, save_columns
 from pipeline_alex.dataset.pins import Pin
+from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.dataset.splits import Splitting, assign_splits
-from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import read_json, write_json
@@ -35,10 +35,10 @@ from pipeline_alex.text import composed, counted
 
 ENTRIES, _LAYOUT = "entries.json", "layout.json"
 _UNREAD = {
-    Kind.MISSING: ("missing", "the file does not exist"),
-    Kind.EMPTY: ("empty", "the file is empty"),
-    Kind.OTHER: ("unreadable", "not an image in a supported format"),
-    Kind.DENIED: ("unreadable", "the file cannot be read; check its permissions"),
+    FileKind.MISSING: ("missing", "the file does not exist"),
+    FileKind.EMPTY: ("empty", "the file is empty"),
+    FileKind.OTHER: ("unreadable", "not an image in a supported format"),
+    FileKind.DENIED: ("unreadable", "the file cannot be read; check its permissions"),
 }
 
 
@@ -78,7 +78,7 @@ class Index:
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierRuns:
     """What a project remembers of its earlier runs."""
 
     history: History = field(default_factory=History)
@@ -88,40 +88,40 @@ class Earlier:
 
 
 def build_index(
-    survey: Survey,
+    scan: DatasetScan,
     task: Splitting,
     seed: int,
     corrections: Path | None,
-    earlier: Earlier | None = None,
+    earlier: EarlierRuns | None = None,
 ) -> Index:
-    reading, earlier = survey.reading, earlier or Earlier()
-    if len(reading.entries) > MAX_IMAGES:
+    parsed, earlier = scan.parsed, earlier or EarlierRuns()
+    if len(parsed.entries) > MAX_IMAGES:
         raise PipelineError(
-            f"images: {len(reading.entries):,} images are over the limit of {MAX_IMAGES:,}. "
+            f"images: {len(parsed.entries):,} images are over the limit of {MAX_IMAGES:,}. "
             "Use a sample."
         )
-    entries = reading.entries + _unnamed_images(survey)
+    entries = parsed.entries + _unnamed_images(scan)
     entries.sort(key=_by_file)
-    _add_contents(survey, entries)
+    _add_contents(scan, entries)
     _add_originals(entries, earlier)
     given = {entry.path: entry.label for entry in entries}
-    classes = list(map(composed, survey.settings.classes))
-    corrected = _corrected(survey, entries, task, corrections, earlier, classes)
+    classes = list(map(composed, scan.settings.classes))
+    corrected = _corrected(scan, entries, task, corrections, earlier, classes)
     for entry in entries:
         if entry.used and not entry.is_image:
-            entry.set_aside(*_UNREAD[survey.contents[entry.file].kind])
-    draw = draw_of(entries, survey.label_kind, seed, survey.settings.val, survey.settings.test)
+            entry.set_aside(*_UNREAD[scan.contents[entry.file].kind])
+    draw = draw_of(entries, scan.label_kind, seed, scan.settings.val, scan.settings.test)
     notes = (
-        reading.notes
+        parsed.notes
         + corrected.notes
         + assign_splits(entries, task, draw, earlier.history, corrected)
     )
     _set_copies_aside([entry for entry in entries if entry.used], corrected.first_labelled)
-    entries += _other_files(survey, {entry.file for entry in entries})
+    entries += _other_files(scan, {entry.file for entry in entries})
     entries.sort(key=_by_file)
     return Index(
         entries,
-        reading.description,
+        parsed.description,
         notes,
         classes,
         pins=corrected.pins,
@@ -143,29 +143,29 @@ def _by_file(entry: Entry) -> tuple[str, int]:
 
 
 def _corrected(
-    survey: Survey,
+    scan: DatasetScan,
     entries: list[Entry],
     task: Splitting,
     corrections: Path | None,
-    earlier: Earlier,
+    earlier: EarlierRuns,
     classes: list[str],
-) -> Corrected:
+) -> CorrectionResult:
     rows = list(read_corrections(corrections)) if corrections else []
     if corrections is None or not (rows or earlier.pins):
-        return Corrected()
+        return CorrectionResult()
 
     def is_newer_than_rows(entry: Entry) -> bool:
-        _, _, image_changed, _ = stamp(survey.listing.root / entry.file)
+        _, _, image_changed, _ = stamp(scan.listing.root / entry.file)
         _, rows_modified, _, _ = stamp(corrections)
         return image_changed > rows_modified
 
     corrector = Corrector(
-        entries, task, survey.schema, earlier.history, earlier.pins, is_newer_than_rows
+        entries, task, scan.schema, earlier.history, earlier.pins, is_newer_than_rows
     )
     return corrector.apply(rows, corrections, classes)
 
 
-def _add_originals(entries: list[Entry], earlier: Earlier) -> None:
+def _add_originals(entries: list[Entry], earlier: EarlierRuns) -> None:
     """A shop that exports again often compresses or resizes its photos again."""
     originals = {seen.content: seen.original for seen in earlier.history.files}
     if not originals:
@@ -184,39 +184,39 @@ def _add_originals(entries: list[Entry], earlier: Earlier) -> None:
                 entry.original = originals[content] or content
 
 
-def _add_contents(survey: Survey, entries: list[Entry]) -> None:
+def _add_contents(scan: DatasetScan, entries: list[Entry]) -> None:
     opened, images = None, None
     for entry in entries:
         if entry.row is not None:
             if entry.file != opened or images is None:
                 from pipeline_alex.images.arrays import read_images
 
-                opened, images = entry.file, read_images(survey.listing.root / entry.file)
+                opened, images = entry.file, read_images(scan.listing.root / entry.file)
             entry.content = xxhash.xxh3_128_hexdigest(images[entry.row].tobytes())
             continue
-        entry.content = survey.contents[entry.file].stored() + entry.box_text
+        entry.content = scan.contents[entry.file].stored() + entry.box_text
 
 
-def _unnamed_images(survey: Survey) -> list[Entry]:
-    named = {entry.file for entry in survey.reading.entries} | set(survey.reading.read)
+def _unnamed_images(scan: DatasetScan) -> list[Entry]:
+    named = {entry.file for entry in scan.parsed.entries} | set(scan.parsed.read)
     return [
         Entry(name).set_aside(UNLABELLED, "no table or list names it")
-        for name, content in survey.contents.items()
+        for name, content in scan.contents.items()
         if content.is_image and name not in named
     ]
 
 
-def _other_files(survey: Survey, named: set[str]) -> list[Entry]:
+def _other_files(scan: DatasetScan, named: set[str]) -> list[Entry]:
     """The files that are no images, so that nothing is dropped in silence."""
-    read = set(survey.reading.read)
+    read = set(scan.parsed.read)
     others = [
         Entry(name).set_aside("ignored", "describes the images" if name in read else "not an image")
-        for name in survey.contents
+        for name in scan.contents
         if name not in named
     ]
-    for name, reason in survey.listing.skipped.items():
+    for name, reason in scan.listing.skipped.items():
         if name not in named:
-            folder = "/" if os.path.isdir(survey.listing.root / name) else ""
+            folder = "/" if os.path.isdir(scan.listing.root / name) else ""
             others.append(Entry(name + folder).set_aside("ignored", reason))
     return others
 

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 from pipeline_alex.dataset.walk import has_image_suffix
 
-Record = dict[str, Any]
+Fields = dict[str, Any]
 COCO_BOX = ("bbox_x", "bbox_y", "bbox_w", "bbox_h")
 # An object with one of these stands for that field, as Hugging Face's {bytes, path} does.
 _WRAPPED = ("path", "src", "choices", "value")
@@ -53,14 +53,14 @@ def from_xml(element: Element) -> Any:
     return {name: values if len(values) > 1 else values[0] for name, values in fields.items()}
 
 
-def records_of(document: Any) -> list[Record]:
+def records_of(document: Any) -> list[Fields]:
     records = _of_object(document) if isinstance(document, dict) else document
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         raise ValueError("it is not a list of records")
     return [row for record in records for row in _rows_of(record)]
 
 
-def _of_object(whole: Record) -> list[Record]:
+def _of_object(whole: Fields) -> list[Fields]:
     images, values = whole.get("images"), list(whole.values())
     if _are_records(images) and {"id", "file_name"} <= whole["images"][0].keys():
         return _coco(whole)
@@ -93,17 +93,17 @@ def _are_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def _are_alike(records: list[Record]) -> bool:
+def _are_alike(records: list[Fields]) -> bool:
     return all(record.keys() == records[0].keys() for record in records)
 
 
-def _longest_list(value: Any, depth: int) -> list[Record]:
+def _longest_list(value: Any, depth: int) -> list[Fields]:
     if not isinstance(value, dict) or not depth:
         return value if _are_records(value) else []
     return max((_longest_list(item, depth - 1) for item in value.values()), key=len, default=[])
 
 
-def _coco(whole: Record) -> list[Record]:
+def _coco(whole: Fields) -> list[Fields]:
     files = {image["id"]: image["file_name"] for image in whole["images"]}
     names = {category["id"]: category["name"] for category in whole.get("categories", ())}
     return [
@@ -113,14 +113,14 @@ def _coco(whole: Record) -> list[Record]:
     ] or whole["images"]
 
 
-def _joined(images: list[Record], annotations: list[Record]) -> list[Record]:
+def _joined(images: list[Fields], annotations: list[Fields]) -> list[Fields]:
     """By the id that both have, as in iMaterialist's files."""
     theirs = next((key for key in annotations[0] if key.lower() in ("image_id", "imageid")), "id")
     by_id = {image[theirs if theirs in image else "id"]: image for image in images}
     return [found | by_id[found[theirs]] for found in annotations]
 
 
-def _rows_of(record: Record) -> list[Record]:
+def _rows_of(record: Fields) -> list[Fields]:
     """Hugging Face lists an image's boxes and their classes under `objects`."""
     if isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list):
         return _label_studio(record)
@@ -133,7 +133,7 @@ def _rows_of(record: Record) -> list[Record]:
     ]
 
 
-def _label_studio(task: Record) -> list[Record]:
+def _label_studio(task: Fields) -> list[Fields]:
     """The ground truth, or else the last annotation. A model's predictions are no labels."""
     done = [found for found in task["annotations"] if not found.get("was_cancelled")]
     done.sort(key=lambda found: bool(found.get("ground_truth")))

@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline_alex.dataset.corrections import Correction, review_answers
-from pipeline_alex.dataset.layouts.spellings import without_leading_zeros
+from pipeline_alex.dataset.layouts.cell_values import without_leading_zeros
 from pipeline_alex.dataset.lock_files import read_lock_file, write_lock_file
 from pipeline_alex.records import Record
 
 CORRECTIONS_LOCK = Path("config/corrections.lock")
 
 
-class File(Record):
+class PinnedFile(Record):
     path: str
     label: str | None = None  # that the data gives it; None if that is not known
     former_labels: tuple[str, ...] = ()  # before renames, which the shop may yet take back
@@ -27,8 +27,8 @@ class File(Record):
 
 class PinnedPhoto(Record):
     photo: str  # as in `Entry`
-    file: File  # with the label that the person saw, under its present name
-    copies: tuple[File, ...] = ()  # that were there then, and that the row is not about
+    file: PinnedFile  # with the label that the person saw, under its present name
+    copies: tuple[PinnedFile, ...] = ()  # that were there then, and that the row is not about
     thumbnail: str = ""  # in base64; it identifies the photo after recompression
 
 

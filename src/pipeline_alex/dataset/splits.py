@@ -8,8 +8,8 @@ from typing import Protocol
 import xxhash
 
 from pipeline_alex.console import log
-from pipeline_alex.dataset.correcting import Corrected
-from pipeline_alex.dataset.corrections import SAMPLE, Amending
+from pipeline_alex.dataset.apply_corrections import CorrectionResult
+from pipeline_alex.dataset.corrections import SAMPLE, LabelEditing
 from pipeline_alex.dataset.entry import CONFIRMED, QUERY, SPLITS, Entry, first_split
 from pipeline_alex.dataset.history import Draw, History
 from pipeline_alex.errors import PipelineError
@@ -19,7 +19,7 @@ MANY = 0.2  # of the images. Fewer without a label are strays, and nothing is le
 _FEWEST = 8
 
 
-class Splitting(Amending, Protocol):
+class Splitting(LabelEditing, Protocol):
     """What a task says about splits."""
 
     fewest_units: int  # of each stratum, in each split
@@ -57,13 +57,13 @@ def assign_splits(
     task: Splitting,
     draw: Draw,
     history: History | None = None,
-    corrected: Corrected | None = None,
+    corrected: CorrectionResult | None = None,
 ) -> list[str]:
     """Split what has no split, and carve any split that the source lacks out of its train.
 
     Returns notes, where a given split could not be kept.
     """
-    corrected = corrected or Corrected()
+    corrected = corrected or CorrectionResult()
     units = _units([entry for entry in entries if entry.used], task, draw.seed, corrected)
     _recall_splits(units, task, history or History(), draw)
     labelled = [unit for unit in units.values() if unit.members]
@@ -84,7 +84,7 @@ def assign_splits(
             unit.split = unit.earlier if is_kept else _drawn(unit.draw, choices)
             free.append(unit)
     fixed = {unit for unit in free if unit.split == unit.earlier}
-    _top_up_strata(free, task, ["train", *lacking], fixed)
+    _stratify(free, task, ["train", *lacking], fixed)
     if fixed:
         _refill(free, task, lacking)
     for unit in labelled:
@@ -97,7 +97,9 @@ def assign_splits(
     return notes
 
 
-def _units(used: list[Entry], task: Splitting, seed: int, corrected: Corrected) -> dict[str, _Unit]:
+def _units(
+    used: list[Entry], task: Splitting, seed: int, corrected: CorrectionResult
+) -> dict[str, _Unit]:
     units: dict[str, _Unit] = {}
     for name, entry in zip(_unit_names(used, task), used, strict=True):
         if name not in units:
@@ -185,7 +187,7 @@ def _refill(units: list[_Unit], task: Splitting, lacking: Mapping[str, float]) -
     for unit in units:
         if unit.split == "train" and (split := _drawn(unit.draw, lacking)) not in kept:
             unit.split = split
-    _top_up_strata(units, task, ["train", *lacking], fixed=set())
+    _stratify(units, task, ["train", *lacking], fixed=set())
     if mended := before - unusable():
         names = " and ".join(split for split in SPLITS if split in mended)
         log.warning(f"too little was left in {names}, so some photos have changed their split")
@@ -194,9 +196,7 @@ def _refill(units: list[_Unit], task: Splitting, lacking: Mapping[str, float]) -
         unit.split = split
 
 
-def _top_up_strata(
-    units: list[_Unit], task: Splitting, splits: list[str], fixed: set[_Unit]
-) -> None:
+def _stratify(units: list[_Unit], task: Splitting, splits: list[str], fixed: set[_Unit]) -> None:
     """Stratifies the splits: each gets some units of every stratum. The rarest go first."""
     strata = defaultdict(list)
     for unit in units:
@@ -230,7 +230,7 @@ def _top_up(units: list[_Unit], splits: list[str], fewest: int, fixed: set[_Unit
 
 
 def _place_answered(
-    units: list[_Unit], entries: list[Entry], corrected: Corrected, val: float
+    units: list[_Unit], entries: list[Entry], corrected: CorrectionResult, val: float
 ) -> None:
     """Gives splits to the images that review labelled. Only random samples count in test."""
     if not (corrected.first_labelled or corrected.moved):

@@ -11,7 +11,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from pipeline_alex.dataset.entry import MAX_IMAGES
-from pipeline_alex.dataset.nested import Record, from_xml, leaves, parsed_cell, records_of
+from pipeline_alex.dataset.nested import Fields, from_xml, leaves, parsed_cell, records_of
 from pipeline_alex.dataset.workbook import Sheet, read_workbook
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import read_text
@@ -153,7 +153,7 @@ def read_document(path: Path, *, head: bool = False) -> Any:
     return records
 
 
-def _record_rows(path: Path, records: list[Record]) -> Rows:
+def _record_rows(path: Path, records: list[Fields]) -> Rows:
     names = list({name: None for record in records for name in record})
     if len(names) > _MOST_KEYS:
         raise PipelineError(f"{path} has over {_MOST_KEYS:,} different keys. Save it as CSV.")

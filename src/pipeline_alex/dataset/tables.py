@@ -41,7 +41,7 @@ class NoHeader(PipelineError):
 
 
 @dataclass(eq=False)
-class Column:
+class TableColumn:
     name: str
     values: list[str]
 
@@ -56,22 +56,22 @@ class Column:
 @dataclass
 class Table:
     path: Path
-    columns: list[Column]
+    columns: list[TableColumn]
     lines: list[int]  # of each row, for messages
     files: list[str] = field(default_factory=list)  # of each row, if it is made from many
 
-    def headed(self, name: str) -> Column | None:
+    def by_header(self, name: str) -> TableColumn | None:
         exact = (column for column in self.columns if column.name == name)
         return next(exact, None) or self.named(header_key(name))
 
-    def named(self, *keys: str) -> Column | None:
+    def named(self, *keys: str) -> TableColumn | None:
         """The column with the first of these headers."""
         return next((c for key in keys for c in self.columns if c.key == key), None)
 
     def cells(self, *keys: str) -> list[str]:
         return column.values if (column := self.named(*keys)) else [""] * len(self.lines)
 
-    def place(self, row: int) -> str:
+    def location(self, row: int) -> str:
         return f"{self.files[row] if self.files else self.path}, line {self.lines[row]}"
 
 
@@ -150,7 +150,7 @@ def _find_header(rows: Rows, rank: HeaderRank) -> _Header:
 
 
 def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
-    table, width, line = Table(path, [Column(name, []) for name in header], []), len(header), 0
+    table, width, line = Table(path, [TableColumn(name, []) for name in header], []), len(header), 0
     known: dict[str, str] = {}  # equal cells share their memory
     surplus: dict[int, list[str]] = {}  # by row, its cells from the last column on
     try:
@@ -179,19 +179,19 @@ def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
         raise too_many_rows(path)
     if any(cell.startswith(("{", "[{")) for cell in known):
         nested = (nested_columns(column.name, column.values) for column in table.columns)
-        table.columns = [Column(*column) for columns in nested for column in columns.items()]
+        table.columns = [TableColumn(*column) for columns in nested for column in columns.items()]
     return table
 
 
 def _join_surplus(table: Table, surplus: dict[int, list[str]]) -> None:
     """Free text in the last column may hold bare commas, if the cell before it is in its place."""
-    headed, unclear = [column for column in table.columns if column.key], list(surplus)
-    if len(headed) > 1 and _FREE_TEXT.fullmatch(headed[-1].key):
-        before = headed[-2].values
+    by_header, unclear = [column for column in table.columns if column.key], list(surplus)
+    if len(by_header) > 1 and _FREE_TEXT.fullmatch(by_header[-1].key):
+        before = by_header[-2].values
         usual = {_shape(cell) for row, cell in enumerate(before) if row not in surplus}
         elsewhere = {
             _shape(cell)
-            for column in headed[:-2]
+            for column in by_header[:-2]
             for row, cell in enumerate(column.values)
             if row not in surplus
         }
@@ -207,7 +207,7 @@ def _join_surplus(table: Table, surplus: dict[int, list[str]]) -> None:
         others = ", ".join(str(table.lines[row]) for row in unclear[1:10])
         more = f" and {len(unclear) - 10:,} more" if len(unclear) > 10 else ""
         raise PipelineError(
-            f"{table.place(unclear[0])} has more cells than the header"
+            f"{table.location(unclear[0])} has more cells than the header"
             + (f", as have lines {others}{more}" if others else "")
             + ". Put quotes around a value that holds the separator."
         )

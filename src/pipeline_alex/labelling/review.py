@@ -19,8 +19,8 @@ from pipeline_alex.dataset.entry import Entry, load_entries
 from pipeline_alex.dataset.index import ENTRIES
 from pipeline_alex.dataset.pins import (
     CORRECTIONS_LOCK,
-    File,
     Pin,
+    PinnedFile,
     PinnedPhoto,
     holding_corrections,
     match_pins,
@@ -28,27 +28,27 @@ from pipeline_alex.dataset.pins import (
     write_pins,
 )
 from pipeline_alex.dataset.proposals import Question
-from pipeline_alex.dataset.survey import images_root
+from pipeline_alex.dataset.scan import images_root
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest
-from pipeline_alex.labelling.agenda import QUESTIONS, Agenda
 from pipeline_alex.labelling.answer_file import AnswerFile
+from pipeline_alex.labelling.queue import QUESTIONS, ReviewQueue
 from pipeline_alex.workspace import Project
 
 _LONGEST_NAME = 200
 
 
-class Settled(PipelineError):
+class AlreadyAnswered(PipelineError):
     """The question was answered elsewhere, or a new run has replaced it."""
 
 
 @dataclass(frozen=True)
-class Run:
+class ReviewRound:
     """The review queue of one run of `propose`, with the images that it shows."""
 
     stamp: object
-    agenda: Agenda
+    queue: ReviewQueue
     questions: dict[str, Question]  # by key
     entries: dict[str, Entry]  # of their pictures, by path
     pictures: dict[str, Entry]  # the same, by key
@@ -86,16 +86,16 @@ class Review:
             )
 
     @property
-    def run(self) -> Run:
+    def run(self) -> ReviewRound:
         """The newest, so that the page can stay open while the pipeline runs again."""
         if self._run.stamp != self._stamp():
             self._run = self._load()
         return self._run
 
-    def open_questions(self, run: Run) -> dict[str, Question]:
+    def open_questions(self, run: ReviewRound) -> dict[str, Question]:
         """Those that no new row has settled, whoever wrote it."""
         new_rows = defaultdict(list)
-        for row in Counter(self._rows_today(run)) - Counter(run.agenda.answers):
+        for row in Counter(self._rows_today(run)) - Counter(run.queue.answers):
             is_applied = row.action == RELABEL and row.value == run.labels.get(row.target)
             if not is_applied:
                 new_rows[row.target].append(row)
@@ -117,14 +117,14 @@ class Review:
             run = self.run
             question = self.open_questions(run).get(key)
             if question is None:
-                raise Settled(
+                raise AlreadyAnswered(
                     "that question has been settled elsewhere, or its data has changed, so this "
                     "answer is not kept."
                 )
             if typed is None:
                 rows = _chosen(question, option, taken_out)
             else:
-                rows = [_typed(question, typed, run.agenda.names)]
+                rows = [_typed(question, typed, run.queue.names)]
             rows = [Correction(*map(spelling, row)) for row in rows]
             self._file.add(rows)
             write_pins(self._pins, read_pins(self._pins) + [_pin(row, run) for row in rows])
@@ -138,7 +138,7 @@ class Review:
             gone = {newest.get(row) for row in rows}
             write_pins(self._pins, [pin for number, pin in enumerate(pins) if number not in gone])
 
-    def _rows_today(self, run: Run) -> Iterator[Correction]:
+    def _rows_today(self, run: ReviewRound) -> Iterator[Correction]:
         """The corrections with today's paths and labels, less those about a replaced photo."""
         rows = [row for row, _ in read_corrections(self._file.path)]
         pins, _ = match_pins(rows, read_pins(self._pins))
@@ -152,40 +152,42 @@ class Review:
         results = self.project.results
         return stamp(results("propose") / QUESTIONS), stamp(results("index") / ENTRIES)
 
-    def _load(self) -> Run:
+    def _load(self) -> ReviewRound:
         folder = self.project.results("propose")
-        stamps, agenda = self._stamp(), Agenda.read(folder)
-        shown = {picture.path for question in agenda.questions for picture in question.pictures}
+        stamps, queue = self._stamp(), ReviewQueue.read(folder)
+        shown = {picture.path for question in queue.questions for picture in question.pictures}
         entries = load_entries(self.project.results("index") / ENTRIES)
         by_path = {entry.path: entry for entry in entries if entry.path in shown}
-        gone = set(agenda.names) - {entry.label for entry in entries}
+        gone = set(queue.names) - {entry.label for entry in entries}
         if self.project.task.label_kind != "item":  # a class or a tag can be named with no image
-            gone &= set(agenda.labels.values())
+            gone &= set(queue.labels.values())
 
         def still_holds(question: Question) -> bool:
             """`index` may have run since `propose`, and an old label would now mean another."""
             paths = [picture.path for picture in question.pictures]
             cells = {cell for option in question.options for row in option.rows for cell in row[1:]}
             return gone.isdisjoint(cells) and all(
-                path in by_path and agenda.labels.get(path) in (None, by_path[path].label)
+                path in by_path and queue.labels.get(path) in (None, by_path[path].label)
                 for path in paths
             )
 
         questions = {}
-        for question in filter(still_holds, agenda.questions):
+        for question in filter(still_holds, queue.questions):
             # A photo that takes another's path makes it another question.
             photos = [by_path[picture.path].photo for picture in question.pictures]
             questions[digest([question.stored(), photos])] = question
-        return Run(
-            stamps, agenda, questions, by_path, {picture_key(e): e for e in by_path.values()}
+        return ReviewRound(
+            stamps, queue, questions, by_path, {picture_key(e): e for e in by_path.values()}
         )
 
 
-def _pin(row: Correction, run: Run) -> Pin:
+def _pin(row: Correction, run: ReviewRound) -> Pin:
     """The very photos that were shown, whatever happens to their paths before the next run."""
     cells = (row.target, row.value) if row.action == DIFFER else (row.target,)
     shown = {cell: run.as_spelt[cell] for cell in cells if cell in run.as_spelt}
-    photos = {cell: PinnedPhoto(photo=e.photo, file=File(path=e.path)) for cell, e in shown.items()}
+    photos = {
+        cell: PinnedPhoto(photo=e.photo, file=PinnedFile(path=e.path)) for cell, e in shown.items()
+    }
     return Pin(row=row, photos=photos, today=row, is_new=True)
 
 

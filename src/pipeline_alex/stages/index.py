@@ -13,10 +13,10 @@ def index(job: Job) -> str:
     project, config = job.project, job.project.config
     inventory = inventory_of(project)
     with holding_corrections(project.scratch):
-        earlier = recall(project, project.survey)
-        built = index_of(project, project.survey, earlier)
+        earlier = recall(project, project.scan)
+        built = index_of(project, project.scan, earlier)
         log.info(f"index: read {project.images} as {built.layout}")
-        for line in project.survey.reading.details:
+        for line in project.scan.parsed.details:
             log.info(f"index: {line}")
         for note in built.notes:
             log.warning(note)

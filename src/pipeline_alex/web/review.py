@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pipeline_alex.dataset.corrections import Correction
 from pipeline_alex.dataset.proposals import Question
 from pipeline_alex.errors import explained_os_errors
-from pipeline_alex.labelling.review import Review, Run, Settled, picture_key
+from pipeline_alex.labelling.review import AlreadyAnswered, Review, ReviewRound, picture_key
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.pictures import picture_response
 from pipeline_alex.web.site import Json, new_app
@@ -19,19 +19,19 @@ _AHEAD = 4  # questions in one reply, so that the page can preload their picture
 _MOST_NAMES = 5000
 
 
-class Wanted(BaseModel):
+class QuestionsRequest(BaseModel):
     skipped: list[str] = []
     first: str | None = None  # after an undo
 
 
-class Answer(BaseModel):
+class AnswerRequest(BaseModel):
     key: str
     option: int = 0
     taken_out: list[int] = []
     typed: str | None = None
 
 
-class Undone(BaseModel):
+class UndoRequest(BaseModel):
     rows: list[Correction]
 
 
@@ -39,7 +39,7 @@ def review_app(review: Review, access: Access) -> FastAPI:
     app = new_app("pipeline-alex review", "review.html", access)
 
     @app.post("/questions")
-    def questions(wanted: Wanted) -> Response:
+    def questions(wanted: QuestionsRequest) -> Response:
         """The next few that are open, and how many there are."""
         run, skipped = review.run, set(wanted.skipped)
         left = review.open_questions(run)
@@ -48,16 +48,16 @@ def review_app(review: Review, access: Access) -> FastAPI:
         return Json({"total": len(run.questions), "open": len(left), "questions": shown})
 
     @app.post("/answers")
-    def answer(given: Answer) -> Response:
+    def answer(given: AnswerRequest) -> Response:
         """Add the answer's rows to the corrections, and return them."""
         try:
             with explained_os_errors():
                 return Json({"rows": review.answer(**dict(given))})
-        except Settled as error:
+        except AlreadyAnswered as error:
             raise HTTPException(409, str(error)) from None
 
     @app.post("/undo")
-    def undo(undone: Undone) -> Response:
+    def undo(undone: UndoRequest) -> Response:
         """Take an answer's rows out again."""
         with explained_os_errors():
             review.undo(undone.rows)
@@ -66,7 +66,7 @@ def review_app(review: Review, access: Access) -> FastAPI:
     @app.get("/names")
     def names() -> Response:
         """The labels, to offer while one is typed."""
-        return Json(review.run.agenda.names[:_MOST_NAMES])
+        return Json(review.run.queue.names[:_MOST_NAMES])
 
     @app.get("/pictures/{key}", response_class=Response)
     def picture(key: str) -> Response:
@@ -76,7 +76,7 @@ def review_app(review: Review, access: Access) -> FastAPI:
     return app
 
 
-def _shown(key: str, question: Question, run: Run) -> dict[str, Any]:
+def _shown(key: str, question: Question, run: ReviewRound) -> dict[str, Any]:
     return {
         "key": key,
         "text": question.text,

@@ -1,6 +1,6 @@
 """Layout detection: working out the settings that read a user's images.
 
-`detect` goes through these steps, and raises a `Question` wherever the data is ambiguous:
+`detect` goes through these steps, and raises a `SettingQuestion` wherever the data is ambiguous:
 
 1. `table_search` finds the files that name images, and the columns whose headers are known.
 2. `label_search` looks further for labels where no header gave any.
@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeline_alex.config.schema import IndexSettings, listed
-from pipeline_alex.dataset.detect.labels import find_labels
-from pipeline_alex.dataset.detect.search import ONLY_TABLES, Search
+from pipeline_alex.dataset.detect.label_search import find_labels
+from pipeline_alex.dataset.detect.layout_choice import choose_layout
+from pipeline_alex.dataset.detect.table_search import ONLY_TABLES, TableSearch
 from pipeline_alex.dataset.detect.table_settings import table_settings
-from pipeline_alex.dataset.detect.weighing import choose_layout
 from pipeline_alex.dataset.layouts import nothing_found
 from pipeline_alex.dataset.layouts.columns import no_column
-from pipeline_alex.dataset.layouts.finder import Finder
+from pipeline_alex.dataset.layouts.finder import ImageFinder
 from pipeline_alex.dataset.layouts.idx import IDX_IMAGES
 from pipeline_alex.dataset.layouts.label_files import stem_of
 from pipeline_alex.dataset.layouts.label_schema import LabelKind
-from pipeline_alex.dataset.layouts.places import split_named
-from pipeline_alex.dataset.question import Option, Question
+from pipeline_alex.dataset.layouts.path_info import split_named
+from pipeline_alex.dataset.setting_question import SettingOption, SettingQuestion
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
 
@@ -32,19 +32,19 @@ _UNREAD_TABLES = (".xls", ".ods", ".mat", ".csv.gz", ".json.gz", ".jsonl.gz")
 
 
 @dataclass(frozen=True)
-class Detected:
+class DetectedLayout:
     settings: IndexSettings
     notes: list[str]  # on the files that were passed over
 
 
-def detect(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Detected:
+def detect(listing: Listing, settings: IndexSettings, kind: LabelKind) -> DetectedLayout:
     if settings.layout == "auto" and not settings.table:
         layout = "names" if settings.pattern else _arrays(listing)
         if layout:
             settings = settings.model_copy(update={"layout": layout})
         if layout in ("batches", "idx"):
-            return Detected(settings, [])
-    search = Search(Finder(listing, settings.download), settings, kind)
+            return DetectedLayout(settings, [])
+    search = TableSearch(ImageFinder(listing, settings.download), settings, kind)
     search.run()
     if settings.layout not in ("folders", "names"):
         find_labels(search)
@@ -60,7 +60,7 @@ def detect(listing: Listing, settings: IndexSettings, kind: LabelKind) -> Detect
     values: dict[str, Any] = {"layout": choose_layout(search)}
     if search.found:
         values |= table_settings(search, values["layout"])
-    return Detected(settings.model_copy(update=values), search.notes + notes[:5])
+    return DetectedLayout(settings.model_copy(update=values), search.notes + notes[:5])
 
 
 def _arrays(listing: Listing) -> str:
@@ -69,7 +69,7 @@ def _arrays(listing: Listing) -> str:
     return "idx" if any("ubyte" in n and IDX_IMAGES.fullmatch(n) for n in listing.files) else ""
 
 
-def _check_named_columns(search: Search) -> None:
+def _check_named_columns(search: TableSearch) -> None:
     for meaning, names in search.settings.columns.items():
         if not names or any(meaning in each.source.named for each in search.found):
             continue
@@ -79,12 +79,12 @@ def _check_named_columns(search: Search) -> None:
                 "names the images under these headers. Mend it."
             )
         tables = [each.chooser.table for each in search.found]
-        lacking = [name for name in listed(names) if not any(t.headed(name) for t in tables)]
+        lacking = [name for name in listed(names) if not any(t.by_header(name) for t in tables)]
         place = ", ".join(each.source.name for each in search.found[:6])
         raise no_column(meaning, (lacking or listed(names))[0], place, tables)
 
 
-def _check_nothing_is_unread(search: Search, unread: list[str]) -> None:
+def _check_nothing_is_unread(search: TableSearch, unread: list[str]) -> None:
     """Folders give the labels, or none, only where no file may have been meant to."""
     files = search.finder.files
     if not search.folder_labels:
@@ -100,5 +100,5 @@ def _check_nothing_is_unread(search: Search, unread: list[str]) -> None:
     )
     if search.folders and not search.folder_labels:
         raise PipelineError(text)
-    option = Option("index.layout", "folders", search.without_labels)
-    raise Question(f"{text} It can also be left out.", [option])
+    option = SettingOption("index.layout", "folders", search.without_labels)
+    raise SettingQuestion(f"{text} It can also be left out.", [option])

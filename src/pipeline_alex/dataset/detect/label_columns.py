@@ -4,34 +4,34 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from pipeline_alex.dataset.detect.headers import Chooser, bare_key, examples
+from pipeline_alex.dataset.detect.headers import ColumnChooser, bare_key, examples
 from pipeline_alex.dataset.layouts.columns import (
-    CATEGORIES,
-    ITEMS,
-    MORE_ITEMS,
-    PRODUCTS,
-    Keys,
-    flag_sides,
+    CATEGORY_HEADERS,
+    ITEM_HEADERS,
+    MORE_ITEM_HEADERS,
+    PRODUCT_HEADERS,
+    HeaderKeys,
+    flag_splits,
+    has_repeats,
     is_flag,
     is_true,
-    repeats,
-    truth,
+    parse_flag,
     vector_columns,
 )
-from pipeline_alex.dataset.layouts.exports import COLOUR
 from pipeline_alex.dataset.layouts.finder import looks_like_image
+from pipeline_alex.dataset.layouts.label_parser import PLURAL_HEADERS
 from pipeline_alex.dataset.layouts.label_schema import LabelKind
-from pipeline_alex.dataset.layouts.labels import PLURAL
-from pipeline_alex.dataset.layouts.places import words
-from pipeline_alex.dataset.question import Option, Question
-from pipeline_alex.dataset.tables import Column
+from pipeline_alex.dataset.layouts.path_info import words
+from pipeline_alex.dataset.layouts.shop_exports import COLOUR
+from pipeline_alex.dataset.setting_question import SettingOption, SettingQuestion
+from pipeline_alex.dataset.tables import TableColumn
 from pipeline_alex.errors import PipelineError
 
 LABEL_KEY = "index.columns.label"
 _LABELS = ("label", "labels", "class", "classname", "target")
 _MORE_LABELS = ("classid", "labelid", "labelname", "classlabel", "classes")
 # Beside a product's category, its type may be only "storable" or "service", so they rank alike.
-_MORE_CATEGORIES = (*CATEGORIES[1:], "productcategory", "categid", "categidid", "categidname")
+_MORE_CATEGORIES = (*CATEGORY_HEADERS[1:], "productcategory", "categid", "categidid", "categidname")
 _TRANSLATED = ("kategorie", "catégorie", "categorie", "categoría", "categoria", "kategoria")
 _KINDS = (
     ("type", "breed", "species", "diagnosis", "choice", "klasse", "typ", "tipo", "producttypename"),
@@ -40,13 +40,16 @@ _KINDS = (
 )
 _CODES = ("sku", "artikelnummer", "ugs", "reference", "référence", "referencia", "asin")
 _ROW_NAMES = ("id", "listingid", "code", "ean", "gtin", "title", "name", "productname", "titel")
-_TAGS = (PLURAL, ("tag", "label", "class", "classname", "target", "attributelabels", "labelid"))
+_TAGS = (
+    PLURAL_HEADERS,
+    ("tag", "label", "class", "classname", "target", "attributelabels", "labelid"),
+)
 # The first of these that a table has is its label.
-_ORDER: dict[LabelKind, tuple[Keys, ...]] = {
-    "item": (ITEMS, _LABELS, MORE_ITEMS, _MORE_LABELS, _CODES),
-    "class": (_LABELS, CATEGORIES[:1], _MORE_LABELS, _MORE_CATEGORIES, _TRANSLATED, *_KINDS),
+_ORDER: dict[LabelKind, tuple[HeaderKeys, ...]] = {
+    "item": (ITEM_HEADERS, _LABELS, MORE_ITEM_HEADERS, _MORE_LABELS, _CODES),
+    "class": (_LABELS, CATEGORY_HEADERS[:1], _MORE_LABELS, _MORE_CATEGORIES, _TRANSLATED, *_KINDS),
 }
-LABELS = frozenset(key for order in _ORDER.values() for keys in order for key in keys)
+LABEL_HEADERS = frozenset(key for order in _ORDER.values() for keys in order for key in keys)
 _NO_LABEL = re.compile(
     r"desc(ription)?|beschreibung|notes?|comments?|remarks?|caption|annotat(or|ionid)|leadtime|width|height"
     r"|filesize|bytes|source|attribution|copyright|credits?|licen[cs]e|lizenz"
@@ -76,7 +79,7 @@ _FIGURE = re.compile(r"[\W\d]*(T[\W\d]*Z?)?")  # a number, a sum of money or a d
 _LONGEST_VALUE = 80
 
 
-def choose_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> None:
+def choose_label(chooser: ColumnChooser, kind: LabelKind, row_is_product: bool) -> None:
     """Where a header, or the form of the table, leaves no doubt."""
     if "label" in chooser.asked:
         return
@@ -91,17 +94,17 @@ def choose_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> Non
         chooser.one("label", ("key", "value"))
 
 
-def _label_studio_answers(chooser: Chooser) -> list[Column]:
+def _label_studio_answers(chooser: ColumnChooser) -> list[TableColumn]:
     free = chooser.free()
     if {"annotationid", "annotator"} <= {column.key for column in free}:
         return [c for c in free if c.key != "id" and not _is_no_label(c) and _is_text(c)]
     return [column for column in free if column.name.endswith(".choice")]
 
 
-def _choose_one_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> None:
+def _choose_one_label(chooser: ColumnChooser, kind: LabelKind, row_is_product: bool) -> None:
     rows = sum(map(bool, chooser.columns("path")[0].values))
 
-    def fits(column: Column) -> bool:
+    def fits(column: TableColumn) -> bool:
         if kind == "class" and bare_key(column) not in _LABELS:
             parent = column.name.rpartition(".")[0]  # `device.type` is not the photo's
             is_foreign = bare_key(column) == "type" and parent and not _ATTRIBUTE.search(parent)
@@ -109,7 +112,7 @@ def _choose_one_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -
         if bare_key(column) not in _CODES:
             return any(column.values)
         # A code of each photo's own labels nothing.
-        return sum(map(bool, column.values)) > 0.9 * rows if row_is_product else repeats(column)
+        return sum(map(bool, column.values)) > 0.9 * rows if row_is_product else has_repeats(column)
 
     endings = tuple(c.key for c in chooser.free() if words(c.name)[-1:] in (["label"], ["labels"]))
     if chooser.one("label", *_ORDER[kind], endings if kind == "class" else (), fits=fits):
@@ -122,54 +125,64 @@ def _choose_one_label(chooser: Chooser, kind: LabelKind, row_is_product: bool) -
         if _is_mostly_one_hot(flags):
             chooser.take("label", flags)
     # A label of the other kind will do, if nothing else could be the label.
-    others = (CATEGORIES[:1], CATEGORIES[1:]) if kind == "item" else (ITEMS, MORE_ITEMS)
+    others = (
+        (CATEGORY_HEADERS[:1], CATEGORY_HEADERS[1:])
+        if kind == "item"
+        else (ITEM_HEADERS, MORE_ITEM_HEADERS)
+    )
     alternatives = [c for c in possible_labels(chooser, kind, False) if not describes_only(c)]
     if kind == "item":
         alternatives = [column for column in alternatives if not _is_attribute_header(column)]
     else:
         alternatives = [
-            column for column in alternatives if _is_text(column) and column.key not in PRODUCTS
+            column
+            for column in alternatives
+            if _is_text(column) and column.key not in PRODUCT_HEADERS
         ]
     if not alternatives:
         chooser.one("label", *others, fits=fits)
     chooser.one("label", _LABELS)  # one that is yet to be filled in is still the label
 
 
-def flag_columns(chooser: Chooser) -> list[Column]:
+def flag_columns(chooser: ColumnChooser) -> list[TableColumn]:
     """The boolean columns that could be labels. `train` is one, unless `test` is there too."""
     flags = [c for c in chooser.free() if is_flag(c) and any(c.values) and not _is_admin(c)]
-    split_flags = [column for column in flags if flag_sides(column)]
+    split_flags = [column for column in flags if flag_splits(column)]
     if [column.key for column in split_flags] != ["train"]:
         flags = [column for column in flags if column not in split_flags]
     if len(flags) < 2:
         return flags
     for column in chooser.free():  # one mistyped cell must not drop a class unnoticed
-        stray = [row for row, cell in enumerate(column.values) if truth(cell) is None]
-        zeros = sum(cell[:1] == "0" and truth(cell) is False for cell in column.values)
+        stray = [row for row, cell in enumerate(column.values) if parse_flag(cell) is None]
+        zeros = sum(cell[:1] == "0" and parse_flag(cell) is False for cell in column.values)
         if 0 < len(stray) <= max(1, zeros / 20) < zeros:
             raise PipelineError(
-                f"{chooser.table.place(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} "
+                f"{chooser.table.location(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} "
                 f"is neither 0 nor 1. Mend it, or list the right columns in {LABEL_KEY}."
             )
     return flags
 
 
-def _is_mostly_one_hot(flags: list[Column]) -> bool:
+def _is_mostly_one_hot(flags: list[TableColumn]) -> bool:
     rows = zip(*(map(is_true, column.values) for column in flags), strict=True)
     counts = Counter(map(sum, rows))  # of rows, by how many of their flags are true
     return len(flags) > 1 and counts[1] > 0 and counts[0] + counts[1] >= 0.9 * counts.total()
 
 
-def possible_labels(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> list[Column]:
+def possible_labels(
+    chooser: ColumnChooser, kind: LabelKind, row_is_product: bool
+) -> list[TableColumn]:
     """The columns that could be the label whatever their headers, the likeliest first."""
     free = [
         c for c in chooser.free() if not (_is_no_label(c) or _is_admin(c)) and len(c.distinct()) > 1
     ]
     free = [c for c in free if not any(map(looks_like_image, c.values[:10]))]
-    found = [column for column in free if repeats(column) or (kind == "item" and row_is_product)]
+    found = [
+        column for column in free if has_repeats(column) or (kind == "item" and row_is_product)
+    ]
     keys = {column.key for column in found}
 
-    def order(column: Column) -> tuple[int, ...]:
+    def order(column: TableColumn) -> tuple[int, ...]:
         if kind == "item":
             return (
                 not is_likely(column, kind),
@@ -184,7 +197,7 @@ def possible_labels(chooser: Chooser, kind: LabelKind, row_is_product: bool) -> 
     return sorted(found, key=order)
 
 
-def is_likely(column: Column, kind: LabelKind) -> bool:
+def is_likely(column: TableColumn, kind: LabelKind) -> bool:
     """By its header. It orders the answers to a question, and decides nothing."""
     is_code = bool(_CODE.search(column.key))
     if kind == "item":
@@ -192,15 +205,15 @@ def is_likely(column: Column, kind: LabelKind) -> bool:
     return bool(_KIND.search(column.key)) and not is_code
 
 
-def describes_only(column: Column) -> bool:
+def describes_only(column: TableColumn) -> bool:
     """Such as a colour or a brand: seldom the label itself."""
     return _is_attribute_header(column) and not _KIND.search(column.key)
 
 
-def attribute_columns(chooser: Chooser, units: Sequence[str]) -> list[Column]:
+def attribute_columns(chooser: ColumnChooser, units: Sequence[str]) -> list[TableColumn]:
     """Those whose values recur in different products, which `units` name."""
 
-    def recurs(column: Column) -> bool:
+    def recurs(column: TableColumn) -> bool:
         pairs = {
             (unit, value)
             for unit, cell in set(zip(units, column.values, strict=True))
@@ -212,11 +225,11 @@ def attribute_columns(chooser: Chooser, units: Sequence[str]) -> list[Column]:
             return False
         return len(counts) > 1 and sum(n for n in counts.values() if n > 1) > len(pairs) / 2
 
-    names = (*PRODUCTS, "name", "title", "productname", "parent")
+    names = (*PRODUCT_HEADERS, "name", "title", "productname", "parent")
     return [c for c in chooser.free() if c.key not in names and not _is_no_label(c) and recurs(c)]
 
 
-def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
+def choose_tags(chooser: ColumnChooser, units: Sequence[str]) -> SettingQuestion | None:
     """Takes boolean columns and known attributes. Returns a question if the choice is unclear.
 
     `units` names each row's product.
@@ -236,7 +249,7 @@ def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
     # A shop's bookkeeping flags spell out false. A column of ticks and blanks was typed as labels.
     label_flags = [c for c in flags if _is_attribute_header(c) or all(map(is_true, c.distinct()))]
 
-    def headers(columns: list[Column]) -> list[str]:
+    def headers(columns: list[TableColumn]) -> list[str]:
         return [column.name for column in chooser.table.columns if column in columns]
 
     if len(flags) > 1 and (not attributes or (len(flags) > 2 and not known)):
@@ -256,10 +269,10 @@ def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
             *([column] for column in attributes + flags),
         ]
         hints = {tuple(headers(c)): examples(c[0]) if len(c) == 1 else "" for c in choices if c}
-        return Question(
+        return SettingQuestion(
             f"{chooser.table.path} names the images, but its headers leave open which columns are "
             "their tags.",
-            [Option(LABEL_KEY, list(names), hint) for names, hint in hints.items()],
+            [SettingOption(LABEL_KEY, list(names), hint) for names, hint in hints.items()],
             takes_several=True,
         )
     else:
@@ -268,18 +281,18 @@ def choose_tags(chooser: Chooser, units: Sequence[str]) -> Question | None:
     return None
 
 
-def _is_admin(column: Column) -> bool:
+def _is_admin(column: TableColumn) -> bool:
     return bool(_ADMIN.fullmatch(bare_key(column)))
 
 
-def _is_no_label(column: Column) -> bool:
+def _is_no_label(column: TableColumn) -> bool:
     return bool(_NO_LABEL.fullmatch(bare_key(column)))
 
 
-def _is_attribute_header(column: Column) -> bool:
+def _is_attribute_header(column: TableColumn) -> bool:
     parts = [column.key, *words(column.name)]
     return any(COLOUR.search(word) or _ATTRIBUTE.match(word) for word in parts)
 
 
-def _is_text(column: Column) -> bool:
+def _is_text(column: TableColumn) -> bool:
     return not all(map(_FIGURE.fullmatch, column.values[:1000]))

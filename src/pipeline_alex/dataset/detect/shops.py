@@ -5,22 +5,22 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from pipeline_alex.config.schema import Format, Meaning, Named
-from pipeline_alex.dataset.detect.headers import Chooser, box_columns, option
+from pipeline_alex.dataset.detect.headers import ColumnChooser, box_columns, option
 from pipeline_alex.dataset.detect.label_columns import LABEL_KEY, attribute_columns, possible_labels
 from pipeline_alex.dataset.layouts.columns import is_flag
-from pipeline_alex.dataset.layouts.exports import (
-    CATEGORY,
-    OF_THE_EXPORT,
-    Export,
-    kind_column,
-    matching,
-)
 from pipeline_alex.dataset.layouts.finder import looks_like_image
 from pipeline_alex.dataset.layouts.label_schema import SCHEMAS, LabelKind
-from pipeline_alex.dataset.layouts.shops import SHOPS, Shop
-from pipeline_alex.dataset.layouts.sources import no_rows
-from pipeline_alex.dataset.question import Option, Question
-from pipeline_alex.dataset.tables import Column, Table
+from pipeline_alex.dataset.layouts.open_tables import no_rows
+from pipeline_alex.dataset.layouts.shop_exports import (
+    CATEGORY,
+    EXPORT_COLUMNS,
+    ShopExport,
+    columns_matching,
+    row_type_column,
+)
+from pipeline_alex.dataset.layouts.shop_formats import SHOPS, ShopFormat
+from pipeline_alex.dataset.setting_question import SettingOption, SettingQuestion
+from pipeline_alex.dataset.tables import Table, TableColumn
 
 _CLASSES = (CATEGORY, "type", "customproducttype", "productcategory", "standardizedproducttype")
 _CATEGORY = re.compile("[ck]at[eé]g[oó]r|категор|κατηγορ|カテゴリ|分类|分類|카테고리|osastot")
@@ -39,12 +39,12 @@ def shop_of(table: Table) -> Format | None:
     if found := shop_by_headers({column.key for column in table.columns}):
         return found
     woo = SHOPS["woocommerce"]
-    kinds = kind_column(table, woo)
-    is_early = kinds in table.columns[:4] or table.named(*woo.parent.split())
-    return "woocommerce" if kinds and is_early and _photo_columns(table, woo) else None
+    row_types = row_type_column(table, woo)
+    is_early = row_types in table.columns[:4] or table.named(*woo.parent.split())
+    return "woocommerce" if row_types and is_early and _photo_columns(table, woo) else None
 
 
-def links_to_parents(chooser: Chooser, kind: LabelKind) -> bool:
+def links_to_parents(chooser: ColumnChooser, kind: LabelKind) -> bool:
     """Whether a plain table has a row for each product or variant, which may name its parent."""
     table, shop = chooser.table, SHOPS["products"]
     parent = table.named(*shop.parent.split())
@@ -56,10 +56,13 @@ def links_to_parents(chooser: Chooser, kind: LabelKind) -> bool:
 
 def export_chooser(
     table: Table, form: Format, named: Named, kind: LabelKind
-) -> tuple[Named, Chooser]:
+) -> tuple[Named, ColumnChooser]:
     """The export's own columns, and a chooser among those of its table of photos."""
-    shop, own = SHOPS[form], Chooser(table, {m: n for m, n in named.items() if m in OF_THE_EXPORT})
-    found: dict[Meaning, list[Column | None]] = {
+    shop, own = (
+        SHOPS[form],
+        ColumnChooser(table, {m: n for m, n in named.items() if m in EXPORT_COLUMNS}),
+    )
+    found: dict[Meaning, list[TableColumn | None]] = {
         "path": [*_photo_columns(table, shop)],
         "item": [table.named(*shop.item.split())],
         "parent": [table.named(*shop.parent.split())],
@@ -70,9 +73,9 @@ def export_chooser(
     for meaning, columns in found.items():
         if meaning not in named:
             own.take(meaning, [column for column in columns if column])
-    rest = {meaning: names for meaning, names in named.items() if meaning not in OF_THE_EXPORT}
-    export = Export(table, shop, own.named | rest, SCHEMAS[kind])
-    chooser = Chooser(export.photo_table(), rest | {"path": export.path})
+    rest = {meaning: names for meaning, names in named.items() if meaning not in EXPORT_COLUMNS}
+    export = ShopExport(table, shop, own.named | rest, SCHEMAS[kind])
+    chooser = ColumnChooser(export.photo_table(), rest | {"path": export.path})
     if kind == "item":
         chooser.one("label", (export.item.key,))
         _choose_variant(chooser, export)
@@ -90,9 +93,11 @@ def export_chooser(
     return own.named, chooser
 
 
-def _photo_columns(table: Table, shop: Shop) -> list[Column]:
+def _photo_columns(table: Table, shop: ShopFormat) -> list[TableColumn]:
     """The main photo's first."""
-    found = matching(table, shop.photos) or matching(table, shop.numbered_photos)[:1]
+    found = (
+        columns_matching(table, shop.photos) or columns_matching(table, shop.numbered_photos)[:1]
+    )
     if found or not shop.is_translated:
         return sorted(
             found,
@@ -106,22 +111,22 @@ def _photo_columns(table: Table, shop: Shop) -> list[Column]:
 
 
 def _translated(
-    table: Table, known: dict[Meaning, Column | None]
-) -> dict[Meaning, list[Column | None]]:
+    table: Table, known: dict[Meaning, TableColumn | None]
+) -> dict[Meaning, list[TableColumn | None]]:
     """WooCommerce's columns in any language: by their order, and by what they hold."""
-    kinds = kind_column(table, SHOPS["woocommerce"]) or table.columns[0]
-    later = table.columns[table.columns.index(kinds) + 1 :]
-    is_english = table.named("images") and kinds.key == "type"
+    row_types = row_type_column(table, SHOPS["woocommerce"]) or table.columns[0]
+    later = table.columns[table.columns.index(row_types) + 1 :]
+    is_english = table.named("images") and row_types.key == "type"
     item = known["item"] or (table.named("name", "id") if is_english else next(iter(later), None))
     codes = item.distinct() if item else set()
-    variations = [row for row, cell in enumerate(kinds.values) if "variation" in cell]
+    variations = [row for row, cell in enumerate(row_types.values) if "variation" in cell]
 
-    def names_parents(column: Column) -> bool:
+    def names_parents(column: TableColumn) -> bool:
         cells = [column.values[row] for row in variations]
         is_link = [cell in codes or cell.startswith("id:") for cell in cells]
         return column is not item and sum(is_link) > len(cells) / 2
 
-    def holds_paths(column: Column) -> bool:
+    def holds_paths(column: TableColumn) -> bool:
         has_steps = any(" > " in cell for cell in column.values)
         return bool(_CATEGORY.match(column.key)) or (
             has_steps and "<" not in "".join(column.values)
@@ -134,7 +139,7 @@ def _translated(
     }
 
 
-def _well_filled(table: Table, keys: Collection[str]) -> Column | None:
+def _well_filled(table: Table, keys: Collection[str]) -> TableColumn | None:
     """The first of these columns that is not much emptier than another."""
     found = [column for key in keys if (column := table.named(key))]
     found = [column for column in found if len(column.distinct()) > 1] or found
@@ -142,7 +147,7 @@ def _well_filled(table: Table, keys: Collection[str]) -> Column | None:
     return next((c for c in found if filled[c] >= _WELL_FILLED * max(filled.values())), None)
 
 
-def _choose_class(chooser: Chooser, export: Export) -> None:
+def _choose_class(chooser: ColumnChooser, export: ShopExport) -> None:
     table = chooser.table
     column = _well_filled(table, _CLASSES)
     if not (column and any(column.values)):
@@ -153,33 +158,35 @@ def _choose_class(chooser: Chooser, export: Export) -> None:
     text = f"{table.path} gives no product a category or a type under a known header."
     others = [c for c in possible_labels(chooser, "class", False) if c.name != export.item.name]
     # In another language, the export's own column may have gone unrecognised.
-    free = Chooser(export.table, export.columns.named)
-    kinds = kind_column(export.table, export.shop)
+    free = ColumnChooser(export.table, export.columns.named)
+    row_types = row_type_column(export.table, export.shop)
     own = [
         column
         for column in possible_labels(free, "class", False)
-        if export.shop.category and column is not kinds and not table.headed(column.name)
+        if export.shop.category and column is not row_types and not table.by_header(column.name)
         if not is_flag(column) and not re.search(r"\d", column.name + min(column.distinct()))
     ]
     if not table.lines:
         raise no_rows(table.path)
-    raise Question(
+    raise SettingQuestion(
         text,
         [
             *(option("category", column) for column in own),
-            Option("task", "match", "tell the products apart instead"),
+            SettingOption("task", "match", "tell the products apart instead"),
             *(option("label", c) for c in others),
-            Option(LABEL_KEY, None, "start with no labels, and name the classes with --classes"),
+            SettingOption(
+                LABEL_KEY, None, "start with no labels, and name the classes with --classes"
+            ),
         ],
     )
 
 
-def _choose_variant(chooser: Chooser, export: Export) -> None:
+def _choose_variant(chooser: ColumnChooser, export: ShopExport) -> None:
     """Takes the colour as the variant, if enough products have two colours.
 
     A match within one variant does not count, so otherwise most photos would have no match.
     """
-    items, colour = chooser.table.cells(export.item.key), chooser.table.headed(export.colour)
+    items, colour = chooser.table.cells(export.item.key), chooser.table.by_header(export.colour)
     colours = defaultdict(list)
     for item, cell in zip(items, colour.values if colour else (), strict=False):
         colours[item].append(cell)

@@ -1,24 +1,30 @@
-"""Reading a user's images as the settings say. What the settings leave open, `detect` fills in."""
+"""Reading a user's images as the settings say. What the settings leave open, `detect` fills in.
+
+`read_layout` takes labels from the paths (`folders`, `file_names`), from tables, or from both
+(`join_folders`), and ends with `postprocess`. Lists, label files and shops' exports first become
+plain tables. Each table is then opened (`open_tables`), read (`table_reader`) and joined with the
+others (`join_tables`).
+"""
 
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import LOST, Entry
-from pipeline_alex.dataset.layouts.extras import set_cache_aside, set_thumbnails_aside
-from pipeline_alex.dataset.layouts.finder import Finder
+from pipeline_alex.dataset.layouts.file_names import read_names
+from pipeline_alex.dataset.layouts.finder import ImageFinder
 from pipeline_alex.dataset.layouts.folders import read_folders, read_unlabelled
 from pipeline_alex.dataset.layouts.idx import read_idx_files
-from pipeline_alex.dataset.layouts.joining import join
+from pipeline_alex.dataset.layouts.ignored_images import set_cache_aside, set_thumbnails_aside
+from pipeline_alex.dataset.layouts.join_folders import FolderTableJoin
+from pipeline_alex.dataset.layouts.join_tables import join_tables
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.names import read_names
-from pipeline_alex.dataset.layouts.old_batches import read_old_batches
-from pipeline_alex.dataset.layouts.reading import Reading
-from pipeline_alex.dataset.layouts.settling import settle
-from pipeline_alex.dataset.layouts.shops import SHOPS
-from pipeline_alex.dataset.layouts.sources import read_sources
-from pipeline_alex.dataset.layouts.with_folders import Overlap
+from pipeline_alex.dataset.layouts.open_tables import read_sources
+from pipeline_alex.dataset.layouts.parsed import ParsedLayout
+from pipeline_alex.dataset.layouts.postprocess import postprocess
+from pipeline_alex.dataset.layouts.shop_formats import SHOPS
+from pipeline_alex.dataset.layouts.theano_batches import read_theano_batches
 from pipeline_alex.dataset.walk import Listing, lost_folders
 from pipeline_alex.errors import PipelineError
 
-ARRAYS = {"batches": read_old_batches, "idx": read_idx_files}
+ARRAY_READERS = {"batches": read_theano_batches, "idx": read_idx_files}
 
 
 def is_complete(settings: IndexSettings) -> bool:
@@ -32,55 +38,55 @@ def is_complete(settings: IndexSettings) -> bool:
     return settings.format != "auto" and is_named
 
 
-def read_layout(listing: Listing, settings: IndexSettings, schema: LabelSchema) -> Reading:
+def read_layout(listing: Listing, settings: IndexSettings, schema: LabelSchema) -> ParsedLayout:
     """Every image that the layout names, with its label and any split that the data gives."""
-    if settings.layout in ARRAYS:
-        if (arrays := ARRAYS[settings.layout](listing)) is None:
+    if settings.layout in ARRAY_READERS:
+        if (arrays := ARRAY_READERS[settings.layout](listing)) is None:
             raise nothing_found(listing, settings)
         return arrays
-    finder = Finder(listing, settings.download)
-    reading = read_without_tables(finder, settings)
-    is_flat_folder = settings.layout == "folders" and reading is None and not finder.lost_folders
+    finder = ImageFinder(listing, settings.download)
+    parsed = read_without_tables(finder, settings)
+    is_flat_folder = settings.layout == "folders" and parsed is None and not finder.lost_folders
     if is_flat_folder and finder.images:
-        reading = read_unlabelled(finder)
+        parsed = read_unlabelled(finder)
     if settings.table:
-        reading = _with_tables(reading, finder, settings, schema)
-    if reading is None:
+        parsed = _with_tables(parsed, finder, settings, schema)
+    if parsed is None:
         raise nothing_found(listing, settings)
     if settings.label_names:
-        reading.read.append(settings.label_names)
+        parsed.read.append(settings.label_names)
     if listing.walked:
-        set_thumbnails_aside(reading, finder)
-    settle(reading, settings, schema)
-    return reading
+        set_thumbnails_aside(parsed, finder)
+    postprocess(parsed, settings, schema)
+    return parsed
 
 
 def _with_tables(
-    folders: Reading | None, finder: Finder, settings: IndexSettings, schema: LabelSchema
-) -> Reading:
+    folders: ParsedLayout | None, finder: ImageFinder, settings: IndexSettings, schema: LabelSchema
+) -> ParsedLayout:
     """Where folders and tables both have labels, `index.layout` says whose count."""
     sources = read_sources(finder, settings, schema)
-    reading = join(sources, finder.root, schema)
+    parsed = join_tables(sources, finder.root, schema)
     if folders and settings.layout in ("folders", "names"):
-        reading = Overlap(folders, reading, schema, finder.root).with_folders_labels()
+        parsed = FolderTableJoin(folders, parsed, schema, finder.root).with_folders_labels()
     elif folders and any(source.has_labels for source in sources):
-        reading = Overlap(folders, reading, schema, finder.root).with_tables_labels()
+        parsed = FolderTableJoin(folders, parsed, schema, finder.root).with_tables_labels()
     # A file that turns up later in a folder that was not listed would go unnoticed.
-    reading.provisional = finder.widened and any(s.found < len(s.entries) for s in sources)
-    return reading
+    parsed.provisional = finder.has_listed_folder and any(s.found < len(s.entries) for s in sources)
+    return parsed
 
 
-def read_without_tables(finder: Finder, settings: IndexSettings) -> Reading | None:
+def read_without_tables(finder: ImageFinder, settings: IndexSettings) -> ParsedLayout | None:
     """The labels that the files' names or their folders give."""
-    reading: Reading | None
+    parsed: ParsedLayout | None
     if settings.pattern and settings.layout in ("names", "folders"):
-        reading = read_names(finder, settings.pattern)
+        parsed = read_names(finder, settings.pattern)
     else:
-        reading = read_folders(finder, settings) if settings.layout != "names" else None
-    if reading:
-        set_cache_aside(reading, finder)
-        reading.entries += [Entry(name).set_aside("missing", LOST) for name in finder.lost_folders]
-    return reading
+        parsed = read_folders(finder, settings) if settings.layout != "names" else None
+    if parsed:
+        set_cache_aside(parsed, finder)
+        parsed.entries += [Entry(name).set_aside("missing", LOST) for name in finder.lost_folders]
+    return parsed
 
 
 def nothing_found(listing: Listing, settings: IndexSettings) -> PipelineError:

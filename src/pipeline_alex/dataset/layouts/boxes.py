@@ -6,8 +6,8 @@ from collections.abc import Callable
 from unicodedata import normalize
 
 from pipeline_alex.config.schema import BOXES
-from pipeline_alex.dataset.layouts.columns import Columns
-from pipeline_alex.dataset.tables import Column, Table
+from pipeline_alex.dataset.layouts.columns import ColumnMap
+from pipeline_alex.dataset.tables import Table, TableColumn
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.box import Box
 
@@ -17,7 +17,7 @@ Sides = tuple[float, ...]
 
 
 def read_boxes(
-    columns: Columns, size_of_row: Callable[[int], tuple[int, int] | None]
+    columns: ColumnMap, size_of_row: Callable[[int], tuple[int, int] | None]
 ) -> list[Box | None] | None:
     """A box for each row. Coordinates from 0 to 1 are scaled to pixels."""
     form = next((meaning for meaning in reversed(BOXES) if columns.all(meaning)), None)
@@ -27,7 +27,7 @@ def read_boxes(
     if any(column.key.endswith(_FAR_CORNER) for column in box_columns):
         form = "corners"
     numbers = box_numbers(box_columns, columns.table)
-    is_normalised = are_shares(numbers)
+    is_normalised = are_normalised(numbers)
     boxes: list[Box | None] = []
     for row, sides in enumerate(numbers):
         if sides and is_normalised:
@@ -38,18 +38,18 @@ def read_boxes(
     return boxes
 
 
-def box_numbers(columns: list[Column], table: Table) -> list[Sides]:
+def box_numbers(columns: list[TableColumn], table: Table) -> list[Sides]:
     """Four for each row, or none."""
-    _check_not_grouped(columns, table)
+    _check_thousands_separator(columns, table)
     rows = zip(*(column.values for column in columns), strict=True)
     return [_numbers(cells, table, row) for row, cells in enumerate(rows)]
 
 
-def are_shares(numbers: list[Sides]) -> bool:
+def are_normalised(numbers: list[Sides]) -> bool:
     return all(side <= 1.01 for sides in numbers for side in sides)
 
 
-def _check_not_grouped(columns: list[Column], table: Table) -> None:
+def _check_thousands_separator(columns: list[TableColumn], table: Table) -> None:
     """1.234 may be a thousand and more, unless another cell shows that the mark is decimal."""
     cells = {cell for column in columns for cell in column.distinct()}
     for mark in ".,":
@@ -57,7 +57,7 @@ def _check_not_grouped(columns: list[Column], table: Table) -> None:
         if marked and all(re.fullmatch(rf"[1-9]\d?\{mark}\d{{3}}([.,]\d+)?", c) for c in marked):
             row = next(c.values.index(min(marked)) for c in columns if min(marked) in c.values)
             raise PipelineError(
-                f"{table.place(row)}: the {mark!r} in {min(marked)} could mark thousands "
+                f"{table.location(row)}: the {mark!r} in {min(marked)} could mark thousands "
                 "or decimals. Save the boxes without a thousands separator."
             )
 
@@ -66,21 +66,21 @@ def _plain(number: str) -> str:
     return normalize("NFKC", number).replace(" ", "").replace(",", ".")
 
 
-def pieces_of(cell: str) -> list[str]:
+def split_numbers(cell: str) -> list[str]:
     return re.findall(r"[^\s,;|()\[\]]+", cell)
 
 
 def _numbers(cells: tuple[str, ...], table: Table, row: int) -> Sides:
     if all(cell.lower() in ("", "-", "nan", "#n/a", "null") for cell in cells):
         return ()
-    pieces = pieces_of(cells[0]) if len(cells) == 1 else [_plain(cell) for cell in cells]
+    pieces = split_numbers(cells[0]) if len(cells) == 1 else [_plain(cell) for cell in cells]
     try:
         sides = tuple(map(float, pieces))
     except ValueError:
         sides = ()
     if len(sides) != 4 or not all(map(math.isfinite, sides)):
         raise PipelineError(
-            f"{table.place(row)}: {' '.join(cells)!r} is not a box. Give four plain "
+            f"{table.location(row)}: {' '.join(cells)!r} is not a box. Give four plain "
             "numbers, or none. To use whole images, set the box in index.columns to null."
         )
     return sides

@@ -9,14 +9,14 @@ from functools import cache, cached_property
 from unicodedata import normalize
 from urllib.parse import unquote
 
-from pipeline_alex.dataset.layouts.places import Place, folder_places, split_named
-from pipeline_alex.dataset.layouts.spellings import is_missing
+from pipeline_alex.dataset.layouts.cell_values import is_missing
+from pipeline_alex.dataset.layouts.path_info import PathInfo, parse_folders, split_named
 from pipeline_alex.dataset.walk import Listing, has_image_suffix, lost_folders, walk
 from pipeline_alex.images.formats import HEAD, image_format
 from pipeline_alex.text import composed
 
 _URL = re.compile(r"(https?|s3|gs)://", re.IGNORECASE)
-_FOREIGN = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|\w+://")
+_ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|\w+://")
 _NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
 _BETWEEN_IMAGES = re.compile(r"""['"]?\s*[,;|\n]\s*['"]?|\s+(?=\w+://)""")
 # Parts of a query that give a version, size or signature of the same photo.
@@ -30,7 +30,7 @@ _COMMON_NAME = re.compile(
     r"|pic|product|original|large|full|zoom|thumb|view|alt))*[\W_]*\d{0,2}",
     re.IGNORECASE,
 )
-_NOWHERE = Place()
+_NOWHERE = PathInfo()
 
 Wanted = tuple[str, str]  # a path as it was written, and the split of its row
 
@@ -43,25 +43,25 @@ def looks_like_image(written: str) -> bool:
     return has_image_suffix(written) or is_url(written)
 
 
-class Finder:
+class ImageFinder:
     """Lists the images under the root, and finds the one that a table's cell means."""
 
     def __init__(self, listing: Listing, can_download: bool = False) -> None:
         self.can_download = can_download
         self.root, self.files = listing.root, listing.files
-        self.can_widen, self.widened = not listing.walked, False
+        self.can_list_folder, self.has_listed_folder = not listing.walked, False
         self.lost_folders = lost_folders(listing)
         self.aliases: dict[str, str] = {}  # the ids that one table gives to files, for the others
         self._by_tail: dict[int, dict[str, list[str]]] = {}
         self._is_folder = cache(lambda name: os.path.isdir(os.path.join(listing.root, name)))
 
-    def widen(self) -> None:
+    def list_folder(self) -> None:
         """Where `images` is the table alone, list the folder that it lies in."""
-        self.can_widen, self.widened = False, True
+        self.can_list_folder, self.has_listed_folder = False, True
         with suppress(OSError):
             self.files = walk(self.root).files
         self._by_tail.clear()
-        for name in ("images", "places"):
+        for name in ("images", "folder_infos"):
             vars(self).pop(name, None)
 
     @cached_property
@@ -73,11 +73,11 @@ class Finder:
         ]
 
     @cached_property
-    def places(self) -> dict[str, Place]:
-        return folder_places(dict.fromkeys(name.rpartition("/")[0] for name in self.images))
+    def folder_infos(self) -> dict[str, PathInfo]:
+        return parse_folders(dict.fromkeys(name.rpartition("/")[0] for name in self.images))
 
-    def place(self, file: str) -> Place:
-        return self.places.get(file.rpartition("/")[0], _NOWHERE)
+    def folder_info(self, file: str) -> PathInfo:
+        return self.folder_infos.get(file.rpartition("/")[0], _NOWHERE)
 
     def exists(self, file: str) -> bool:
         return file in self.files or os.path.isfile(os.path.join(self.root, file))
@@ -91,11 +91,11 @@ class Finder:
         is the one that fits, and no other path of the table fits it as well.
         """
         found, lost = {}, []
-        for each in dict.fromkeys(wanted):
-            if file := self._exact(*each, base) or self._ending_so(*each, base):
-                found[each] = file
+        for key in dict.fromkeys(wanted):
+            if file := self._exact(*key, base) or self._by_ending(*key, base):
+                found[key] = file
             else:
-                lost.append(each)
+                lost.append(key)
         if strict or not lost:
             return found
         return found | self._find_moved(lost, found, base)
@@ -111,17 +111,17 @@ class Finder:
         are_in_one_folder = len(folders) == 1 and len(urls) > max(1, len(found))
         guesses = {}
         for written, split in lost:
-            if not (has_moved or _FOREIGN.match(written)):
+            if not (has_moved or _ABSOLUTE.match(written)):
                 continue
             file = self._moved(written, split, base)
             if file and (
-                not is_url(written) or _stands_for(written, file, tails, are_in_one_folder)
+                not is_url(written) or _is_same_photo(written, file, tails, are_in_one_folder)
             ):
                 guesses[written, split] = file
         # A file that two different paths lead to belongs to neither.
         claims = Counter(file for _, file in {(_identity(w), f) for (w, _), f in guesses.items()})
         claims.update(set(found.values()))
-        guesses = {each: file for each, file in guesses.items() if claims[file] == 1}
+        guesses = {key: file for key, file in guesses.items() if claims[file] == 1}
         if self.can_download and len(set(guesses.values())) < len(urls) / 2:
             # So few may be other photos of the same names, and the true ones can be had.
             guesses = {e: f for e, f in guesses.items() if not is_url(e[0]) or _mirrors(e[0], f)}
@@ -135,8 +135,8 @@ class Finder:
         if len(parts) > 1 or cell.startswith("["):
             if all(map(looks_like_image, parts)):
                 return parts
-            are_known = all(part in self.aliases or self.fitting(part) for part in parts)
-            if are_known and ("|" in cell or not self.fitting(cell)):
+            are_known = all(part in self.aliases or self.ending_in(part) for part in parts)
+            if are_known and ("|" in cell or not self.ending_in(cell)):
                 return parts
         return [] if cell in ("", "[]") or is_missing(cell) else [cell]
 
@@ -148,20 +148,22 @@ class Finder:
             return path if inside.startswith("..") else inside
         return path
 
-    def fitting(self, written: str) -> list[str]:
+    def ending_in(self, written: str) -> list[str]:
         """The images whose paths end so, in any case, with or without the suffix."""
-        parts = _folded(written).split("/")
+        parts = _casefolded(written).split("/")
         depth = len(parts)
         if depth not in self._by_tail:
             self._by_tail[depth] = {}
             for name in self.images:
-                if len(tail := _folded(name).split("/")[-depth:]) == depth:
+                if len(tail := _casefolded(name).split("/")[-depth:]) == depth:
                     self._by_tail[depth].setdefault(_key(tail), []).append(name)
         fits = self._by_tail[depth].get(_key(parts), [])
         if has_image_suffix(written):
-            return [name for name in fits if _folded(name).endswith(parts[-1])]
+            return [name for name in fits if _casefolded(name).endswith(parts[-1])]
         if len(fits) > 1:  # 7 is not 007 where both exist
-            return [n for n in fits if _stem(_folded(n).rpartition("/")[2]) == parts[-1]] or fits
+            return [
+                n for n in fits if _stem(_casefolded(n).rpartition("/")[2]) == parts[-1]
+            ] or fits
         return fits
 
     def _exact(self, written: str, split: str, base: str) -> str | None:
@@ -177,29 +179,29 @@ class Finder:
                 normalize(form, candidate) for form in ("NFC", "NFD") for candidate in candidates
             ]
         found = next((candidate for candidate in candidates if candidate in self.files), None)
-        if found or not (self.can_widen or "/" in path):
+        if found or not (self.can_list_folder or "/" in path):
             return found
         return next((p for p in candidates if os.path.isfile(os.path.join(self.root, p))), None)
 
-    def _ending_so(self, written: str, split: str, base: str) -> str | None:
+    def _by_ending(self, written: str, split: str, base: str) -> str | None:
         if is_url(written):
             return None
-        return self._only(self.fitting(self.as_written(written).lstrip("/")), split, base)
+        return self._disambiguate(self.ending_in(self.as_written(written).lstrip("/")), split, base)
 
     def _moved(self, written: str, split: str, base: str) -> str | None:
         parts = _local(written).replace("\\", "/").split("/")
         split = next(filter(None, map(split_named, reversed(parts[:-1]))), split)
         for start in range(max(1, len(parts) - 8), len(parts)):
-            if fits := self.fitting("/".join(parts[start:])):
-                file = self._only(fits, split, base)
+            if fits := self.ending_in("/".join(parts[start:])):
+                file = self._disambiguate(fits, split, base)
                 # `/data/test/1.jpg` is not `train/1.jpg`.
                 splits = set(map(split_named, parts[:start])) - {""}
-                if file and splits and self.place(file).split not in {"", *splits}:
+                if file and splits and self.folder_info(file).split not in {"", *splits}:
                     return None
                 return file
         return None
 
-    def _only(self, fits: list[str], split: str, base: str) -> str | None:
+    def _disambiguate(self, fits: list[str], split: str, base: str) -> str | None:
         """Of several files with one name: the one beside the table, or in the row's split."""
         if len(fits) > 64:  # as with `1.jpg` in every folder
             return None
@@ -208,7 +210,7 @@ class Finder:
         if len(fits) > 1 and split:
             fits = [name for name in fits if name.startswith(split + "/")] or fits
         if len(fits) > 1:
-            fits = [name for name in fits if self.place(name).split == (split or "train")]
+            fits = [name for name in fits if self.folder_info(name).split == (split or "train")]
         return fits[0] if len(fits) == 1 else None
 
     def _starts_as_image(self, name: str, size: int) -> bool:
@@ -233,7 +235,7 @@ def _identity(written: str) -> str:
 
 def _tails(path: str) -> list[str]:
     """`c`, `b/c` and `a/b/c`, of `a/b/c`."""
-    parts = _folded(path).split("/")
+    parts = _casefolded(path).split("/")
     return ["/".join(parts[-depth:]) for depth in range(1, len(parts) + 1)]
 
 
@@ -251,14 +253,14 @@ def _mirrors(url: str, file: str) -> bool:
     return "/" not in file or "/" in _shared_tail(url, file)
 
 
-def _stands_for(url: str, file: str, tails: Counter[str], in_one_folder: bool) -> bool:
+def _is_same_photo(url: str, file: str, tails: Counter[str], in_one_folder: bool) -> bool:
     """Whether the ending that they share is unique in the table, and no name like `front.jpg`."""
     tail = _shared_tail(url, file)
     is_numbered = in_one_folder and _stem(tail)[-1:].isdigit()  # there, `7.jpg` is a whole name
     return tails[tail] == 1 and (is_numbered or not _COMMON_NAME.fullmatch(_stem(tail)))
 
 
-def _folded(path: str) -> str:
+def _casefolded(path: str) -> str:
     return composed(path).casefold()
 
 

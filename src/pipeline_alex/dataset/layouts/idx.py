@@ -3,15 +3,15 @@
 import re
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.places import split_named
-from pipeline_alex.dataset.layouts.reading import Reading
+from pipeline_alex.dataset.layouts.parsed import ParsedLayout
+from pipeline_alex.dataset.layouts.path_info import split_named
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
 
 IDX_IMAGES = re.compile(r"([^/]*)images[-.]idx[34][-.]ubyte(\.gz)?")
 
 
-def read_idx_files(listing: Listing) -> Reading | None:
+def read_idx_files(listing: Listing) -> ParsedLayout | None:
     found: dict[str, str] = {}
     for name in listing.files:
         if "ubyte" in name and (parts := IDX_IMAGES.fullmatch(name)):
@@ -20,7 +20,7 @@ def read_idx_files(listing: Listing) -> Reading | None:
         return None
     from pipeline_alex.images.arrays import read_idx, read_images
 
-    reading = Reading([], "IDX files")
+    parsed = ParsedLayout([], "IDX files")
     for prefix, name in found.items():
         wanted = re.compile(re.escape(prefix) + r"labels[-.]idx1[-.]ubyte(\.gz)?")
         labels_name = next(filter(wanted.fullmatch, listing.files), None)
@@ -36,6 +36,6 @@ def read_idx_files(listing: Listing) -> Reading | None:
             )
         words = re.split(r"[-_.]", prefix.replace("t10k", "test"))
         split = next(filter(None, map(split_named, words)), "")
-        reading.entries += [Entry(name, str(n), split, row=row) for row, n in enumerate(labels)]
-        reading.read.append(labels_name)
-    return reading
+        parsed.entries += [Entry(name, str(n), split, row=row) for row, n in enumerate(labels)]
+        parsed.read.append(labels_name)
+    return parsed

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 
 from pipeline_alex.dataset.entry import UNLABELLED, Entry
+from pipeline_alex.dataset.layouts.cell_values import ROUNDED, label_key
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.spellings import ROUNDED, label_key
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from pipeline_alex.config.loading import parse_yaml
 from pipeline_alex.dataset.layouts.columns import is_flag, is_true
-from pipeline_alex.dataset.layouts.finder import Finder
+from pipeline_alex.dataset.layouts.finder import ImageFinder
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.places import place_named, words
-from pipeline_alex.dataset.nested import Record
+from pipeline_alex.dataset.layouts.path_info import parse_name, words
+from pipeline_alex.dataset.nested import Fields
 from pipeline_alex.dataset.table_formats import as_cell, nested_columns, parsing, read_document
-from pipeline_alex.dataset.tables import Column, Table, table_text
+from pipeline_alex.dataset.tables import Table, TableColumn, table_text
 from pipeline_alex.errors import PipelineError
 
 LABEL_FILE_SUFFIXES = (".txt", ".xml", ".json", ".cls", ".yaml", ".yml")
@@ -22,26 +22,26 @@ _YOLO_LINE = re.compile(r"\d+([ \t]+-?[01](\.\d*)?([eE]-\d+)?){4}([ \t]+[-\d.eE]
 _KITTI_LINE = re.compile(r"[A-Za-z]\w*([ \t]+-?\d+(\.\d*)?){14,15}")
 _NUMBERED_NAME = re.compile(r"(\d+)(?:\s*[:,;]\s*|\s+)(.*\D.*)")
 
-Row = tuple[str, int, Record]  # its file, its line and its cells
+Row = tuple[str, int, Fields]  # its file, its line and its cells
 
 
 def stem_of(name: str) -> str:
     return os.path.splitext(os.path.basename(name))[0]
 
 
-def image_of(name: str, finder: Finder) -> str | None:
+def image_of(name: str, finder: ImageFinder) -> str | None:
     """The image that a label file is named after: beside it, or in the most alike folder."""
     folders = name.split("/")[:-1]
-    fits = finder.fitting(stem_of(name))
+    fits = finder.ending_in(stem_of(name))
     if len(fits) > 1 and folders:
         tails = (f"{folders[-1]}/{stem_of(name)}", os.path.splitext(name)[0])
-        fits = min(filter(None, map(finder.fitting, tails)), key=len, default=fits)
+        fits = min(filter(None, map(finder.ending_in, tails)), key=len, default=fits)
     shared = [len(set(folders) & set(fit.split("/")[:-1])) for fit in fits]
     return fits[shared.index(max(shared))] if shared and shared.count(max(shared)) == 1 else None
 
 
 def read_label_files(
-    names: list[str], finder: Finder, schema: LabelSchema, encoding: str | None
+    names: list[str], finder: ImageFinder, schema: LabelSchema, encoding: str | None
 ) -> Table:
     """Those of YOLO, KITTI, Pascal VOC, LabelMe or Supervisely, any record, or a label as text."""
     rows: list[Row] = []
@@ -63,19 +63,19 @@ def read_label_files(
     return _table(finder.root, rows, ["path"])
 
 
-def _read_objects(path: Path, name: str, encoding: str | None) -> list[Record]:
+def _read_objects(path: Path, name: str, encoding: str | None) -> list[Fields]:
     suffix = path.suffix.lower()
     if suffix in (".xml", ".json"):
         with parsing(path, "a label file"):
-            return list(_of_record(read_document(path)))
+            return list(_from_record(read_document(path)))
     text = table_text(path, encoding, head=False)
     if suffix in (".yaml", ".yml"):
         with parsing(path, "a label file"):
-            return list(_of_record(parse_yaml(text, path)))
-    return list(_of_text(text, name))
+            return list(_from_record(parse_yaml(text, path)))
+    return list(_from_text(text, name))
 
 
-def _of_text(text: str, name: str) -> Iterator[Record]:
+def _from_text(text: str, name: str) -> Iterator[Fields]:
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if all(map(_KITTI_LINE.fullmatch, lines)):
         for label, *cells in map(str.split, lines):
@@ -98,7 +98,7 @@ def _of_text(text: str, name: str) -> Iterator[Record]:
         yield {"label": label, **dict(zip(CORNERS, corners, strict=True))}
 
 
-def _of_record(record: Any) -> Iterator[Record]:
+def _from_record(record: Any) -> Iterator[Fields]:
     if not isinstance(record, dict):
         yield {"label": record}
     elif "object" in record or {"filename", "size"} <= record.keys():  # Pascal VOC
@@ -107,12 +107,12 @@ def _of_record(record: Any) -> Iterator[Record]:
             yield {"label": found["name"], **{c: found.get("bndbox", {}).get(c) for c in CORNERS}}
     elif "shapes" in record:  # LabelMe
         for shape in record["shapes"]:
-            yield _of_shape(shape["label"], shape.get("shape_type", "polygon"), shape["points"])
+            yield _from_shape(shape["label"], shape.get("shape_type", "polygon"), shape["points"])
         yield from ({"label": flag} for flag, on in (record.get("flags") or {}).items() if on)
     elif {"size", "tags", "objects"} <= record.keys():  # Supervisely's
         for shape in record["objects"]:
             points = shape.get("points", {}).get("exterior")
-            yield _of_shape(shape["classTitle"], shape.get("geometryType", "polygon"), points)
+            yield _from_shape(shape["classTitle"], shape.get("geometryType", "polygon"), points)
         for tag in () if record["objects"] else record["tags"]:
             value = tag.get("value")
             yield {"label": tag["name"] if value is None else f"{tag['name']}={value}"}
@@ -120,7 +120,7 @@ def _of_record(record: Any) -> Iterator[Record]:
         yield record
 
 
-def _of_shape(label: str, form: str, points: list[list[float]] | None) -> Record:
+def _from_shape(label: str, form: str, points: list[list[float]] | None) -> Fields:
     if form not in ("rectangle", "polygon") or not points:
         return {"label": label}
     xs, ys = zip(*points, strict=True)
@@ -130,7 +130,7 @@ def _of_shape(label: str, form: str, points: list[list[float]] | None) -> Record
 def class_and_split(name: str) -> tuple[str, str]:
     """`hat` and `train`, of `hat_train.txt`."""
     label, _, last = stem_of(name).rpartition("_")
-    if label and (last == "default" or place_named(last).split):
+    if label and (last == "default" or parse_name(last).split):
         return label, last
     return stem_of(name), ""
 
@@ -149,7 +149,7 @@ def read_class_lists(lists: dict[str, Table], root: Path, schema: LabelSchema) -
         is_voc = "-1" in marks  # where 0 is an object that is hard to see
         paths = table.named("path") or table.columns[0]
         for path, mark, line in zip(paths.values, marks, table.lines, strict=True):
-            cells = {"path": path, "split": place_named(split_word).split}
+            cells = {"path": path, "split": parse_name(split_word).split}
             if is_true(mark) or (is_voc and mark == "0"):
                 rows.append((name, line, cells | {"label": label}))
             else:
@@ -159,7 +159,7 @@ def read_class_lists(lists: dict[str, Table], root: Path, schema: LabelSchema) -
     return _table(root, rows, ["path", "label", "split"])
 
 
-def flag_column(table: Table) -> Column | None:
+def flag_column(table: Table) -> TableColumn | None:
     last = table.columns[-1]
     return last if len(table.columns) > 1 and any(last.values) and is_flag(last) else None
 
@@ -167,7 +167,7 @@ def flag_column(table: Table) -> Column | None:
 def _table(root: Path, rows: list[Row], always: list[str]) -> Table:
     names = dict.fromkeys(always + [name for _, _, cells in rows for name in cells])
     columns = [
-        Column(*column)
+        TableColumn(*column)
         for name in names
         for column in nested_columns(name, [as_cell(row[2].get(name)) for row in rows]).items()
     ]
@@ -175,11 +175,11 @@ def _table(root: Path, rows: list[Row], always: list[str]) -> Table:
     return Table(Path(files[0]) if files else root, columns, [row[1] for row in rows], files)
 
 
-def lines_column(path: Path, name: str, encoding: str | None) -> Column:
+def lines_column(path: Path, name: str, encoding: str | None) -> TableColumn:
     if not path.is_file():
         raise PipelineError(f"index.columns.label: {path} does not exist. Restore it.")
     lines = table_text(path, encoding, head=False).strip().split("\n")
-    return Column(name, [line.strip() for line in lines])
+    return TableColumn(name, [line.strip() for line in lines])
 
 
 def read_label_names(path: Path, encoding: str | None) -> dict[str, str]:

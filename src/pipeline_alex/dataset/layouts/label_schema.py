@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Literal
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.columns import CATEGORIES, PRODUCTS, Keys
-from pipeline_alex.dataset.layouts.spellings import is_missing, is_missing_id
+from pipeline_alex.dataset.layouts.cell_values import is_missing, is_missing_id
+from pipeline_alex.dataset.layouts.columns import CATEGORY_HEADERS, PRODUCT_HEADERS, HeaderKeys
 from pipeline_alex.dataset.tables import header_key
 from pipeline_alex.dataset.tags import label_of, merge_tags, tags_of, unknown_tags_of
 
@@ -24,7 +24,7 @@ class LabelSchema:
     is_product_id = False
     is_multi_label = False
     # Headers of another kind of label, which is used only where a table has nothing better.
-    fallback_headers: Keys = PRODUCTS
+    fallback_headers: HeaderKeys = PRODUCT_HEADERS
     # The label cell for an image whose annotation lists no object.
     no_objects_cell = ""
 
@@ -58,7 +58,7 @@ class LabelSchema:
 
 class ProductIdSchema(LabelSchema):
     is_product_id = True
-    fallback_headers = CATEGORIES
+    fallback_headers = CATEGORY_HEADERS
 
     def is_missing(self, cell: str) -> bool:
         return is_missing_id(cell)
@@ -105,4 +105,4 @@ SCHEMAS: dict[LabelKind, LabelSchema] = {
 
 @lru_cache(1024)
 def _is_product_header(name: str) -> bool:
-    return header_key(name) in PRODUCTS
+    return header_key(name) in PRODUCT_HEADERS

@@ -7,16 +7,16 @@ from itertools import islice
 from pathlib import Path
 
 from pipeline_alex.dataset.layouts.columns import (
-    PAIR,
-    PATHS,
+    PAIR_HEADERS,
+    PATH_HEADERS,
     is_flag,
     is_split_column,
     is_true,
     vector_columns,
 )
-from pipeline_alex.dataset.layouts.places import split_named, words
+from pipeline_alex.dataset.layouts.path_info import split_named, words
 from pipeline_alex.dataset.table_formats import clean
-from pipeline_alex.dataset.tables import HEAD_ROWS, Column, Table, header_key, table_text
+from pipeline_alex.dataset.tables import HEAD_ROWS, Table, TableColumn, header_key, table_text
 from pipeline_alex.dataset.walk import IMAGE_SUFFIXES, has_image_suffix
 
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
@@ -59,7 +59,7 @@ def read_list(
         numbers, rows = numbers[:HEAD_ROWS], rows[:HEAD_ROWS]
     if rows and (header := _header(rows[0], rows[-1])):
         cells = [_under_header(row, header) for row in rows[1:]]
-        columns = [Column(name, [row[n] for row in cells]) for n, name in enumerate(header)]
+        columns = [TableColumn(name, [row[n] for row in cells]) for n, name in enumerate(header)]
         return Table(path, columns, numbers[1:])
     forms = [(n, ends) for n in range(_MOST_LEADING + 1) for ends in (_SPACED_PATH, _PLAIN_PATH)]
 
@@ -70,19 +70,19 @@ def read_list(
     form = max(forms, key=score)
     parts = [_parts(row, form) for row in rows]
     leading = [[before[n] for before, _, _ in parts] for n in range(form[0])]
-    paths = Column("path", [written for _, written, _ in parts])
+    paths = TableColumn("path", [written for _, written, _ in parts])
     rests = [rest for _, _, rest in parts]
     others = _named(path, leading, _trailing(rests))
     if any(rests) and [column.name for column in others] == ["label"]:
-        whole = Column("tags", [rest.strip(" \t,;").replace("\t", "|") for rest in rests])
+        whole = TableColumn("tags", [rest.strip(" \t,;").replace("\t", "|") for rest in rests])
         if as_tags:
             others = [whole]
         elif _has_one_class_per_row(vector_columns(whole)):
-            others = [Column("label", whole.values)]
+            others = [TableColumn("label", whole.values)]
     return Table(path, [paths, *others], numbers)
 
 
-def _has_one_class_per_row(flags: list[Column]) -> bool:
+def _has_one_class_per_row(flags: list[TableColumn]) -> bool:
     rows = zip(*(column.values for column in flags), strict=True)
     return len(flags) > 2 and all(sum(map(is_true, row)) == 1 for row in rows)
 
@@ -92,9 +92,9 @@ def _header(line: str, last: str) -> list[str] | None:
     if any(has_image_suffix(cell) or _NUMBER.fullmatch(cell) for cell in cells[:2]):
         return None
     flags = last.split()[1:]
-    if len(cells) > 1 and len(flags) == len(cells) and is_flag(Column("", flags)):
+    if len(cells) > 1 and len(flags) == len(cells) and is_flag(TableColumn("", flags)):
         return ["path", *cells]  # the names of one-hot columns, as CelebA has them
-    known = {*PATHS, *PAIR[0][1:], "id"}
+    known = {*PATH_HEADERS, *PAIR_HEADERS[0][1:], "id"}
     is_header = known & set(map(header_key, cells)) and not has_image_suffix(cells[-1])
     return cells if is_header else None
 
@@ -105,7 +105,8 @@ def _under_header(line: str, header: list[str]) -> list[str]:
     if len(cells) > width:
         end = next((n for n, cell in enumerate(cells) if has_image_suffix(cell)), 0)
         start = max(
-            (n for n in range(min(end + 1, width)) if header_key(header[n]) in PATHS), default=end
+            (n for n in range(min(end + 1, width)) if header_key(header[n]) in PATH_HEADERS),
+            default=end,
         )
         cells[start : end + 1] = [" ".join(cells[start : end + 1])]
         cells[width - 1 :] = [" ".join(cells[width - 1 :])]
@@ -163,26 +164,26 @@ def _is_value(word: str) -> bool:
     return bool(_NUMBER.fullmatch(word) or split_named(word))
 
 
-def _named(path: Path, leading: list[list[str]], trailing: list[list[str]]) -> list[Column]:
+def _named(path: Path, leading: list[list[str]], trailing: list[list[str]]) -> list[TableColumn]:
     """Without a header, the label is what follows the path, or else what repeats before it."""
     if split_named(path.stem) and trailing:
-        return [Column("label", trailing[0])]
-    columns = [Column("id", cells) for cells in leading[:1] if len(set(cells)) == len(cells)]
+        return [TableColumn("label", trailing[0])]
+    columns = [TableColumn("id", cells) for cells in leading[:1] if len(set(cells)) == len(cells)]
     leading = leading[len(columns) :]
     if splits := next(filter(is_split_column, leading + trailing), None):
-        columns.append(Column("split", splits))
+        columns.append(TableColumn("split", splits))
     leading = [cells for cells in leading if not is_split_column(cells)]
     trailing = [cells for cells in trailing if not is_split_column(cells)]
     name_words = set(words(path.stem))
     if len(trailing) == 1 and set(trailing[0]) <= {"0", "1", "2"}:
         if "partition" in name_words:
-            return [*columns, Column("partition", trailing[0])]
+            return [*columns, TableColumn("partition", trailing[0])]
         if {"split", "train", "test"} <= name_words or name_words == {"split"}:
-            return [*columns, Column("is_train", trailing[0])]
+            return [*columns, TableColumn("is_train", trailing[0])]
     if len(trailing) in (4, 5):  # a box, perhaps with a label before or after it
         is_number = [all(map(_NUMBER.fullmatch, filter(None, cells))) for cells in trailing]
         if sum(is_number) >= 4:
             texts = [cells for cells, number in zip(trailing, is_number, strict=True) if not number]
             ends = [] if len(trailing) == 4 else [trailing[0], trailing[-1]]
             trailing = texts or sorted(ends, key=lambda cells: len(set(cells)))
-    return columns + [Column("label", cells) for cells in (trailing or leading)[:1]]
+    return columns + [TableColumn("label", cells) for cells in (trailing or leading)[:1]]

@@ -3,28 +3,30 @@
 from collections import defaultdict
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.columns import Columns, is_true
-from pipeline_alex.dataset.layouts.finder import Finder, is_url
-from pipeline_alex.dataset.layouts.places import Place
+from pipeline_alex.dataset.layouts.columns import ColumnMap, is_true
+from pipeline_alex.dataset.layouts.finder import ImageFinder, is_url
+from pipeline_alex.dataset.layouts.path_info import PathInfo
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed
 
 
-def read_pairs(columns: Columns, places: list[Place], finder: Finder, base: str) -> list[Entry]:
+def read_pairs(
+    columns: ColumnMap, infos: list[PathInfo], finder: ImageFinder, base: str
+) -> list[Entry]:
     """A and then B, for each row that its label does not mark as a mismatch."""
     pair, matches = columns.all("a") + columns.all("b"), columns.one("label")
     found = finder.find_all(((cell, "") for column in pair for cell in column.values), base)
     sides = []
-    for row, place in enumerate(places):
+    for row, info in enumerate(infos):
         for column, role in zip(pair, "AB", strict=True):
             if not (cell := column.values[row]):
                 raise PipelineError(
-                    f"{columns.table.place(row)} has only half of a pair. Fill in both A and B."
+                    f"{columns.table.location(row)} has only half of a pair. Fill in both A and B."
                 )
             if not matches or is_true(matches.values[row]):
                 url = cell if is_url(cell) and (cell, "") not in found else ""
                 file = url or found.get((cell, "")) or finder.as_written(cell)
-                sides.append(Entry(file, split=place.split, role=role, url=url))
+                sides.append(Entry(file, split=info.split, role=role, url=url))
     return sides
 
 

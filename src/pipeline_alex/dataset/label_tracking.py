@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import product
 
-from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.spellings import (
+from pipeline_alex.dataset.layouts.cell_values import (
     ROUNDED,
     label_key,
     without_leading_zeros,
 )
+from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.tags import column_of
 from pipeline_alex.errors import PipelineError
 
@@ -74,7 +74,7 @@ class Renames:
         return names if self.of(last) == last else [*names, self.of(last)]
 
 
-class Spellings:
+class LabelLookup:
     """The names in use. One that is typed in another case, or through a spreadsheet, is found."""
 
     def __init__(self, names: Iterable[str], schema: LabelSchema) -> None:
@@ -98,12 +98,12 @@ class Spellings:
         column = column_of(tag)
         return self._columns.get(label_key(column), column) + tag.removeprefix(column)
 
-    def find(self, written: str, place: str) -> str | None:
+    def find(self, written: str, location: str) -> str | None:
         if written in self._names:
             return written
         if ROUNDED.fullmatch(written):
             raise PipelineError(
-                f"{place}: {written} is a code that a spreadsheet has rounded. Type it again, in "
+                f"{location}: {written} is a code that a spreadsheet has rounded. Type it again, in "
                 "a column that is formatted as text."
             )
         key = _key(written)
@@ -114,7 +114,7 @@ class Spellings:
         ]
         if len(alike) > 1:
             raise PipelineError(
-                f"{place}: {written!r} could be {' or '.join(map(repr, alike))}. Write the one "
+                f"{location}: {written!r} could be {' or '.join(map(repr, alike))}. Write the one "
                 "that you mean."
             )
         return alike[0] if alike else None

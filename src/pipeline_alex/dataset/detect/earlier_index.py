@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.detect import Detected, detect
-from pipeline_alex.dataset.detect.table_settings import dated
+from pipeline_alex.dataset.detect import DetectedLayout, detect
+from pipeline_alex.dataset.detect.table_settings import dated_pattern
 from pipeline_alex.dataset.entry import Entry, load_entries
-from pipeline_alex.dataset.layouts import ARRAYS, is_complete, read_layout
+from pipeline_alex.dataset.layouts import ARRAY_READERS, is_complete, read_layout
 from pipeline_alex.dataset.layouts.label_schema import SCHEMAS, LabelKind
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
@@ -23,9 +23,9 @@ _LEAST_AGREEMENT = 0.7  # corrections, and the shop since, have changed some lab
 _TASKS = {"item": "match", "class": "classify", "tag": "tag"}
 
 
-def as_indexed(
+def detect_from_index(
     folder: Path, listing: Listing, settings: IndexSettings, kind: LabelKind
-) -> Detected | None:
+) -> DetectedLayout | None:
     """None if there is no such index, or if the settings have since named other files."""
     about, receipt = read_json(folder / "layout.json"), read_json(folder / "receipt.json")
     if not (about and (described := _DESCRIBED.search(about["layout"]))):
@@ -40,13 +40,15 @@ def as_indexed(
 
     layout, is_plain = described[1], " export " not in about["layout"]
     values: dict[str, Any] = {"layout": layout}
-    tables = [dated(entry.file) for entry in entries if entry.reason == "describes the images"]
-    if tables and layout not in ARRAYS:
+    tables = [
+        dated_pattern(entry.file) for entry in entries if entry.reason == "describes the images"
+    ]
+    if tables and layout not in ARRAY_READERS:
         values["table"] = settings.table or list(dict.fromkeys(tables))
         values["format"] = "plain" if is_plain and settings.format == "auto" else settings.format
     stored = settings.model_copy(update=values)
     if is_complete(stored):
-        return Detected(stored, [])
+        return DetectedLayout(stored, [])
     if before["columns"] != now["columns"]:
         return detect(listing, stored if layout in ("table", "lists") else settings, kind)
     detected = detect(listing, stored, kind)

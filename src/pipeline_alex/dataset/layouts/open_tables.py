@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pipeline_alex.config.schema import Format, IndexSettings, Named, listed
-from pipeline_alex.dataset.layouts.finder import Finder, looks_like_image
+from pipeline_alex.dataset.layouts.finder import ImageFinder, looks_like_image
 from pipeline_alex.dataset.layouts.label_files import read_class_lists, read_label_files, stem_of
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.layouts.lists import read_list
-from pipeline_alex.dataset.layouts.places import place_named
-from pipeline_alex.dataset.layouts.table import Source, TableReader
+from pipeline_alex.dataset.layouts.path_info import parse_name
+from pipeline_alex.dataset.layouts.table_reader import TableReader, TableSource
 from pipeline_alex.dataset.tables import (
     LIST_SUFFIXES,
     HeaderRank,
@@ -39,7 +39,9 @@ DATE = re.compile(
 )
 
 
-def read_sources(finder: Finder, settings: IndexSettings, schema: LabelSchema) -> list[Source]:
+def read_sources(
+    finder: ImageFinder, settings: IndexSettings, schema: LabelSchema
+) -> list[TableSource]:
     sources = _open_all(finder, settings, schema)
 
     def read_all() -> None:
@@ -49,10 +51,10 @@ def read_sources(finder: Finder, settings: IndexSettings, schema: LabelSchema) -
             TableReader(source, finder, settings, schema).read()
 
     read_all()
-    if finder.can_widen and not any(source.found for source in sources):
-        finder.widen()
+    if finder.can_list_folder and not any(source.found for source in sources):
+        finder.list_folder()
         read_all()
-    sources = current(sources)
+    sources = without_outdated(sources)
     if not any(source.entries for source in sources):
         raise no_rows(finder.root / sources[0].name)
     return sources
@@ -62,7 +64,7 @@ def no_rows(path: Path) -> PipelineError:
     return PipelineError(f"{path} has no row that names an image. Restore it, or export it again.")
 
 
-def files_named(pattern: str, finder: Finder) -> list[str]:
+def files_named(pattern: str, finder: ImageFinder) -> list[str]:
     if finder.files.get(pattern) == NO_STAMP:
         raise PipelineError(f"{finder.root / pattern} is a link to nothing. Mount its disk.")
     if (finder.root / pattern).is_file():
@@ -80,7 +82,7 @@ def undated(name: str) -> str:
     return os.path.join(folder, DATE.sub("", base, count=1))
 
 
-def current(sources: list[Source]) -> list[Source]:
+def without_outdated(sources: list[TableSource]) -> list[TableSource]:
     """Without the exports that a later one replaces. Dated batches of other images all stay."""
     series = defaultdict(list)
     for source in sources:
@@ -131,7 +133,7 @@ def _order(name: str, is_day_first: bool) -> str:
 
 def open_table(
     name: str,
-    finder: Finder,
+    finder: ImageFinder,
     settings: IndexSettings,
     schema: LabelSchema,
     rank: HeaderRank,
@@ -145,7 +147,7 @@ def open_table(
 
     def count_found(cells: list[str]) -> tuple[int, int]:
         """How many files the cells name: as they stand, and allowing for another machine."""
-        wanted = [(cell, place_named(stem_of(name)).split) for cell in cells if cell]
+        wanted = [(cell, parse_name(stem_of(name)).split) for cell in cells if cell]
         strict, loose = (
             len(set(finder.find_all(wanted, os.path.dirname(name), strict=s).values()))
             for s in (True, False)
@@ -167,8 +169,10 @@ def open_table(
         return table, True
 
 
-def _open_all(finder: Finder, settings: IndexSettings, schema: LabelSchema) -> list[Source]:
-    def opened(name: str, named: Named, form: Format = "plain") -> Source:
+def _open_all(
+    finder: ImageFinder, settings: IndexSettings, schema: LabelSchema
+) -> list[TableSource]:
+    def opened(name: str, named: Named, form: Format = "plain") -> TableSource:
         headers = [header for names in named.values() for header in listed(names)]
         keys = set(map(header_key, headers))
 
@@ -179,7 +183,7 @@ def _open_all(finder: Finder, settings: IndexSettings, schema: LabelSchema) -> l
 
         needs = ", ".join(map(repr, headers[:4])) + ", as index.columns does"
         table, is_list = open_table(name, finder, settings, schema, rank, needs)
-        return Source(name, table, named, form, is_list)
+        return TableSource(name, table, named, form, is_list)
 
     form, patterns = (
         settings.format,
@@ -188,11 +192,11 @@ def _open_all(finder: Finder, settings: IndexSettings, schema: LabelSchema) -> l
     names = list({name: None for pattern in patterns for name in files_named(pattern, finder)})
     if form == "label_files":
         table = read_label_files(names, finder, schema, settings.encoding)
-        sources = [Source(", ".join(patterns), table, settings.columns, form, files=names)]
+        sources = [TableSource(", ".join(patterns), table, settings.columns, form, files=names)]
     elif form == "class_lists":
         lists = {name: opened(name, {"path": "path"}).table for name in names}
         table = read_class_lists(lists, finder.root, schema)
-        sources = [Source(names[0], table, settings.columns, form, True, names)]
+        sources = [TableSource(names[0], table, settings.columns, form, True, names)]
     else:
         sources = [opened(name, settings.columns, form) for name in names]
     for pattern, own_columns in settings.tables.items():

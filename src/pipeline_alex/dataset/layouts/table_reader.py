@@ -6,17 +6,23 @@ from dataclasses import dataclass, field
 from pipeline_alex.config.schema import Format, IndexSettings, Named, listed
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.layouts.boxes import read_boxes
-from pipeline_alex.dataset.layouts.columns import PRODUCTS, Columns, is_flag, is_true, repeats
-from pipeline_alex.dataset.layouts.exports import OF_THE_EXPORT, Export
-from pipeline_alex.dataset.layouts.finder import Finder, is_url
+from pipeline_alex.dataset.layouts.cell_values import is_missing_id
+from pipeline_alex.dataset.layouts.columns import (
+    PRODUCT_HEADERS,
+    ColumnMap,
+    has_repeats,
+    is_flag,
+    is_true,
+)
+from pipeline_alex.dataset.layouts.finder import ImageFinder, is_url
 from pipeline_alex.dataset.layouts.label_files import lines_column, read_label_names, stem_of
+from pipeline_alex.dataset.layouts.label_parser import LabelParser, check_one_row
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.labels import LabelReader, check_one_row
 from pipeline_alex.dataset.layouts.pairs import read_pairs
-from pipeline_alex.dataset.layouts.places import Place, place_named, split_named
-from pipeline_alex.dataset.layouts.shops import SHOPS
-from pipeline_alex.dataset.layouts.spellings import is_missing_id
-from pipeline_alex.dataset.tables import HEAD_ROWS, LIST_SUFFIXES, Column, Table, header_key
+from pipeline_alex.dataset.layouts.path_info import PathInfo, parse_name, split_named
+from pipeline_alex.dataset.layouts.shop_exports import EXPORT_COLUMNS, ShopExport
+from pipeline_alex.dataset.layouts.shop_formats import SHOPS
+from pipeline_alex.dataset.tables import HEAD_ROWS, LIST_SUFFIXES, Table, TableColumn, header_key
 from pipeline_alex.dataset.tags import NO_TAGS
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.box import Box
@@ -27,7 +33,7 @@ _VERDICTS = ("confidence", "present", "value")
 
 
 @dataclass
-class Source:
+class TableSource:
     """A table or list and how to read it. `TableReader` fills in `entries` and the rest."""
 
     name: str
@@ -69,17 +75,17 @@ class Source:
 
 class TableReader:
     def __init__(
-        self, source: Source, finder: Finder, settings: IndexSettings, schema: LabelSchema
+        self, source: TableSource, finder: ImageFinder, settings: IndexSettings, schema: LabelSchema
     ) -> None:
         self.source, self.finder, self.settings, self.schema = source, finder, settings, schema
-        self.place = place_named(source.stem)
-        if not self.place.is_marked:
-            self.place = finder.places.get(source.base) or _place_above(source.base)
+        self.info = parse_name(source.stem)
+        if not self.info.has_split_or_role:
+            self.info = finder.folder_infos.get(source.base) or _split_above(source.base)
         self.table, named, separator = source.table, dict(source.named), settings.separator
         if shop := SHOPS.get(source.format):
-            export = Export(self.table, shop, named, schema)
+            export = ShopExport(self.table, shop, named, schema)
             self.table = export.photo_table()
-            named = {meaning: n for meaning, n in named.items() if meaning not in OF_THE_EXPORT}
+            named = {meaning: n for meaning, n in named.items() if meaning not in EXPORT_COLUMNS}
             named["path"] = export.path
             if not schema.is_product_id:
                 named.setdefault("group", export.item.name)
@@ -91,13 +97,13 @@ class TableReader:
         label = named.get("label")
         if source.is_list and isinstance(label, str) and label.lower().endswith(LIST_SUFFIXES):
             self.table = self._with_lines_of(label)
-        self.columns, self.separator = Columns(self.table, named), separator
+        self.columns, self.separator = ColumnMap(self.table, named), separator
 
-    def read(self) -> Source:
+    def read(self) -> TableSource:
         source = self.source
         source.entries, source.found, source.folds = [], 0, {}
         if source.is_pairs:
-            source.entries = read_pairs(self.columns, self._places(), self.finder, source.base)
+            source.entries = read_pairs(self.columns, self._row_infos(), self.finder, source.base)
             source.found = sum(self.finder.exists(entry.file) for entry in source.entries)
         elif paths := self.columns.all("path"):
             self._read_rows(paths)
@@ -125,100 +131,100 @@ class TableReader:
             )
         return Table(self.table.path, [*self.table.columns, labels], self.table.lines)
 
-    def _places(self) -> list[Place]:
+    def _row_infos(self) -> list[PathInfo]:
         """Each row's split and role: by its cells, or else by the table's name."""
         blank = self.table.cells()
         splits, roles = self.columns.split_cells() or blank, self.columns.role_cells() or blank
         cells = list(zip(splits, roles, strict=True))
-        distinct, places = dict.fromkeys(cells), {}
+        distinct, infos = dict.fromkeys(cells), {}
         has_train = any(split_named(split) == "train" for split, _ in distinct)
-        if has_train and self.place.split != "train":
-            self.place = Place(role=self.place.role)  # as in `list_eval_partition.txt`
+        if has_train and self.info.split != "train":
+            self.info = PathInfo(role=self.info.role)  # as in `list_eval_partition.txt`
         for split, role in distinct:
-            by_split, by_role = place_named(split), place_named(role)
+            by_split, by_role = parse_name(split), parse_name(role)
             problem = ""
-            if split and not by_split.is_marked:
+            if split and not by_split.has_split_or_role:
                 problem = (
                     f"{split!r} is not a split. Write train, val or test, or leave it empty. "
                     "If that column is no split, set index.columns.split to null."
                 )
-            elif role and not by_role.is_marked:
+            elif role and not by_role.has_split_or_role:
                 problem = f"{role!r} is not a role. Write query, gallery or nothing."
             if problem:
-                raise PipelineError(f"{self.table.place(cells.index((split, role)))}: {problem}")
-            places[split, role] = Place(
-                split=by_split.split or by_role.split or self.place.split,
-                role=by_role.role or by_split.role or self.place.role,
+                raise PipelineError(f"{self.table.location(cells.index((split, role)))}: {problem}")
+            infos[split, role] = PathInfo(
+                split=by_split.split or by_role.split or self.info.split,
+                role=by_role.role or by_split.role or self.info.role,
             )
-        return [places[pair] for pair in cells]
+        return [infos[pair] for pair in cells]
 
     def _labels(self) -> list[str] | None:
         file, names = self.settings.label_names, {}
         if file:
             names = read_label_names(self.finder.root / file, self.settings.encoding)
-        reader = LabelReader(self.columns, self.separator, names, file or "")
+        reader = LabelParser(self.columns, self.separator, names, file or "")
         labels = reader.read(self.schema)
         self.source.separator = reader.separators.pop() if len(reader.separators) == 1 else ""
         return labels
 
-    def _negative_rows(self, paths: Column) -> set[int]:
+    def _negative_rows(self, paths: TableColumn) -> set[int]:
         """With a row for each image and label, as in Open Images, a 0 says "not this one"."""
         verdicts, labels = self.table.named(*_VERDICTS), self.columns.all("label")
         if not (verdicts and len(labels) == 1 and verdicts not in labels):
             return set()
-        if not (is_flag(verdicts) and repeats(paths)):
+        if not (is_flag(verdicts) and has_repeats(paths)):
             return set()
         return {row for row, cell in enumerate(verdicts.values) if cell and not is_true(cell)}
 
-    def _read_rows(self, paths: list[Column]) -> None:
+    def _read_rows(self, paths: list[TableColumn]) -> None:
         source, finder, schema = self.source, self.finder, self.schema
-        labels, places = self._labels(), self._places()
+        labels, infos = self._labels(), self._row_infos()
         negative = self._negative_rows(paths[0])
         if labels and negative:
             labels = [NO_TAGS if row in negative else label for row, label in enumerate(labels)]
         skipped = set() if schema.is_multi_label else negative
         images = [
             (row, written)
-            for row in range(len(places))
+            for row in range(len(infos))
             if row not in skipped
             for column in paths
             for written in finder.images_in(column.values[row])
         ]
         files = finder.find_all(
-            ((written, places[row].split) for row, written in images), source.base
+            ((written, infos[row].split) for row, written in images), source.base
         )
         rows = [row for row, _ in images]
         for row, written in images:
-            label, place = composed(labels[row]) if labels else "", places[row]
-            file = files.get((written, place.split))
-            source.entries.append(self._entry(row, written, file, label, place))
+            label, info = composed(labels[row]) if labels else "", infos[row]
+            file = files.get((written, info.split))
+            source.entries.append(self._entry(row, written, file, label, info))
 
         boxes = read_boxes(
             self.columns,
-            lambda row: self._size(files.get((paths[0].values[row], places[row].split))),
+            lambda row: self._size(files.get((paths[0].values[row], infos[row].split))),
         )
         self._add_other_cells(rows, boxes)
         rows_are_products = self._add_groups(rows)
         # Different products' rows are merged only after the pictures that many share are set aside.
         source.entries = schema.merge_rows(source.entries, per_product=True)
         source.found = min(source.found, len(source.entries))
-        may_share_photos = source.shop or source.label_key in PRODUCTS or rows_are_products
+        may_share_photos = source.shop or source.label_key in PRODUCT_HEADERS or rows_are_products
         if schema.is_class and not may_share_photos:
             check_one_row(source.entries, schema, str(finder.root / source.name))
 
-    def _entry(self, row: int, written: str, file: str | None, label: str, place: Place) -> Entry:
+    def _entry(self, row: int, written: str, file: str | None, label: str, info: PathInfo) -> Entry:
         """`written` is the path in the table, and `file` is the one that it was resolved to."""
         source, finder = self.source, self.finder
         file = file or self._in_folder_of(label, written)
-        entry = Entry(file or finder.as_written(written), label, place.split, role=place.role)
+        entry = Entry(file or finder.as_written(written), label, info.split, role=info.role)
         if file:
             source.found += 1
             if "split" not in self.columns.named:
-                folder = finder.place(file)
+                folder = finder.folder_info(file)
                 entry.split, entry.role = entry.split or folder.split, entry.role or folder.role
         elif is_url(written):
             entry.file = entry.url = written
-        elif label and len(fits := finder.fitting(entry.file)) > 1:
+        elif label and len(fits := finder.ending_in(entry.file)) > 1:
             entry.set_aside("missing", f"several files fit it, such as {fits[0]} and {fits[1]}")
         if not label:
             reason = "its row in the table has no label"
@@ -269,7 +275,7 @@ class TableReader:
         return True
 
     def _in_folder_of(self, label: str, written: str) -> str | None:
-        fits = self.finder.fitting(f"{label}/{written}") if label else []
+        fits = self.finder.ending_in(f"{label}/{written}") if label else []
         return fits[0] if len(fits) == 1 else None
 
     def _size(self, file: str | None) -> tuple[int, int] | None:
@@ -278,8 +284,8 @@ class TableReader:
         return upright_size(self.finder.root / file) if file else None
 
 
-def _place_above(folder: str) -> Place:
-    return Place(split=next(filter(None, map(split_named, reversed(folder.split("/")))), ""))
+def _split_above(folder: str) -> PathInfo:
+    return PathInfo(split=next(filter(None, map(split_named, reversed(folder.split("/")))), ""))
 
 
 def _listing(names: list[str]) -> str:

@@ -24,7 +24,7 @@ _FORMAT = 1
 _LIKELY = 0.3  # a label issue with a lower probability is asked after the unlabelled images
 
 
-class Agenda(Record):
+class ReviewQueue(Record):
     format: int
     questions: list[Question]
     names: list[str]
@@ -34,7 +34,7 @@ class Agenda(Record):
     @classmethod
     def of(
         cls, proposals: Proposals, audit: Audit, data: Packed, answers: list[Correction]
-    ) -> "Agenda":
+    ) -> "ReviewQueue":
         questions = _in_order(proposals, audit.copies)
         shown = {picture.path for question in questions for picture in question.pictures}
         labels = {
@@ -52,7 +52,7 @@ class Agenda(Record):
         )
 
     @classmethod
-    def read(cls, folder: Path) -> "Agenda":
+    def read(cls, folder: Path) -> "ReviewQueue":
         path = folder / QUESTIONS
         stored = read_json(path)
         if not isinstance(stored, dict):

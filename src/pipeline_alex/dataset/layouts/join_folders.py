@@ -3,28 +3,32 @@
 from pathlib import Path
 
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.layouts.cell_values import label_key, without_leading_zeros
 from pipeline_alex.dataset.layouts.columns import same_partition
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.reading import Reading
-from pipeline_alex.dataset.layouts.spellings import label_key, without_leading_zeros
+from pipeline_alex.dataset.layouts.parsed import ParsedLayout
 
 
-class Overlap:
+class FolderTableJoin:
     """The images that both the folders and the tables label, with each side's labels."""
 
-    def __init__(self, folders: Reading, tables: Reading, schema: LabelSchema, root: Path) -> None:
+    def __init__(
+        self, folders: ParsedLayout, tables: ParsedLayout, schema: LabelSchema, root: Path
+    ) -> None:
         self.folders, self.tables, self.schema, self.root = folders, tables, schema, root
         self.by_file = {entry.file: entry for entry in folders.entries if entry.used}
         self.both = [
             entry for entry in tables.entries if entry.label and entry.file in self.by_file
         ]
-        self.theirs = [self.by_file[entry.file].label for entry in self.both]
-        self.ours = [entry.label for entry in self.both]
+        self.folder_labels = [self.by_file[entry.file].label for entry in self.both]
+        self.table_labels = [entry.label for entry in self.both]
 
-    def with_folders_labels(self) -> Reading:
+    def with_folders_labels(self) -> ParsedLayout:
         """The folders give the labels. The tables add metadata, splits, boxes and more images."""
         folders, tables = self.folders, self.tables
-        names = dict(zip(self.ours, self.theirs, strict=True))  # the folders' for the tables'
+        names = dict(
+            zip(self.table_labels, self.folder_labels, strict=True)
+        )  # the folders' for the tables'
         folders.details += tables.details
         folders.folds |= tables.folds
         if not any(map(self._adds_something, tables.entries)):
@@ -94,11 +98,11 @@ class Overlap:
             for part in (*name.split("/"), name)
             if (label := labels.get(folder_key(part)))
         }
-        if same_partition(self.theirs, self.ours):
-            names |= dict(zip(self.theirs, self.ours, strict=True))
+        if same_partition(self.folder_labels, self.table_labels):
+            names |= dict(zip(self.folder_labels, self.table_labels, strict=True))
         return names
 
-    def with_tables_labels(self) -> Reading:
+    def with_tables_labels(self) -> ParsedLayout:
         """The folders still label a split that no table does, if their labels are the same."""
         tables = self.tables
         rest, lacks_train = self.uncovered()

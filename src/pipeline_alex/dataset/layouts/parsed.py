@@ -6,7 +6,7 @@ from pipeline_alex.dataset.entry import Entry
 
 
 @dataclass
-class Reading:
+class ParsedLayout:
     entries: list[Entry]
     description: str
     read: list[str] = field(default_factory=list)  # the tables and lists behind the entries

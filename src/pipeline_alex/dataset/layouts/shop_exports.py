@@ -12,15 +12,15 @@ from html.entities import html5
 from itertools import groupby
 
 from pipeline_alex.config.schema import Meaning, Named, listed
-from pipeline_alex.dataset.layouts.columns import Columns
+from pipeline_alex.dataset.layouts.cell_values import is_missing_id, label_key
+from pipeline_alex.dataset.layouts.columns import ColumnMap
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.shops import WOO_KINDS, Shop
-from pipeline_alex.dataset.layouts.spellings import is_missing_id, label_key
-from pipeline_alex.dataset.tables import Column, Table, header_key
+from pipeline_alex.dataset.layouts.shop_formats import WOO_ROW_TYPES, ShopFormat
+from pipeline_alex.dataset.tables import Table, TableColumn, header_key
 from pipeline_alex.errors import PipelineError
 
 CATEGORY = "category"
-OF_THE_EXPORT: tuple[Meaning, ...] = ("path", "item", "parent", "category")
+EXPORT_COLUMNS: tuple[Meaning, ...] = ("path", "item", "parent", "category")
 COLOUR = re.compile(
     r"colou?r|farbe|couleur|colore|kleur|färg|farve|farge|kolor|barva|renk|väri|szín|^cor$|^色$"
     r"|カラー|颜色|цвет",
@@ -42,7 +42,7 @@ Cells = dict[str, str]
 
 
 @dataclass
-class Offer:
+class ExportRow:
     """A row of an export: a product, or one size and colour of it."""
 
     line: int
@@ -53,63 +53,69 @@ class Offer:
     is_parent: bool = False
 
 
-def kind_column(table: Table, shop: Shop) -> Column | None:
+def row_type_column(table: Table, shop: ShopFormat) -> TableColumn | None:
     """The type of each row."""
     if not shop.is_translated:
-        return table.named(*shop.kind.split())
+        return table.named(*shop.row_type.split())
     for column in table.columns:
-        kinds = [re.split("[ ,-]", cell)[0] for cell in column.values if cell]
-        if kinds and sum(kind in WOO_KINDS.split() for kind in kinds) > 0.8 * len(kinds):
+        row_types = [re.split("[ ,-]", cell)[0] for cell in column.values if cell]
+        if row_types and sum(kind in WOO_ROW_TYPES.split() for kind in row_types) > 0.8 * len(
+            row_types
+        ):
             return column
     return None
 
 
-def matching(table: Table, pattern: str) -> list[Column]:
+def columns_matching(table: Table, pattern: str) -> list[TableColumn]:
     return [column for column in table.columns if pattern and re.fullmatch(pattern, column.key)]
 
 
-class Export:
+class ShopExport:
     """Turns a row for each product or variant into a row for each photo: see `photo_table`."""
 
-    def __init__(self, table: Table, shop: Shop, named: Named, schema: LabelSchema) -> None:
+    def __init__(self, table: Table, shop: ShopFormat, named: Named, schema: LabelSchema) -> None:
         self.table, self.shop, self.schema = table, shop, schema
-        self.columns = columns = Columns(table, named)
-        self.photos = [*dict.fromkeys(columns.all("path") + matching(table, shop.numbered_photos))]
+        self.columns = columns = ColumnMap(table, named)
+        self.photos = [
+            *dict.fromkeys(columns.all("path") + columns_matching(table, shop.numbered_photos))
+        ]
         if not self.photos or not (item := columns.one("item")):
             raise PipelineError(
                 f"{table.path} is read as a {shop.title} export, which needs the headers of its "
                 "photos and its products. Name them in index.columns.path and index.columns.item."
             )
         self.item, self.path = item, self.photos[0].name
-        wanted = [n for m, names in named.items() if m not in OF_THE_EXPORT for n in listed(names)]
+        wanted = [n for m, names in named.items() if m not in EXPORT_COLUMNS for n in listed(names)]
         keys = {*shop.kept.split(), *map(header_key, wanted)}
-        kinds = kind_column(table, shop)
-        self.kinds = [cell.lower() for cell in kinds.values] if kinds else table.cells()
+        row_types = row_type_column(table, shop)
+        self.row_types = [cell.lower() for cell in row_types.values] if row_types else table.cells()
         self.kept = []  # the metadata columns
         for column in table.columns:
             is_wanted = column.key in keys or "*" in keys or _METAFIELD in column.name
-            is_row_type = column is kinds and column.name not in wanted
+            is_row_type = column is row_types and column.name not in wanted
             if is_wanted and not is_row_type and column not in self.photos:
-                self.kept.append(_as_kept(column))
+                self.kept.append(_as_metadata(column))
         self.colours = [c for c in self.kept + table.columns if self._is_colour(c)][:1]
         own = self.colours[0].name if self.colours and "*" in keys else shop.colour
         self.colour = next(filter(COLOUR.fullmatch, wanted), own)
 
     def photo_table(self) -> Table:
-        offers = list(self._offers())
-        rows = self._row_for_each_photo(offers)
+        export_rows = list(self._export_rows())
+        rows = self._row_for_each_photo(export_rows)
         always = [self.path, self.item.name, self.colour, *(column.name for column in self.kept)]
         names = [name for _, cells in rows for name in cells] + always
         if self.columns.one("category"):
             names.append(CATEGORY)
-        columns = [Column(n, [cells.get(n, "") for _, cells in rows]) for n in dict.fromkeys(names)]
+        columns = [
+            TableColumn(n, [cells.get(n, "") for _, cells in rows]) for n in dict.fromkeys(names)
+        ]
         return Table(self.table.path, columns, [line for line, _ in rows])
 
-    def _is_colour(self, column: Column) -> bool:
+    def _is_colour(self, column: TableColumn) -> bool:
         name = re.sub(r"(?i)^(g:|main[ _]?)|[ _]?name$", "", column.name)
         return bool(COLOUR.fullmatch(name))
 
-    def _offers(self) -> Iterator[Offer]:
+    def _export_rows(self) -> Iterator[ExportRow]:
         table, shop = self.table, self.shop
         codes = self._codes()
         parents, choices = self._parents(codes)
@@ -117,19 +123,19 @@ class Export:
         attribute_columns = [
             column for column in table.columns if column.key in shop.attributes.split()
         ]
-        own_photos = matching(table, shop.variant_photos)
+        own_photos = columns_matching(table, shop.variant_photos)
         translations = table.cells(*shop.translation.split())
         first_rows: dict[str, int] = {}
         with_children = set(parents.values()) if shop.lists_children else set()
         for row, line in enumerate(table.lines):
-            if "grouped" in self.kinds[row]:  # it shows other products
+            if "grouped" in self.row_types[row]:  # it shows other products
                 continue
             first = first_rows.setdefault(codes[row], row)  # in Shopify, it alone names the options
             chosen = {
                 names[row] or names[first]: cells[row] for names, cells in options if cells[row]
             }
             if shop.options_describe:
-                chosen = {name: _barred(cell) for name, cell in chosen.items()}
+                chosen = {name: _pipe_separated(cell) for name, cell in chosen.items()}
             attributes = _attributes(shop, (column.values[row] for column in attribute_columns))
             cells = {c.name: c.values[row] for c in self.kept if c.values[row]}
             if categories[row]:
@@ -145,14 +151,14 @@ class Export:
             if lists_variants or codes[row] in with_children:
                 colour = ""
             product = parents.get(codes[row], codes[row])
-            is_child = product != codes[row] or self.kinds[row] in shop.child_kinds.split()
+            is_child = product != codes[row] or self.row_types[row] in shop.child_types.split()
             is_parent = not (is_child or translations[row])
             photos = _photos_in(self.photos, row)
             if shop.variant_photos:  # Image Src is the next photo, whichever variant shares its row
-                yield Offer(line, product, photos, cells, is_parent=is_parent)
-                yield Offer(line, product, _photos_in(own_photos, row), cells, colour)
+                yield ExportRow(line, product, photos, cells, is_parent=is_parent)
+                yield ExportRow(line, product, _photos_in(own_photos, row), cells, colour)
             else:
-                yield Offer(line, product, photos, cells, colour, is_parent)
+                yield ExportRow(line, product, photos, cells, colour, is_parent)
 
     def _codes(self) -> list[str]:
         """Each row's own name. A row with none continues the one above."""
@@ -161,7 +167,7 @@ class Export:
         spellings: Cells = {}
         codes, code = [], ""
         for row, cell in enumerate(self.item.values):
-            if self.kinds[row] not in self.shop.child_kinds.split():
+            if self.row_types[row] not in self.shop.child_types.split():
                 code = cell or (ids[row] and f"id:{ids[row]}") or names[row] or code
             codes.append(
                 spellings.setdefault(label_key(code), code) if self.shop.joins_by_title else code
@@ -196,8 +202,8 @@ class Export:
 
     def _option_columns(self) -> list[tuple[list[str], list[str]]]:
         """The names and values of each option: by their headers, or else by their order."""
-        by_number: dict[str, list[Column]] = defaultdict(list)
-        numbered = matching(self.table, self.shop.options)
+        by_number: dict[str, list[TableColumn]] = defaultdict(list)
+        numbered = columns_matching(self.table, self.shop.options)
         for _, run in groupby(numbered, _number):
             columns = list(run)
             if not any("://" in cell for column in columns for cell in column.distinct()):
@@ -224,35 +230,39 @@ class Export:
             names[cell] = "/".join(path if is_ambiguous and self.schema.is_class else path[-1:])
         return [names[cell] for cell in column.values]
 
-    def _row_for_each_photo(self, offers: list[Offer]) -> list[tuple[int, Cells]]:
-        written = sorted({offer.colour for offer in offers} - {""}, reverse=True)
-        spellings = {label_key(text): text for text in map(_shown, written)}  # `red` is `Red`
+    def _row_for_each_photo(self, export_rows: list[ExportRow]) -> list[tuple[int, Cells]]:
+        written = sorted({export_row.colour for export_row in export_rows} - {""}, reverse=True)
+        spellings = {label_key(text): text for text in map(_unescaped, written)}  # `red` is `Red`
         parents: dict[str, Cells] = defaultdict(dict)
         colours_of = defaultdict(set)
-        by_photo: dict[tuple[str, str], list[Offer]] = defaultdict(list)
-        for offer in offers:
-            if offer.is_parent:
-                parents[offer.product] = offer.cells | parents[offer.product]
-            if offer.colour:
-                offer.colour = spellings[label_key(_shown(offer.colour))]
-                colours_of[offer.product].add(offer.colour)
-            for photo in offer.photos:
-                by_photo[offer.product, photo].append(offer)
+        by_photo: dict[tuple[str, str], list[ExportRow]] = defaultdict(list)
+        for export_row in export_rows:
+            if export_row.is_parent:
+                parents[export_row.product] = export_row.cells | parents[export_row.product]
+            if export_row.colour:
+                export_row.colour = spellings[label_key(_unescaped(export_row.colour))]
+                colours_of[export_row.product].add(export_row.colour)
+            for photo in export_row.photos:
+                by_photo[export_row.product, photo].append(export_row)
         items = _colourways(parents) if self.shop.joins_by_title else {}
         rows = []
-        for (product, photo), its_offers in by_photo.items():
+        for (product, photo), photo_rows in by_photo.items():
             # Sizes share a photo, and a product's only colour is that of all its photos.
-            colours = {offer.colour for offer in its_offers if offer.colour} or colours_of[product]
+            colours = {
+                export_row.colour for export_row in photo_rows if export_row.colour
+            } or colours_of[product]
             colour = min(colours) if len(colours) == 1 else ""
-            cells = its_offers[0].cells | parents[product] | _own_prices(its_offers)
-            cells = {_shown(n): _shown(cell) for n, cell in cells.items() if not _is_option(n)}
+            cells = photo_rows[0].cells | parents[product] | _own_prices(photo_rows)
+            cells = {
+                _unescaped(n): _unescaped(cell) for n, cell in cells.items() if not _is_option(n)
+            }
             own = {self.path: photo, self.item.name: items.get(product, product)}
             own[self.colour] = colour
-            rows.append((its_offers[0].line, own | cells | own))  # `own` comes first, and also wins
+            rows.append((photo_rows[0].line, own | cells | own))  # `own` comes first, and also wins
         return rows
 
 
-def _number(column: Column) -> str:
+def _number(column: TableColumn) -> str:
     return re.sub(r"\D", "", column.key)
 
 
@@ -272,23 +282,27 @@ def _colourways(products: dict[str, Cells]) -> Cells:
     return items
 
 
-def _as_kept(column: Column) -> Column:
+def _as_metadata(column: TableColumn) -> TableColumn:
     """Whatever a shop separates a list with, a bar does so here."""
     if _METAFIELD in column.name:
-        cells = [_barred(_shown(cell), ";") for cell in column.values]  # an entity ends in ; too
+        cells = [
+            _pipe_separated(_unescaped(cell), ";") for cell in column.values
+        ]  # an entity ends in ; too
         is_colour = column.name.endswith(".color-pattern)")  # under a name in the shop's language
-        return Column("Color" if is_colour else column.name.partition(_METAFIELD)[0], cells)
+        return TableColumn("Color" if is_colour else column.name.partition(_METAFIELD)[0], cells)
     if column.key in _TAGS:
-        return Column(column.name.partition(" (")[0], list(map(_barred, column.values)))
+        return TableColumn(
+            column.name.partition(" (")[0], list(map(_pipe_separated, column.values))
+        )
     if column.key in ("type", "productcategory"):
-        return Column(
+        return TableColumn(
             column.name,
             ["" if _NO_CATEGORY.fullmatch(c) and c.lower() != "home" else c for c in column.values],
         )
     return column
 
 
-def _shown(text: str) -> str:
+def _unescaped(text: str) -> str:
     """Shops store HTML, as in `Lycra&reg;`. Only whole entities count, so `Pens&notes` stays."""
     return _ENTITY.sub(
         lambda m: html.unescape(m[0]) if m[1][0] == "#" else html5.get(m[1], m[0]), text
@@ -303,14 +317,14 @@ def _parts(cell: str, separator: str) -> list[str]:
     ]
 
 
-def _barred(cell: str, separator: str = ",") -> str:
+def _pipe_separated(cell: str, separator: str = ",") -> str:
     return "|".join(_parts(cell, separator))
 
 
-def _deepest_path(cell: str, shop: Shop) -> tuple[str, ...]:
+def _deepest_path(cell: str, shop: ShopFormat) -> tuple[str, ...]:
     paths = [
         [step for step in _parts(path, shop.category_step) if step]
-        for path in _parts(_shown(cell), shop.between_categories)
+        for path in _parts(_unescaped(cell), shop.between_categories)
     ]
     filed = [path for path in paths if path and not _NO_CATEGORY.fullmatch(path[-1])]
     return tuple(
@@ -318,7 +332,7 @@ def _deepest_path(cell: str, shop: Shop) -> tuple[str, ...]:
     )
 
 
-def _attributes(shop: Shop, cells: Iterable[str]) -> Cells:
+def _attributes(shop: ShopFormat, cells: Iterable[str]) -> Cells:
     attributes: Cells = {}
     for name, value in (pair for cell in cells for pair in re.findall(shop.attribute, cell)):
         if value := value.replace('"', ""):
@@ -326,13 +340,13 @@ def _attributes(shop: Shop, cells: Iterable[str]) -> Cells:
     return attributes
 
 
-def _own_prices(offers: list[Offer]) -> Cells:
+def _own_prices(export_rows: list[ExportRow]) -> Cells:
     """A colour may cost more than its product. Between its sizes, the first one's price stands."""
     return {
         name: cell
-        for offer in reversed(offers)
-        for name, cell in offer.cells.items()
-        if offer.colour and _PRICE.search(name)
+        for export_row in reversed(export_rows)
+        for name, cell in export_row.cells.items()
+        if export_row.colour and _PRICE.search(name)
     }
 
 
@@ -344,7 +358,7 @@ def _colour(options: Cells) -> str:
     return next((value for name, value in options.items() if COLOUR.search(name)), "")
 
 
-def _photos_in(columns: list[Column], row: int) -> list[str]:
+def _photos_in(columns: list[TableColumn], row: int) -> list[str]:
     """A URL may hold commas, so there only one that the next URL follows is a separator."""
     photos = []
     for cell in (column.values[row] for column in columns):

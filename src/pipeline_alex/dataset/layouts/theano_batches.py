@@ -4,37 +4,37 @@ import os
 import re
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.places import split_named
-from pipeline_alex.dataset.layouts.reading import Reading
+from pipeline_alex.dataset.layouts.parsed import ParsedLayout
+from pipeline_alex.dataset.layouts.path_info import split_named
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
 
 
-def read_old_batches(listing: Listing) -> Reading | None:
+def read_theano_batches(listing: Listing) -> ParsedLayout | None:
     folders: dict[str, list[str]] = {}
     for name in listing.files:
         if name.endswith(".hkl"):
             folders.setdefault(os.path.dirname(name), []).append(name)
     if not folders:
         return None
-    reading = Reading([], "hickle batches")
+    parsed = ParsedLayout([], "hickle batches")
     for folder, names in folders.items():
         words = re.split(r"[/_]", folder)  # train_hkl_b256_b_128 is a usual name
         split = next(filter(None, map(split_named, words)), "")
-        if split and split in (entry.split for entry in reading.entries):
+        if split and split in (entry.split for entry in parsed.entries):
             raise PipelineError(
                 f"{listing.root} has two folders of {split} batches, one of them {folder}. "
                 "Move one away."
             )
-        _read_folder(listing, split, names, reading)
+        _read_folder(listing, split, names, parsed)
     if means := [name for name in listing.files if os.path.basename(name) == "img_mean.npy"]:
-        reading.read += means
-        reading.notes.append(f"{means[0]} is not copied: the mean is that of the training split.")
-    return reading
+        parsed.read += means
+        parsed.notes.append(f"{means[0]} is not copied: the mean is that of the training split.")
+    return parsed
 
 
-def _read_folder(listing: Listing, split: str, names: list[str], reading: Reading) -> None:
+def _read_folder(listing: Listing, split: str, names: list[str], parsed: ParsedLayout) -> None:
     from pipeline_alex.images.arrays import read_images
 
     paired = all(name.endswith(("A.hkl", "B.hkl")) for name in names)
@@ -49,7 +49,7 @@ def _read_folder(listing: Listing, split: str, names: list[str], reading: Readin
                     "Restore the pair or move it away."
                 )
     sizes = [counts[batch[0]] for batch in batches]
-    labels = _labels(listing, split, sizes, reading)
+    labels = _labels(listing, split, sizes, parsed)
     if labels is None and not paired:
         raise PipelineError(
             f"{listing.root / names[0]} has no labels. "
@@ -59,14 +59,16 @@ def _read_folder(listing: Listing, split: str, names: list[str], reading: Readin
     for batch, size in zip(batches, sizes, strict=True):
         for row in range(size):
             label = labels[first + row] if labels else f"{batch[0][:-5]}#{row}"
-            reading.entries += [
+            parsed.entries += [
                 Entry(name, label, split, role=name[-5] if paired else "", row=row)
                 for name in batch
             ]
         first += size
 
 
-def _labels(listing: Listing, split: str, sizes: list[int], reading: Reading) -> list[str] | None:
+def _labels(
+    listing: Listing, split: str, sizes: list[int], parsed: ParsedLayout
+) -> list[str] | None:
     import numpy as np
 
     names = [
@@ -91,10 +93,10 @@ def _labels(listing: Listing, split: str, sizes: list[int], reading: Reading) ->
             "up. Restore the missing batch or the right label array."
         )
     if extra:
-        reading.notes.append(
+        parsed.notes.append(
             f"{names[0]} ends with {counted(extra, 'label')} of a dropped last batch, left unused."
         )
-    reading.read.append(names[0])
+    parsed.read.append(names[0])
     if labels.dtype.kind == "f" and not (labels % 1).any():
         labels = labels.astype(int)
     return [str(label) for label in labels.astype(str)]

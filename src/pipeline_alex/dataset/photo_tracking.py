@@ -7,11 +7,11 @@ from posixpath import basename
 
 from pipeline_alex.dataset.corrections import spelling
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.history import History, Seen
-from pipeline_alex.dataset.pins import File, Pin, PinnedPhoto
+from pipeline_alex.dataset.history import History, SeenFile
+from pipeline_alex.dataset.pins import Pin, PinnedFile, PinnedPhoto
 
 
-class PhotoFinder:
+class PhotoTracker:
     def __init__(
         self,
         entries: Sequence[Entry],
@@ -56,12 +56,12 @@ class PhotoFinder:
 
     def as_seen(self, photo: str, path: str) -> PinnedPhoto:
         """The photo as the last run saw it, which is what `review` and the report showed."""
-        files: list[Seen] = self._history.by_photo.get(photo, [])
+        files: list[SeenFile] = self._history.by_photo.get(photo, [])
         first = files[0] if files else None
         own = next((seen for seen in files if seen.path == path), first)
         others = [seen for seen in files if own and seen.is_present and seen.path != own.path]
-        copies = [File(path=seen.path, label=seen.label) for seen in others]
-        file = File(path=path, label=own.label if own else None)
+        copies = [PinnedFile(path=seen.path, label=seen.label) for seen in others]
+        file = PinnedFile(path=path, label=own.label if own else None)
         return self.renamed(PinnedPhoto(photo=photo, file=file, copies=tuple(copies)))
 
     def renamed(self, pinned: PinnedPhoto) -> PinnedPhoto:
@@ -93,13 +93,13 @@ class PhotoFinder:
         images += [entry for n, entry in enumerate(entries) if n not in matched.values()]
         return pinned.replace(file=files[own], copies=tuple(files[:own])), images
 
-    def _renamed_file(self, file: File) -> File:
+    def _renamed_file(self, file: PinnedFile) -> PinnedFile:
         if not file.label or (label := self._renamed(file.label)) == file.label:
             return file
         return file.replace(label=label, former_labels=(*file.former_labels, file.label))
 
-    def _file(self, entry: Entry) -> File:
-        return File(path=entry.path, label=self.given[entry.path])
+    def _file(self, entry: Entry) -> PinnedFile:
+        return PinnedFile(path=entry.path, label=self.given[entry.path])
 
 
 def _as_in_manifest(path: str) -> str:

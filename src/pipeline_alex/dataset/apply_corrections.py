@@ -17,28 +17,28 @@ from pipeline_alex.dataset.corrections import (
     MERGE,
     PLACEHOLDER,
     RELABEL,
-    Amending,
     Correction,
+    LabelEditing,
     merged_name,
     spelling,
 )
 from pipeline_alex.dataset.entry import CONFIRMED, UNLABELLED, USED, Entry
-from pipeline_alex.dataset.following import PhotoFinder
-from pipeline_alex.dataset.hashing import Content, Kind
+from pipeline_alex.dataset.hashing import Content, FileKind
 from pipeline_alex.dataset.history import History
-from pipeline_alex.dataset.label_names import Renames, Spellings
+from pipeline_alex.dataset.label_tracking import LabelLookup, Renames
+from pipeline_alex.dataset.layouts.cell_values import is_missing, label_key
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.spellings import is_missing, label_key
-from pipeline_alex.dataset.pins import File, Pin, PinnedPhoto, match_pins
+from pipeline_alex.dataset.photo_tracking import PhotoTracker
+from pipeline_alex.dataset.pins import Pin, PinnedFile, PinnedPhoto, match_pins
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
 
 _EXAMPLES = 10
-_BROKEN = (Kind.EMPTY, Kind.OTHER)
+_BROKEN = (FileKind.EMPTY, FileKind.OTHER)
 
 
 @dataclass
-class Corrected:
+class CorrectionResult:
     notes: list[str] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)
     # Images that an answer gave their first label, by path, with its action.
@@ -49,7 +49,7 @@ class Corrected:
 @dataclass
 class _Row:
     written: Correction
-    place: str
+    location: str
     photos: dict[str, PinnedPhoto] = field(default_factory=dict)
     names: dict[str, list[str]] = field(default_factory=dict)
     today: Correction | None = None
@@ -63,7 +63,7 @@ class Corrector:
     def __init__(
         self,
         entries: Sequence[Entry],
-        task: Amending,
+        task: LabelEditing,
         schema: LabelSchema,
         history: History,
         pins: Sequence[Pin],
@@ -71,22 +71,22 @@ class Corrector:
     ) -> None:
         self.entries, self.task, self.schema, self.pins = entries, task, schema, pins
         self.renames = Renames(history.label_changes(entries), task.names_in)
-        self.finder = PhotoFinder(entries, history, pins, self._renamed, is_newer_than_rows)
+        self.finder = PhotoTracker(entries, history, pins, self._renamed, is_newer_than_rows)
         self.given_names = self._names_in({entry.label for entry in entries})
         self.earlier_names = self._names_in({seen.label or "" for seen in history.files})
-        self.spellings = Spellings(self.given_names, schema)
-        self.earlier_spellings = Spellings(self.earlier_names, schema)
+        self.spellings = LabelLookup(self.given_names, schema)
+        self.earlier_spellings = LabelLookup(self.earlier_names, schema)
         self.earlier_names |= set(self.renames.new_names.values())
         self.pinned_names = {old: names[-1] for pin in pins for old, names in pin.names.items()}
-        self.pinned_spellings = Spellings(self.pinned_names, schema)
+        self.pinned_spellings = LabelLookup(self.pinned_names, schema)
         # For each name that only the corrections have, what the shop now calls its photos.
         self.successors: dict[str, set[str]] = defaultdict(set)
         self.merged_names: dict[str, str] = {}
-        self.done = Corrected()
+        self.done = CorrectionResult()
 
     def apply(
         self, table: Iterable[tuple[Correction, str]], path: Path, classes: Collection[str]
-    ) -> Corrected:
+    ) -> CorrectionResult:
         rows = [_Row(*found) for found in table]
         for name in classes:
             self.spellings.add(name)
@@ -137,12 +137,12 @@ class Corrector:
         names = row.names.get(written, [written])
         if row.is_new_answer and written not in row.names:
             names = self.renames.followed(names)
-        found = self.spellings.find(names[-1], row.place)
+        found = self.spellings.find(names[-1], row.location)
         if found is None and written not in row.names:  # it may have been renamed since
-            earlier = self.earlier_spellings.find(written, row.place)
-            if not earlier and (pinned := self.pinned_spellings.find(written, row.place)):
+            earlier = self.earlier_spellings.find(written, row.location)
+            if not earlier and (pinned := self.pinned_spellings.find(written, row.location)):
                 earlier = self.pinned_names[pinned]
-            found = earlier and self.spellings.find(self.renames.of(earlier), row.place)
+            found = earlier and self.spellings.find(self.renames.of(earlier), row.location)
         if found in self.given_names:
             row.names[written] = [*names[:-1], found]
         return found
@@ -151,7 +151,9 @@ class Corrector:
         """The label that the row means, which becomes a new one if nothing else has it."""
         name = self._name(row, written) or row.names.get(written, [written])[-1]
         if name not in self.spellings and is_missing(name):
-            raise PipelineError(f"{row.place}: {name} is no label. Write one, or delete the row.")
+            raise PipelineError(
+                f"{row.location}: {name} is no label. Write one, or delete the row."
+            )
         if name not in self.spellings and self.schema.is_multi_label:
             name = self.spellings.in_known_column(name)
         if self.schema.is_multi_label:
@@ -166,7 +168,9 @@ class Corrector:
             # The row stays with a missing file's path, and with a broken file until it is mended.
             images, row.is_retired = [*images, entry], False
             if Content.from_stored(entry.content.removesuffix(entry.box_text)).kind in _BROKEN:
-                row.photos.setdefault(path, PinnedPhoto(photo=entry.photo, file=File(path=path)))
+                row.photos.setdefault(
+                    path, PinnedPhoto(photo=entry.photo, file=PinnedFile(path=path))
+                )
         for entry in images:
             entry.set_aside("excluded", f"excluded in {table.name}")
         if images:
@@ -257,7 +261,7 @@ class Corrector:
             elif old in merges or merged_name(new, merges) == old:  # the shop has merged them
                 row.is_retired = True
             else:
-                merges[old] = new, row.place
+                merges[old] = new, row.location
                 row.today = Correction(MERGE, old, new)
         # A product that was started in review takes the shop's name, with all of its photos.
         successors: dict[str, set[str]] = defaultdict(set)
@@ -296,13 +300,13 @@ class Corrector:
             action, target, _ = row.written
             if not (row.today or row.photos or row.is_retired or self.finder.at(target)):
                 lacking = "there is no label" if action == MERGE else "no image has the path"
-                done.notes.append(f"{row.place} does nothing: {lacking} {target!r}.")
+                done.notes.append(f"{row.location} does nothing: {lacking} {target!r}.")
         retired: dict[str, list[str]] = defaultdict(list)
         for row in rows:
             if row.is_retired:
                 is_gone = any(not self.finder.copies_of(p.photo) for p in row.photos.values())
                 cause = "the photo is gone or replaced" if is_gone else "the label has changed"
-                retired[cause].append(row.place.rpartition(" ")[2])
+                retired[cause].append(row.location.rpartition(" ")[2])
         if retired:
             count = counted(sum(map(len, retired.values())), "row")
             causes = "; ".join(f"{cause} (line {_some(lines)})" for cause, lines in retired.items())
@@ -327,8 +331,10 @@ def _check_merges(rows: list[_Row]) -> None:
     merges: dict[str, tuple[str, str]] = {}
     for row in rows:
         _, target, value = row.written
-        if merges.setdefault(target, (value, row.place))[0] != value:
-            raise PipelineError(f"{row.place}: {target!r} is merged twice. Keep one of the rows.")
+        if merges.setdefault(target, (value, row.location))[0] != value:
+            raise PipelineError(
+                f"{row.location}: {target!r} is merged twice. Keep one of the rows."
+            )
     for name in merges:
         merged_name(name, merges)
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from pipeline_alex.errors import PipelineError
 
-Answer = str | list[str] | bool | None
+SettingValue = str | list[str] | bool | None
 
 
-class Option(NamedTuple):
+class SettingOption(NamedTuple):
     key: str
-    value: Answer
+    value: SettingValue
     hint: str = ""
 
     @property
@@ -25,10 +25,12 @@ class Option(NamedTuple):
         return f"{self.key}={self.written}"
 
 
-class Question(PipelineError):
+class SettingQuestion(PipelineError):
     """The likeliest option comes first. With `takes_several`, their values may form a list."""
 
-    def __init__(self, text: str, options: Sequence[Option], takes_several: bool = False) -> None:
+    def __init__(
+        self, text: str, options: Sequence[SettingOption], takes_several: bool = False
+    ) -> None:
         super().__init__(text, options, takes_several)
         self.text, self.options, self.takes_several = text, options, takes_several
 
@@ -45,7 +47,7 @@ class Question(PipelineError):
         ]
 
 
-def _as_yaml(value: Answer) -> str:
+def _as_yaml(value: SettingValue) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_as_yaml, value))}]"
     is_word = isinstance(value, str) and re.fullmatch(r"[^\W\d]([\w ./-]*\w)?", value)

@@ -9,7 +9,7 @@ from pipeline_alex.config.schema import Format
 
 
 @dataclass(frozen=True)
-class Shop:
+class ShopFormat:
     title: str
     marks: tuple[str, ...]  # what identifies it: one header from each of these
     item: str  # a row's own code
@@ -20,8 +20,8 @@ class Shop:
     lists_children: bool = False  # the `parent` column is filled in the parent's row instead
     joins_by_title: bool = False  # a product may be listed again for each colour
     is_translated: bool = False  # in any language, so its rows' types are known by their values
-    kind: str = ""  # the type of a row
-    child_kinds: str = ""  # these belong to the product above them
+    row_type: str = ""  # the type of a row
+    child_types: str = ""  # these belong to the product above them
     translation: str = ""  # filled in a row that repeats a product in another language
     category: str = ""
     category_step: str = ">"
@@ -40,10 +40,10 @@ _USUAL = """name title vendor brand brands manufacturer type productcategory tag
 _WOO_KEPT = """nom nombre nome naam nazwa marken marques marcas marchi merken schlagwörter
     étiquettes etiquetas tag tagi regulärerpreis tarifrégulier precionormal prezzodilistino
     reguliereprijs preço cena"""
-WOO_KINDS = "simple variable variation grouped external bundle subscription composite booking"
+WOO_ROW_TYPES = "simple variable variation grouped external bundle subscription composite booking"
 
-SHOPS: dict[Format, Shop] = {
-    "shopify": Shop(
+SHOPS: dict[Format, ShopFormat] = {
+    "shopify": ShopFormat(
         "Shopify",
         marks=("handle urlhandle", "imagesrc productimageurl"),
         item="handle urlhandle",
@@ -53,14 +53,14 @@ SHOPS: dict[Format, Shop] = {
         options=r"option\d(name|value)",
         kept=_USUAL,
     ),
-    "magento": Shop(
+    "magento": ShopFormat(
         "Magento",
         marks=("sku", "baseimage additionalimages", "baseimage producttype"),
         item="sku",
         photos="(base|small|thumbnail)?image|additionalimages",
         parent="configurablevariations",
         lists_children=True,
-        kind="producttype",
+        row_type="producttype",
         translation="storeviewcode",
         category="categories",
         category_step="/",
@@ -69,7 +69,7 @@ SHOPS: dict[Format, Shop] = {
         attribute=r"(?s)(?:^|,)(?!(?:has|required)_options=)(\w+)=(.*?)(?=,\w+=|$)",
         kept=_USUAL,
     ),
-    "feed": Shop(
+    "feed": ShopFormat(
         "product feed",
         marks=("id gid", "imagelink gimagelink image0url", "title gtitle itemgroupid link"),
         item="id gid",
@@ -83,14 +83,14 @@ SHOPS: dict[Format, Shop] = {
         kept="""title brand price gender agegroup material pattern gtitle gbrand gprice ggender
             gagegroup gmaterial gpattern""",
     ),
-    "bigcommerce": Shop(
+    "bigcommerce": ShopFormat(
         "BigCommerce",
         marks=("itemtype item", "productimagefile1 productimageurl1 internalimageurlexport"),
         item="productid id",
         photos="internalimageurlexport|variantimageurl",
         numbered_photos=r"productimage(file|url)\d+",
-        kind="itemtype item",
-        child_kinds="sku rule variant image video",
+        row_type="itemtype item",
+        child_types="sku rule variant image video",
         category="category categories",
         category_step="/",
         between_categories=";",
@@ -98,7 +98,7 @@ SHOPS: dict[Format, Shop] = {
         attribute=r"(?:\[\w+\]|Name=)([^=|]+)(?:=|\|Value=)([^,:|]+?)(?=[,:|]|Type=|$)",
         kept="productname name brandname price productcodesku sku",
     ),
-    "prestashop": Shop(
+    "prestashop": ShopFormat(
         "PrestaShop",
         marks=("productid id", "imageurlsxyz"),
         item="productid id",
@@ -110,7 +110,7 @@ SHOPS: dict[Format, Shop] = {
         kept="name manufacturer brand tagsxyz pricetaxexcluded pricetaxincluded reference",
     ),
     # Its rows' types define it, since they stay English in every language.
-    "woocommerce": Shop(
+    "woocommerce": ShopFormat(
         "WooCommerce",
         marks=(),
         item="sku artikelnummer ugs",
@@ -123,7 +123,7 @@ SHOPS: dict[Format, Shop] = {
         kept=f"{_USUAL} {_WOO_KEPT}",
     ),
     # Any table with a row for each product or variant, and a link to the parent, as Akeneo's.
-    "products": Shop(
+    "products": ShopFormat(
         "product",
         marks=(),
         item="""sku identifier code productid itemid productcode variantsku variantid

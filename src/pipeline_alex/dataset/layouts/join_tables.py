@@ -6,24 +6,24 @@ from pathlib import Path
 from string import digits
 
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.layouts.cell_values import label_key
 from pipeline_alex.dataset.layouts.columns import same_partition
 from pipeline_alex.dataset.layouts.label_cleaning import clean_labels
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.layouts.pairs import items_of_pairs
-from pipeline_alex.dataset.layouts.places import split_named, words
-from pipeline_alex.dataset.layouts.reading import Reading
-from pipeline_alex.dataset.layouts.spellings import label_key
-from pipeline_alex.dataset.layouts.table import Source
-from pipeline_alex.dataset.question import Option, Question
+from pipeline_alex.dataset.layouts.parsed import ParsedLayout
+from pipeline_alex.dataset.layouts.path_info import split_named, words
+from pipeline_alex.dataset.layouts.table_reader import TableSource
+from pipeline_alex.dataset.setting_question import SettingOption, SettingQuestion
 from pipeline_alex.dataset.tags import merge_tags
 
 
-def join(sources: list[Source], root: Path, schema: LabelSchema) -> Reading:
+def join_tables(sources: list[TableSource], root: Path, schema: LabelSchema) -> ParsedLayout:
     pairs = items_of_pairs([e for source in sources if source.is_pairs for e in source.entries])
     tables = sorted((s for s in sources if not s.is_pairs), key=lambda s: _precedence(s, schema))
     entries: list[Entry] = []
     known: dict[str, list[Entry]] = defaultdict(list)  # by file
-    origins: dict[str, Source] = {}  # the first table that named each file
+    origins: dict[str, TableSource] = {}  # the first table that named each file
     for source in tables:
         added = _merge(source, known, origins, root, schema)
         entries += added
@@ -39,7 +39,7 @@ def join(sources: list[Source], root: Path, schema: LabelSchema) -> Reading:
     shown = [source.name for source in sources] if has_label_files else files
     names = ", ".join(shown[:6]) + (f" and {len(shown) - 6} more" if len(shown) > 6 else "")
     what = "the label files" if has_label_files else _description(sources, bool(pairs))
-    return Reading(
+    return ParsedLayout(
         entries=pairs or entries,
         description=f"{what} {names}",
         read=files,
@@ -49,7 +49,7 @@ def join(sources: list[Source], root: Path, schema: LabelSchema) -> Reading:
     )
 
 
-def _description(sources: list[Source], has_pairs: bool) -> str:
+def _description(sources: list[TableSource], has_pairs: bool) -> str:
     if all(source.is_list for source in sources):
         return "the list files"
     if has_pairs:
@@ -58,30 +58,30 @@ def _description(sources: list[Source], has_pairs: bool) -> str:
     return f"the {shop} export" if shop else "the table"
 
 
-def _precedence(source: Source, schema: LabelSchema) -> tuple[bool, bool, bool, bool]:
+def _precedence(source: TableSource, schema: LabelSchema) -> tuple[bool, bool, bool, bool]:
     """Labels of the wanted kind come first, and `train` before `trainval`."""
     is_named = bool(split_named(source.stem))
     return (
         not source.has_labels,
         _has_fallback_labels(source, schema),
-        _is_union(source),
+        _is_trainval(source),
         not is_named,
     )
 
 
-def _has_fallback_labels(source: Source, schema: LabelSchema) -> bool:
+def _has_fallback_labels(source: TableSource, schema: LabelSchema) -> bool:
     return source.label_key in schema.fallback_headers
 
 
-def _is_union(source: Source) -> bool:
+def _is_trainval(source: TableSource) -> bool:
     found = words(source.stem)
     return "trainval" in found or {"train", "val"} <= set(found)
 
 
 def _merge(
-    source: Source,
+    source: TableSource,
     known: dict[str, list[Entry]],
-    origins: dict[str, Source],
+    origins: dict[str, TableSource],
     root: Path,
     schema: LabelSchema,
 ) -> list[Entry]:
@@ -93,7 +93,7 @@ def _merge(
     earlier = origins[repeated[0].file]
     are_splits = all(split_named(existing.stem) for existing in (source, earlier))
     conflicts = []  # whose split differs from the one that they already have
-    if not _is_union(source):
+    if not _is_trainval(source):
         conflicts = [e for e in repeated if e.split and known[e.file][0].split not in ("", e.split)]
     if are_splits and source.is_list == earlier.is_list:
         return source.entries  # a file in two splits is a leak, which the audit reports
@@ -134,13 +134,13 @@ def _merge(
     return added
 
 
-def _is_numbered(source: Source) -> bool:
+def _is_numbered(source: TableSource) -> bool:
     return source.stem[-1:].isdigit()
 
 
 def _renaming(
-    source: Source,
-    earlier: Source,
+    source: TableSource,
+    earlier: TableSource,
     both: list[tuple[Entry, Entry]],
     root: Path,
     schema: LabelSchema,
@@ -164,20 +164,20 @@ def _renaming(
 
 
 def _disagreement(
-    root: Path, first: Source, second: Source, old: Entry, new: Entry, fact: str
-) -> Question:
+    root: Path, first: TableSource, second: TableSource, old: Entry, new: Entry, fact: str
+) -> SettingQuestion:
     lines = [
         f"\n  {source.name} gives {entry.file} the {fact} {getattr(entry, fact)}"
         for source, entry in ((first, old), (second, new))
     ]
     patterns = [_protocol_pattern(first), _protocol_pattern(second)]
-    return Question(
+    return SettingQuestion(
         f"{root} has several tables of images, which disagree:{''.join(lines)}\nOnly one is read.",
-        [Option("index.table", pattern) for pattern in sorted(patterns)],
+        [SettingOption("index.table", pattern) for pattern in sorted(patterns)],
     )
 
 
-def _protocol_pattern(source: Source) -> str:
+def _protocol_pattern(source: TableSource) -> str:
     """`*1.txt` for `train1.txt`, which goes with `test1.txt`."""
     if split_named(source.stem.rstrip(digits)):
         return re.sub(r"[^/]*?(\d+\.\w+)$", r"*\1", source.name)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_alex.config.schema import IndexSettings
-from pipeline_alex.dataset.detect import DETECTED, Detected, detect
-from pipeline_alex.dataset.detect.indexed import as_indexed
+from pipeline_alex.dataset.detect import DETECTED, DetectedLayout, detect
+from pipeline_alex.dataset.detect.earlier_index import detect_from_index
 from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.walk import Listing
 from pipeline_alex.errors import PipelineError
@@ -17,7 +17,7 @@ _FORMAT = 1
 _WHERE = ("images", "labels", "layout", "table", "pattern")  # these settle which files are read
 
 
-class Memory:
+class SavedLayout:
     def __init__(
         self, project: Path, images: Path, settings: IndexSettings, kind: LabelKind
     ) -> None:
@@ -28,14 +28,16 @@ class Memory:
         asked = settings.model_dump(mode="json", include={*DETECTED, "pattern"})
         self.asked = {"images": str(place), "labels": kind, **asked}
 
-    def recall(self, listing: Listing) -> Detected:
+    def recall(self, listing: Listing) -> DetectedLayout:
         """What was found before. A changed setting is worked out again, from the same tables."""
         if not (self.project / LAYOUT_FILE).exists():
-            earlier = as_indexed(self.project / "results/index", listing, self.settings, self.kind)
+            earlier = detect_from_index(
+                self.project / "results/index", listing, self.settings, self.kind
+            )
             return earlier or detect(listing, self.settings, self.kind)
         asked, found = self._stored()
         if asked == self.asked:
-            return Detected(found, [])
+            return DetectedLayout(found, [])
         settings = self.settings
         reads_same_files = all(asked[key] == self.asked[key] for key in _WHERE)
         if found.layout in ("table", "lists") and reads_same_files:

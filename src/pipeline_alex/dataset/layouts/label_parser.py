@@ -5,33 +5,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.layouts.cell_values import is_missing
 from pipeline_alex.dataset.layouts.columns import (
-    Columns,
+    ColumnMap,
+    is_bit_string,
     is_flag,
-    is_run_together,
     is_true,
-    truth,
+    parse_flag,
     vector_columns,
 )
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.spellings import is_missing
-from pipeline_alex.dataset.question import Option, Question
-from pipeline_alex.dataset.tables import Column, Table
+from pipeline_alex.dataset.setting_question import SettingOption, SettingQuestion
+from pipeline_alex.dataset.tables import Table, TableColumn
 from pipeline_alex.dataset.tags import label_of
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed
 
 USE_TAG = "For several labels on an image, use --task tag."
-PLURAL = ("tags", "labels", "classes", "attributes", "attributeids", "keywords", "genres")
+PLURAL_HEADERS = ("tags", "labels", "classes", "attributes", "attributeids", "keywords", "genres")
 _SEPARATORS = "|;,\n"
 _LIST_OF_ONE = re.compile(r"""\[(['"])([^'"]*)\1\]""")
 
 
 @dataclass
-class LabelReader:
+class LabelParser:
     """Reads the label columns as ids, as classes or as tags."""
 
-    columns: Columns
+    columns: ColumnMap
     separator: str | None  # index.separator
     names: dict[str, str]  # of numbered labels
     names_file: str
@@ -48,14 +48,14 @@ class LabelReader:
             return self._one_hot(_with_short_names(columns))
         return self._classes(columns[0]) if schema.is_class else self._cells(columns[0])
 
-    def _classes(self, column: Column) -> list[str]:
+    def _classes(self, column: TableColumn) -> list[str]:
         if flags := self._with_label_names(vector_columns(column)):
             return self._one_hot(flags)
         if self.separator != "none":
             _check_one_label(self.columns.table, column)
         return self._cells(column)
 
-    def _tags(self, columns: list[Column]) -> list[str]:
+    def _tags(self, columns: list[TableColumn]) -> list[str]:
         if len(columns) == 1 and (flags := self._tag_vector(columns[0])):
             return _from_flags(flags)
         if len(columns) > 1 and all(map(is_flag, columns)):
@@ -66,20 +66,20 @@ class LabelReader:
             return self._from_cells(dict(zip(_short(headers), filled, strict=True)))
         return self._from_cells({"": columns[0]})
 
-    def _tag_vector(self, column: Column) -> list[Column]:
+    def _tag_vector(self, column: TableColumn) -> list[TableColumn]:
         """A column for each tag, if the cells are binary vectors."""
         may_be_unseparated = self.separator != "none"
         flags = vector_columns(column, of_tags=may_be_unseparated)
-        if may_be_unseparated and not flags and is_run_together(column):
+        if may_be_unseparated and not flags and is_bit_string(column):
             short = min(sorted(column.distinct()), key=len)
             raise PipelineError(
-                f"{self.columns.table.place(column.values.index(short))}: {short!r} in "
+                f"{self.columns.table.location(column.values.index(short))}: {short!r} in "
                 f"{column.name!r} is shorter than the other vectors, as when a spreadsheet drops "
                 "leading zeros. Restore them. If each cell is one tag, set index.separator to none."
             )
         return self._with_label_names(flags)
 
-    def _with_label_names(self, flags: list[Column]) -> list[Column]:
+    def _with_label_names(self, flags: list[TableColumn]) -> list[TableColumn]:
         if not (flags and self.names):
             return flags
         if len(flags) != len(self.names):
@@ -88,7 +88,9 @@ class LabelReader:
                 f"vectors in {self.columns.table.path} have {len(flags):,} numbers. "
                 "Give each number one name."
             )
-        return [Column(n, flag.values) for n, flag in zip(self.names.values(), flags, strict=True)]
+        return [
+            TableColumn(n, flag.values) for n, flag in zip(self.names.values(), flags, strict=True)
+        ]
 
     def _named(self, label: str) -> str:
         if self.names and label.isdigit() and label not in self.names:
@@ -97,17 +99,17 @@ class LabelReader:
             )
         return self.names.get(label, label)
 
-    def _cells(self, column: Column) -> list[str]:
+    def _cells(self, column: TableColumn) -> list[str]:
         labels = {cell: self._named(_LIST_OF_ONE.sub(r"\2", cell)) for cell in set(column.values)}
         return [labels[cell] for cell in column.values]
 
-    def _one_hot(self, flags: list[Column]) -> list[str]:
+    def _one_hot(self, flags: list[TableColumn]) -> list[str]:
         """From columns of which one is true."""
         table = self.columns.table
         for column in flags:
-            if stray := [row for row, cell in enumerate(column.values) if truth(cell) is None]:
+            if stray := [row for row, cell in enumerate(column.values) if parse_flag(cell) is None]:
                 raise PipelineError(
-                    f"{table.place(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} is "
+                    f"{table.location(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} is "
                     f"neither 0 nor 1, and index.columns.label names several. {USE_TAG}"
                 )
         truths = zip(*(map(is_true, column.values) for column in flags), strict=True)
@@ -115,14 +117,14 @@ class LabelReader:
         several = [row for row, found in enumerate(names) if len(found) > 1]
         if len(several) > len(names) / 10:
             raise PipelineError(
-                f"{table.place(several[0])} has several labels "
+                f"{table.location(several[0])} has several labels "
                 f"({', '.join(names[several[0]])}), like {len(several) - 1:,} more rows. "
                 f"{USE_TAG} Or name one column in index.columns.label."
             )
         unlabelled = ("unlabeled", "unlabelled")
         return [n[0] if len(n) == 1 and n[0].lower() not in unlabelled else "" for n in names]
 
-    def _from_cells(self, columns: dict[str, Column]) -> list[str]:
+    def _from_cells(self, columns: dict[str, TableColumn]) -> list[str]:
         tags = []  # for each column, the tags of each of its cells
         for name, column in columns.items():
             separator = self._separator_of(column, is_alone=not name)
@@ -136,7 +138,7 @@ class LabelReader:
             labels[row] = label_of(found) if found or "[]" in row else ""
         return [labels[row] for row in rows]
 
-    def _separator_of(self, column: Column, *, is_alone: bool) -> str:
+    def _separator_of(self, column: TableColumn, *, is_alone: bool) -> str:
         """What separates the tags in a cell, or "". `is_alone` if no other column has tags."""
         if self.separator:
             return {"none": "", "space": " "}.get(self.separator, self.separator)
@@ -144,29 +146,29 @@ class LabelReader:
         found = [mark for mark in _SEPARATORS if any(mark in cell for cell in cells)]
         if len(found) > 1:
             raise self._unclear(column, found[1], [*found[:2], "none"])
-        is_listed = column.key in PLURAL or all(cell.startswith("[") for cell in cells)
-        if found == [","] and not is_listed and not _recur(cells, ","):
+        is_listed = column.key in PLURAL_HEADERS or all(cell.startswith("[") for cell in cells)
+        if found == [","] and not is_listed and not _parts_recur(cells, ","):
             raise self._unclear(column, ",", ["none", ","])
-        if not found and column.key in PLURAL and "".join(cells).replace(" ", "").isdigit():
+        if not found and column.key in PLURAL_HEADERS and "".join(cells).replace(" ", "").isdigit():
             found = [" "]
         if not found and (mark := next((m for m in "/+ " if _are_tags(cells, m)), "")):
-            if column.key in PLURAL and is_alone:
+            if column.key in PLURAL_HEADERS and is_alone:
                 found = [mark]
             elif is_alone or mark != " ":
                 raise self._unclear(column, mark, [mark, "none"])
-        if not found and is_alone and column.key in PLURAL and _recur(cells, " "):
+        if not found and is_alone and column.key in PLURAL_HEADERS and _parts_recur(cells, " "):
             raise self._unclear(column, " ", ["none", " "])
         self.separators.update(found)
         return found[0] if found else ""
 
-    def _unclear(self, column: Column, mark: str, choices: list[str]) -> Question:
+    def _unclear(self, column: TableColumn, mark: str, choices: list[str]) -> SettingQuestion:
         row = next(row for row, cell in enumerate(column.values) if mark in cell)
         options = []
         for choice in choices:
             hint = "a cell is one tag" if choice == "none" else ""
-            options.append(Option("index.separator", choice.replace(" ", "space"), hint))
-        return Question(
-            f"{self.columns.table.place(row)}: the separator in {column.name!r} is ambiguous, as "
+            options.append(SettingOption("index.separator", choice.replace(" ", "space"), hint))
+        return SettingQuestion(
+            f"{self.columns.table.location(row)}: the separator in {column.name!r} is ambiguous, as "
             f"in {column.values[row]!r}.",
             options,
         )
@@ -182,15 +184,15 @@ def _short(names: list[str]) -> list[str]:
     return names
 
 
-def _with_short_names(columns: list[Column]) -> list[Column]:
+def _with_short_names(columns: list[TableColumn]) -> list[TableColumn]:
     names = _short([column.name for column in columns])
-    return [Column(name, column.values) for name, column in zip(names, columns, strict=True)]
+    return [TableColumn(name, column.values) for name, column in zip(names, columns, strict=True)]
 
 
-def _with_blanks_as_no(column: Column) -> Column:
+def _with_blanks_as_no(column: TableColumn) -> TableColumn:
     """In a column of ticks and blanks, the blank is the no."""
     if column.distinct() and all(map(is_true, column.distinct())):
-        return Column(column.name, [cell or "no" for cell in column.values])
+        return TableColumn(column.name, [cell or "no" for cell in column.values])
     return column
 
 
@@ -202,7 +204,7 @@ def _values(cell: str, separator: str) -> list[str]:
     return [value for value in values if value and not is_missing(value)]
 
 
-def _from_flags(columns: list[Column]) -> list[str]:
+def _from_flags(columns: list[TableColumn]) -> list[str]:
     """Tags from a boolean column each. A row of nothing but unknown cells is unlabelled."""
     unknown_cells = list(map(_unknown_cells, columns))
     labels = []
@@ -214,7 +216,7 @@ def _from_flags(columns: list[Column]) -> list[str]:
     return labels
 
 
-def _unknown_cells(column: Column) -> set[str]:
+def _unknown_cells(column: TableColumn) -> set[str]:
     """The values that mean unknown in a boolean column, which depends on how it writes no."""
     negatives = {cell for cell in column.distinct() if not is_true(cell)}
     blanks = {"", *filter(is_missing, negatives)}
@@ -226,7 +228,7 @@ def _unknown_cells(column: Column) -> set[str]:
     return set()  # it leaves the cell blank
 
 
-def _recur(cells: list[str], mark: str) -> bool:
+def _parts_recur(cells: list[str], mark: str) -> bool:
     """Whether some part of a cell is also a part of another."""
     parts = [part for cell in cells for part in set(_values(cell, mark))]
     return len(set(parts)) < len(parts)
@@ -242,16 +244,16 @@ def _are_tags(cells: Sequence[str], mark: str) -> bool:
     return len(unordered) > len(several) / 4
 
 
-def _check_one_label(table: Table, column: Column) -> None:
+def _check_one_label(table: Table, column: TableColumn) -> None:
     cells = list(column.distinct())
-    marks = _SEPARATORS + " " if column.key in PLURAL else _SEPARATORS
+    marks = _SEPARATORS + " " if column.key in PLURAL_HEADERS else _SEPARATORS
     for mark in marks:
         several = [cell for cell in cells if mark in cell]
         fewest = 2 if mark == " " else 1  # one class may well have two words
         if len(several) >= fewest and _are_tags(cells, mark):
             row = column.values.index(min(several))
             raise PipelineError(
-                f"{table.place(row)}: {min(several)!r} in {column.name!r} holds several "
+                f"{table.location(row)}: {min(several)!r} in {column.name!r} holds several "
                 f"labels. {USE_TAG} If each cell is one class, set index.separator to none."
             )
 

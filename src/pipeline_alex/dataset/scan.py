@@ -12,13 +12,13 @@ import xxhash
 from pipeline_alex.config.loading import CONFIG_FILE
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.config.stored import stored_settings
-from pipeline_alex.dataset.detect import Detected, detect
-from pipeline_alex.dataset.detect.memory import Memory
-from pipeline_alex.dataset.hashing import Content, Kind, forget_hash, hash_files, is_settled
+from pipeline_alex.dataset.detect import DetectedLayout, detect
+from pipeline_alex.dataset.detect.saved_layout import SavedLayout
+from pipeline_alex.dataset.hashing import Content, FileKind, forget_hash, hash_files, is_settled
 from pipeline_alex.dataset.layouts import is_complete, read_layout
-from pipeline_alex.dataset.layouts.extras import has_products, set_shared_aside
+from pipeline_alex.dataset.layouts.ignored_images import has_products, set_shared_aside
 from pipeline_alex.dataset.layouts.label_schema import SCHEMAS, LabelKind, LabelSchema
-from pipeline_alex.dataset.layouts.reading import Reading
+from pipeline_alex.dataset.layouts.parsed import ParsedLayout
 from pipeline_alex.dataset.tables import LIST_SUFFIXES, TABLE_SUFFIXES
 from pipeline_alex.dataset.walk import Listing, Stamp, stamp, walk
 from pipeline_alex.errors import PipelineError
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from pipeline_alex.dataset.download import Downloads
 
 DOWNLOADS = "downloaded"  # a project's folder for the photos that came from URLs
-_MEMO = 3  # the form of survey.json
+_MEMO = 3  # the form of scan.json
 
 
 class NoImages(PipelineError):
@@ -42,8 +42,8 @@ def images_root(images: Path) -> Path:
 
 
 @dataclass
-class Survey:
-    """Each step runs when first needed: `listing`, `detected`, `named`, `contents`, `reading`."""
+class DatasetScan:
+    """Lazy steps, in order: `listing`, `detected`, `parsed_names`, `contents` and `parsed`."""
 
     images: Path
     settings: IndexSettings
@@ -81,33 +81,33 @@ class Survey:
         return listing
 
     @cached_property
-    def detected(self) -> Detected:
+    def detected(self) -> DetectedLayout:
         """The settings, with all that they leave open filled in."""
         listing = self.listing  # it may name the table in the settings
         if is_complete(self.settings):
-            return Detected(self.settings, [])
+            return DetectedLayout(self.settings, [])
         if memory := self._memory:
             return memory.recall(listing)
         return detect(listing, self.settings, self.label_kind)
 
     @cached_property
-    def named(self) -> Reading:
+    def parsed_names(self) -> ParsedLayout:
         """The layout as paths and tables alone give it, before any image is hashed."""
-        reading = read_layout(self.listing, self.detected.settings, self.schema)
-        reading.details += self.detected.notes
+        parsed = read_layout(self.listing, self.detected.settings, self.schema)
+        parsed.details += self.detected.notes
         if self.settings.download:
-            self._download(reading)
-        return reading
+            self._download(parsed)
+        return parsed
 
     @cached_property
-    def reading(self) -> Reading:
+    def parsed(self) -> ParsedLayout:
         """The parsed layout, with the pictures that many products share set aside."""
-        reading = self.named
-        contents = self.contents if has_products(reading, self.schema) else {}
+        parsed = self.parsed_names
+        contents = self.contents if has_products(parsed, self.schema) else {}
         digests = {name: content.digest for name, content in contents.items() if content.is_image}
-        set_shared_aside(reading, self.schema, digests)
-        reading.entries = self.schema.merge_rows(reading.entries)
-        return reading
+        set_shared_aside(parsed, self.schema, digests)
+        parsed.entries = self.schema.merge_rows(parsed.entries)
+        return parsed
 
     def remember(self) -> None:
         """Have the project read the images this way from now on."""
@@ -118,7 +118,7 @@ class Survey:
     def check_downloads(self) -> None:
         """Fetch the photos that are lacking, and again those that have changed on their server."""
         if self.settings.download and not self.offline:
-            entries = self.named.entries
+            entries = self.parsed_names.entries
             self._downloads.revalidate({entry.url: None for entry in entries if entry.url})
 
     @cached_property
@@ -130,16 +130,16 @@ class Survey:
 
     def digest(self, revision: int) -> str:
         """A hash of all names and bytes. While no file's stamp changes, no file is opened."""
-        memo_path = self.cache and self.cache / "survey.json"
+        memo_path = self.cache and self.cache / "scan.json"
         memo = read_json(memo_path) if memo_path else None
         if memo and memo["state"] == self._state(self._with(memo["outside"]), revision):
             self.files_seen = memo["files_seen"]
             return str(memo["digest"])
-        self.files_seen = max(len(self._stamps), len(self.reading.entries))
-        settled = all(map(is_settled, self._stamps.values())) and not self.reading.provisional
+        self.files_seen = max(len(self._stamps), len(self.parsed.entries))
+        settled = all(map(is_settled, self._stamps.values())) and not self.parsed.provisional
         lines = sorted(f"{composed(name)}\0{c.stored()}" for name, c in self.contents.items())
         result = xxhash.xxh3_64_hexdigest("\0".join(lines).encode(errors="surrogateescape"))
-        if memo_path and settled and Content(Kind.DENIED) not in self.contents.values():
+        if memo_path and settled and Content(FileKind.DENIED) not in self.contents.values():
             state = self._state(self._stamps, revision)
             found = {"digest": result, "files_seen": self.files_seen}
             write_json(memo_path, {"state": state, "outside": self._outside, **found})
@@ -149,12 +149,12 @@ class Survey:
         """Have the next run read this file again, whatever its stamp."""
         if self.cache:
             forget_hash(self.cache / "hashes.json", name)
-            (self.cache / "survey.json").unlink(missing_ok=True)
+            (self.cache / "scan.json").unlink(missing_ok=True)
 
     @property
-    def _memory(self) -> Memory | None:
+    def _memory(self) -> SavedLayout | None:
         home = self._home
-        return Memory(home, self.images, self.settings, self.label_kind) if home else None
+        return SavedLayout(home, self.images, self.settings, self.label_kind) if home else None
 
     @property
     def _home(self) -> Path | None:
@@ -167,11 +167,11 @@ class Survey:
 
         return Downloads(self._home and self._home / DOWNLOADS, self.cache)
 
-    def _download(self, reading: Reading) -> None:
-        remote = [entry for entry in reading.entries if entry.url]
+    def _download(self, parsed: ParsedLayout) -> None:
+        remote = [entry for entry in parsed.entries if entry.url]
         downloads, urls = self._downloads, dict.fromkeys(entry.url for entry in remote)
         failures = {} if self.offline else downloads.fetch(urls)
-        reading.provisional |= self.offline or any(f.may_pass for f in failures.values())
+        parsed.provisional |= self.offline or any(f.is_transient for f in failures.values())
         root = os.path.realpath(self.listing.root)
         for entry in remote:
             # A relative path stays true in a clone.
@@ -182,7 +182,7 @@ class Survey:
     @cached_property
     def _outside(self) -> list[str]:
         """Files that a table or list names, and the walk did not meet."""
-        named = {entry.file for entry in self.named.entries} | set(self.named.read)
+        named = {entry.file for entry in self.parsed_names.entries} | set(self.parsed_names.read)
         return sorted(named - self.listing.files.keys())
 
     @cached_property

@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import median_low
 
 from pipeline_alex.dataset.entry import UNLABELLED, USED, Entry
-from pipeline_alex.dataset.layouts.finder import Finder
+from pipeline_alex.dataset.layouts.finder import ImageFinder
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
-from pipeline_alex.dataset.layouts.reading import Reading
+from pipeline_alex.dataset.layouts.parsed import ParsedLayout
 from pipeline_alex.text import counted
 
 _SHOWN = (USED, UNLABELLED)
@@ -32,9 +32,9 @@ _COMPARED_SIZE = (16, 16)
 _MOST_DIFFERENCE = 32  # in any pixel, out of 255
 
 
-def set_cache_aside(reading: Reading, finder: Finder) -> None:
+def set_cache_aside(parsed: ParsedLayout, finder: ImageFinder) -> None:
     """The folders of a shop's cache of resized photos are no labels."""
-    if cached := [entry for entry in reading.entries if _CACHE.search(entry.file)]:
+    if cached := [entry for entry in parsed.entries if _CACHE.search(entry.file)]:
         originals = {_bare_name(name): name for name in finder.images if not _CACHE.search(name)}
         for entry in cached:
             if original := originals.get(_SIZE.sub("", _bare_name(entry.file))):
@@ -42,9 +42,9 @@ def set_cache_aside(reading: Reading, finder: Finder) -> None:
                 entry.label = ""
 
 
-def set_thumbnails_aside(reading: Reading, finder: Finder) -> None:
+def set_thumbnails_aside(parsed: ParsedLayout, finder: ImageFinder) -> None:
     """Those that nothing labels, and that are named after another image and show the same."""
-    entries = {entry.file: entry for entry in reading.entries}
+    entries = {entry.file: entry for entry in parsed.entries}
     unlabelled = [n for n in finder.images if n not in entries or entries[n].status == UNLABELLED]
     if not unlabelled:
         return
@@ -63,7 +63,7 @@ def set_thumbnails_aside(reading: Reading, finder: Finder) -> None:
             continue  # a.jpg and a.png, and neither has a label
         if original and original != name and _is_copy(finder.root, name, original):
             if name not in entries:
-                reading.entries.append(entries.setdefault(name, Entry(name)))
+                parsed.entries.append(entries.setdefault(name, Entry(name)))
             entries[name].set_aside("ignored", f"a thumbnail of {original}")
 
 
@@ -97,23 +97,23 @@ def _stem(name: str) -> str:
     return re.sub(r"(\.[A-Za-z]{3,4}){1,2}$", "", name)
 
 
-def _product_photos(reading: Reading, schema: LabelSchema) -> Iterator[tuple[str, Entry]]:
+def _product_photos(parsed: ParsedLayout, schema: LabelSchema) -> Iterator[tuple[str, Entry]]:
     """Each whole photo that is known to be of a product, with that product."""
-    for entry in reading.entries:
+    for entry in parsed.entries:
         product = schema.product_of(entry)
         if product and entry.row is None and entry.box is None and entry.status in _SHOWN:
             yield product, entry
 
 
-def has_products(reading: Reading, schema: LabelSchema) -> bool:
-    return any(_product_photos(reading, schema))
+def has_products(parsed: ParsedLayout, schema: LabelSchema) -> bool:
+    return any(_product_photos(parsed, schema))
 
 
-def set_shared_aside(reading: Reading, schema: LabelSchema, digests: Mapping[str, str]) -> None:
+def set_shared_aside(parsed: ParsedLayout, schema: LabelSchema, digests: Mapping[str, str]) -> None:
     """A size chart or a "coming soon" that many products have, as one file or as copies of it."""
-    rows = Counter(digests.get(e.file, e.file) for _, e in _product_photos(reading, schema))
+    rows = Counter(digests.get(e.file, e.file) for _, e in _product_photos(parsed, schema))
     products, labels, photos = defaultdict(set), defaultdict(set), []
-    for product, entry in _product_photos(reading, schema):
+    for product, entry in _product_photos(parsed, schema):
         if rows[picture := digests.get(entry.file, entry.file)] > 1:
             products[picture].add(product)
             labels[picture].add(_SIZE_TAG.sub("", f"|{entry.label}"))
@@ -132,8 +132,8 @@ def set_shared_aside(reading: Reading, schema: LabelSchema, digests: Mapping[str
             if first_rows.setdefault(entry.path, entry) is not entry:
                 repeats.add(id(entry))
     if first_rows:
-        reading.entries = [entry for entry in reading.entries if id(entry) not in repeats]
-        reading.notes.append(
+        parsed.entries = [entry for entry in parsed.entries if id(entry) not in repeats]
+        parsed.notes.append(
             f"Set aside {counted(len(first_rows), 'picture')} that many products share, such as "
             f"{min(first_rows)}."
         )

@@ -21,7 +21,7 @@ ROLES = {**dict.fromkeys(("query", "queries", "probe"), QUERY), "gallery": GALLE
 _MORE_SPLITS = {"trainval": "train", "eval": "val", "evaluation": "val", "holdout": "test"}
 _GALLERIES = ("index", "database", "db", "reference", "references", "catalog", "catalogue")
 # Words of a folder that only holds files, and says nothing of what they show.
-_CONTAINERS = frozenset(
+_GENERIC_WORDS = frozenset(
     """image images img imgs photo photos picture pictures pics file files data dataset set sets
     split jpg jpeg jpegs png raw original originals media upload uploads batch part shard chunk
     folder dir all full resized small large thumbs thumbnails shoot session day export
@@ -40,8 +40,8 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_]+")
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """What a folder says of the images in it."""
+class PathInfo:
+    """What a folder's path, a file's name or a table's cell says of its images."""
 
     parts: tuple[str, ...] = ()  # the folder names that make up their label
     split: str = ""
@@ -49,7 +49,7 @@ class Place:
     fold: str = ""
 
     @property
-    def is_marked(self) -> bool:
+    def has_split_or_role(self) -> bool:
         return bool(self.split or self.role)
 
 
@@ -62,80 +62,81 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def place_named(name: str) -> Place:
+def parse_name(name: str) -> PathInfo:
     """From a name such as `Ebay_train`, `TestImages` or `val_query`."""
     name_words = words(name)
     splits = {split_named(word) or _MORE_SPLITS.get(word, "") for word in name_words} - {""}
     splits = {"train"} if splits == {"train", "val"} else splits
     roles = {ROLES[word] for word in name_words if word in ROLES}
     split = split_named(name) or (splits.pop() if len(splits) == 1 else "")
-    return Place(split=split, role=roles.pop() if len(roles) == 1 else "")
+    return PathInfo(split=split, role=roles.pop() if len(roles) == 1 else "")
 
 
-def is_container(label: str) -> bool:
+def is_generic_name(label: str) -> bool:
     """Such as `images_001` or `2024/05`."""
-    return all(word in _CONTAINERS or len(word) == 1 for word in words(label)) or all(
+    return all(word in _GENERIC_WORDS or len(word) == 1 for word in words(label)) or all(
         re.fullmatch("[0-9a-f]{2}", part) for part in label.split("/")
     )
 
 
-def are_storage(labels: Mapping[str, str]) -> bool:
+def are_storage_folders(labels: Mapping[str, str]) -> bool:
     """Whether the folders only sort files by date, hash or batch. `labels` is by file."""
     if all(_DATED.search(folder) for folder in {file.rpartition("/")[0] for file in labels}):
         return True
     names = set(labels.values())
     return not all(map(str.isdigit, names)) and all(
-        _HASHED.fullmatch(name) or (is_container(name) and _CONTAINERS & set(words(name)) - {"v"})
+        _HASHED.fullmatch(name)
+        or (is_generic_name(name) and _GENERIC_WORDS & set(words(name)) - {"v"})
         for name in names
     )
 
 
-def folder_places(folders: Iterable[str]) -> dict[str, Place]:
+def parse_folders(folders: Iterable[str]) -> dict[str, PathInfo]:
     """What each folder's path says. The root and folders such as `unsorted` are left out."""
     named = (folder for folder in folders if folder and not _UNSORTED.search(folder))
-    places = {folder: Place(tuple(composed(folder).split("/"))) for folder in named}
+    infos = {folder: PathInfo(tuple(composed(folder).split("/"))) for folder in named}
     # Step into a folder that only wraps the rest, as an unpacked archive does.
-    while len(tops := {place.parts[0] for place in places.values()}) == 1:
-        if _marks(tops) or any(len(place.parts) == 1 for place in places.values()):
+    while len(tops := {info.parts[0] for info in infos.values()}) == 1:
+        if _split_folders(tops) or any(len(info.parts) == 1 for info in infos.values()):
             break
-        places = {folder: Place(place.parts[1:]) for folder, place in places.items()}
+        infos = {folder: PathInfo(info.parts[1:]) for folder, info in infos.items()}
     # Fold folders may lie above the split folders, or below them.
-    places = _without_folds(places)
-    places = _marked_at_end(places) or _marked_at_top(places) or _marked_within(places) or places
-    return _without_folds(places)
+    infos = _without_folds(infos)
+    infos = _splits_at_end(infos) or _splits_at_top(infos) or _splits_in_middle(infos) or infos
+    return _without_folds(infos)
 
 
-def _rest(name: str) -> str:
+def _without_split_words(name: str) -> str:
     """`cars` of `cars_train`."""
-    return " ".join(word for word in _WORD.findall(name) if not place_named(word).is_marked)
+    return " ".join(word for word in _WORD.findall(name) if not parse_name(word).has_split_or_role)
 
 
-def _marks(siblings: Collection[str]) -> dict[str, Place]:
+def _split_folders(siblings: Collection[str]) -> dict[str, PathInfo]:
     """The folders that are splits or roles. `train_station` beside `test_tube` is neither."""
-    named = {name: place for name in siblings if (place := place_named(name)).is_marked}
-    rests = {name: _rest(name).lower() for name in named}
+    named = {name: info for name in siblings if (info := parse_name(name)).has_split_or_role}
+    rests = {name: _without_split_words(name).lower() for name in named}
     by_rest = defaultdict(set)
-    for name, place in named.items():
-        by_rest[rests[name]].add(place)
+    for name, info in named.items():
+        by_rest[rests[name]].add(info)
     split_folders = {
-        name: place
-        for name, place in named.items()
-        if split_named(name) or is_container(rests[name]) or len(by_rest[rests[name]]) > 1
+        name: info
+        for name, info in named.items()
+        if split_named(name) or is_generic_name(rests[name]) or len(by_rest[rests[name]]) > 1
     }
-    if any(place.role == QUERY for place in split_folders.values()):
+    if any(info.role == QUERY for info in split_folders.values()):
         split_folders |= {
-            name: Place(role=GALLERY) for name in siblings if name.lower() in _GALLERIES
+            name: PathInfo(role=GALLERY) for name in siblings if name.lower() in _GALLERIES
         }
-    roles = {place.role or place.split for place in split_folders.values()}
+    roles = {info.role or info.split for info in split_folders.values()}
     if QUERY in roles and roles & {GALLERY, "test"}:
         return split_folders
-    return {name: place for name, place in split_folders.items() if not place.role}
+    return {name: info for name, info in split_folders.items() if not info.role}
 
 
-def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
+def _splits_at_top(infos: dict[str, PathInfo]) -> dict[str, PathInfo] | None:
     """For `train/hat`. None if the top level has no split folders."""
-    paths = [place.parts for place in places.values()]
-    split_folders = _marks({parts[0] for parts in paths if parts})
+    paths = [info.parts for info in infos.values()]
+    split_folders = _split_folders({parts[0] for parts in paths if parts})
     in_splits = [parts for parts in paths if parts and parts[0] in split_folders]
     others = {parts[0] for parts in paths if parts and parts[0] not in split_folders}
     if split_folders and _are_labels_too(split_folders, others, in_splits, len(paths)):
@@ -144,38 +145,42 @@ def _marked_at_top(places: dict[str, Place]) -> dict[str, Place] | None:
     if len(set(split_folders.values())) < 2 and len(in_splits) < len(paths):
         if not any(len(parts) > 1 or parts[0].lower() != "train" for parts in in_splits):
             return None
-        if not any(len(parts) > 1 or place_named(parts[0]).split == "train" for parts in in_splits):
+        if not any(len(parts) > 1 or parse_name(parts[0]).split == "train" for parts in in_splits):
             return None
-    inside: dict[str, dict[str, Place]] = defaultdict(dict)
+    inside: dict[str, dict[str, PathInfo]] = defaultdict(dict)
     # In `train_cats` beside `train_dogs`, the rest of the name starts the label.
-    prefixes = {name: (_rest(name),) for name in split_folders if not is_container(_rest(name))}
+    prefixes = {
+        name: (_without_split_words(name),)
+        for name in split_folders
+        if not is_generic_name(_without_split_words(name))
+    }
     if len(set(prefixes.values())) < 2:
         prefixes = {}
     outside = {}
-    for folder, place in places.items():
-        if place.parts and (mark := split_folders.get(top := place.parts[0])):
-            parts = prefixes.get(top, ()) + place.parts[1:]
-            inside[top][folder] = replace(mark, parts=parts, fold=place.fold)
+    for folder, info in infos.items():
+        if info.parts and (mark := split_folders.get(top := info.parts[0])):
+            parts = prefixes.get(top, ()) + info.parts[1:]
+            inside[top][folder] = replace(mark, parts=parts, fold=info.fold)
         else:
-            outside[folder] = place
+            outside[folder] = info
     has_train = any(mark.split == "train" for mark in split_folders.values())
-    deeper = None if has_train else _marked_within(outside)
-    parsed_folders = deeper or dict.fromkeys(outside, Place())
+    deeper = None if has_train else _splits_in_middle(outside)
+    parsed_folders = deeper or dict.fromkeys(outside, PathInfo())
     for name, members in inside.items():
-        parsed_folders |= _stepped_into(name, members)
-    return _with_labels_alike(parsed_folders)
+        parsed_folders |= _inner_splits(name, members)
+    return _without_wrappers(parsed_folders)
 
 
 def _are_labels_too(
-    split_folders: dict[str, Place],
+    split_folders: dict[str, PathInfo],
     others: set[str],
     in_splits: list[tuple[str, ...]],
     folders: int,
 ) -> bool:
     """Products called `test` and `Val`, or classes called `train` and `gallery`, among others."""
-    labels = [name for name in others if not _CONTAINERS.intersection(words(name))]
+    labels = [name for name in others if not _GENERIC_WORDS.intersection(words(name))]
     if all(len(parts) == 1 and not split_folders[parts[0]].split for parts in in_splits):
-        return bool(others) and not any(map(is_container, others))
+        return bool(others) and not any(map(is_generic_name, others))
     # Beside a train and a test folder, a few others hold samples or documents.
     is_usual = len(split_folders) > 1 and any(
         mark.split == "train" for mark in split_folders.values()
@@ -183,68 +188,66 @@ def _are_labels_too(
     return len(labels) >= (6 if is_usual else 2) and len(in_splits) <= folders / 2
 
 
-def _with_labels_alike(places: dict[str, Place]) -> dict[str, Place]:
+def _without_wrappers(infos: dict[str, PathInfo]) -> dict[str, PathInfo]:
     """`train/Final/hat` beside `test/hat`: without its wrappers, each split has the same labels."""
     paths = defaultdict(list)
-    for place in places.values():
-        if place.parts:
-            paths[place.split].append(place.parts)
+    for info in infos.values():
+        if info.parts:
+            paths[info.split].append(info.parts)
     depths = {split: _shared_depth([parts[:-1] for parts in own]) for split, own in paths.items()}
     before = [set(own) for own in paths.values()]
     after = [{parts[depths[split] :] for parts in own} for split, own in paths.items()]
     if len(paths) < 2 or set.intersection(*before) or len(set.intersection(*after)) < 2:
-        return places
-    return {f: replace(p, parts=p.parts[depths.get(p.split, 0) :]) for f, p in places.items()}
+        return infos
+    return {f: replace(p, parts=p.parts[depths.get(p.split, 0) :]) for f, p in infos.items()}
 
 
 def _shared_depth(paths: list[tuple[str, ...]]) -> int:
     return len(list(takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))))
 
 
-def _stepped_into(name: str, members: dict[str, Place]) -> dict[str, Place]:
+def _inner_splits(name: str, members: dict[str, PathInfo]) -> dict[str, PathInfo]:
     """Past `seg_train/seg_train`, `test/query` and `trainval/val`."""
-    children = {place.parts[0] if place.parts else "" for place in members.values()}
-    split_folders = {name: place_named(name)} if children == {name} else _marks(children)
-    repeats = [mark.split for mark in split_folders.values()] == [place_named(name).split]
+    children = {info.parts[0] if info.parts else "" for info in members.values()}
+    split_folders = {name: parse_name(name)} if children == {name} else _split_folders(children)
+    repeats = [mark.split for mark in split_folders.values()] == [parse_name(name).split]
     if len(split_folders) < len(children) or not (len(split_folders) > 1 or repeats):
         return members
     inner = {}
-    for folder, place in members.items():
-        mark = split_folders[place.parts[0]]
-        split, role = mark.split or place.split, mark.role or place.role
-        inner[folder] = Place(place.parts[1:], split, role, place.fold)
+    for folder, info in members.items():
+        mark = split_folders[info.parts[0]]
+        split, role = mark.split or info.split, mark.role or info.role
+        inner[folder] = PathInfo(info.parts[1:], split, role, info.fold)
     return inner
 
 
-def _marked_at_end(places: dict[str, Place]) -> dict[str, Place] | None:
+def _splits_at_end(infos: dict[str, PathInfo]) -> dict[str, PathInfo] | None:
     """For `hat/train`. None unless every path ends in a split folder."""
-    tops = {place.parts[0] for place in places.values() if place.parts}
-    if len(_marks(tops)) > len(tops) / 2:
+    tops = {info.parts[0] for info in infos.values() if info.parts}
+    if len(_split_folders(tops)) > len(tops) / 2:
         return None
-    split_folders = _marks({place.parts[-1] for place in places.values() if place.parts})
-    if not all(
-        len(place.parts) > 1 and place.parts[-1] in split_folders for place in places.values()
-    ):
+    split_folders = _split_folders({info.parts[-1] for info in infos.values() if info.parts})
+    if not all(len(info.parts) > 1 and info.parts[-1] in split_folders for info in infos.values()):
         return None
-    return {f: replace(split_folders[p.parts[-1]], parts=p.parts[:-1]) for f, p in places.items()}
+    return {f: replace(split_folders[p.parts[-1]], parts=p.parts[:-1]) for f, p in infos.items()}
 
 
-def _marked_within(places: dict[str, Place]) -> dict[str, Place] | None:
+def _splits_in_middle(infos: dict[str, PathInfo]) -> dict[str, PathInfo] | None:
     """For `men/train/shirts`, or `data/train/hat` beside `docs`."""
     children = defaultdict(set)
-    for parts in (place.parts for place in places.values()):
+    for parts in (info.parts for info in infos.values()):
         for depth in range(1, len(parts)):
             children[parts[:depth]].add(parts[depth])
     parents = {}  # of two different split folders or more
     for parent, names in children.items():
-        split_folders = _marks(names) if len(names) > 1 else {}
+        split_folders = _split_folders(names) if len(names) > 1 else {}
         if len(set(split_folders.values())) > 1:
             parents[parent] = split_folders
     if not parents:
         return None
-    parsed_folders = dict.fromkeys(places, Place())
-    for folder, place in places.items():
-        parts = place.parts
+    parsed_folders = dict.fromkeys(infos, PathInfo())
+    for folder, info in infos.items():
+        parts = info.parts
         for depth in range(1, len(parts)):
             if mark := parents.get(parts[:depth], {}).get(parts[depth]):
                 above = parts[:depth] if len(parents) > 1 else ()
@@ -252,11 +255,11 @@ def _marked_within(places: dict[str, Place]) -> dict[str, Place] | None:
     return parsed_folders
 
 
-def _without_folds(places: dict[str, Place]) -> dict[str, Place]:
+def _without_folds(infos: dict[str, PathInfo]) -> dict[str, PathInfo]:
     """Takes a first part such as `fold_0` or `batch_1` out of the label."""
-    if places and all(len(p.parts) > 1 and _SHARD.fullmatch(p.parts[0]) for p in places.values()):
-        return {folder: replace(place, parts=place.parts[1:]) for folder, place in places.items()}
-    folded = {f: p for f, p in places.items() if p.parts and _FOLD.fullmatch(p.parts[0])}
-    if len({place.parts[0] for place in folded.values()}) < 2:
-        return places
-    return places | {f: replace(p, parts=p.parts[1:], fold=p.parts[0]) for f, p in folded.items()}
+    if infos and all(len(p.parts) > 1 and _SHARD.fullmatch(p.parts[0]) for p in infos.values()):
+        return {folder: replace(info, parts=info.parts[1:]) for folder, info in infos.items()}
+    folded = {f: p for f, p in infos.items() if p.parts and _FOLD.fullmatch(p.parts[0])}
+    if len({info.parts[0] for info in folded.values()}) < 2:
+        return infos
+    return infos | {f: replace(p, parts=p.parts[1:], fold=p.parts[0]) for f, p in folded.items()}
