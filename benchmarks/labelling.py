@@ -27,7 +27,7 @@ from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.dataset.corrections import CHECK, CONFIRM, RIGHT, SAMPLE
 from pipeline_alex.engine.runner import bring_up_to_date
 from pipeline_alex.labelling.evidence import gather_evidence
-from pipeline_alex.labelling.review import Review, Settled
+from pipeline_alex.labelling.review import AlreadyAnswered, Review
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.workspace import Project
@@ -127,7 +127,7 @@ def answer(root, truth, meaning, count, random=None):
         known = dict(meaning)
         try:
             review.answer(key, **reply(question, truth, known))
-        except Settled:
+        except AlreadyAnswered:
             continue
         meaning |= known
         if (given := given + 1) == count:

@@ -75,6 +75,6 @@ def test_its_archive_and_its_downloads_open(shop):
     recorded = json.loads((shop.parent / "recorded.json").read_text())["embeddings"]
     np.testing.assert_allclose(found, recorded, atol=1e-4)
     assert len(seen_by(Checkpoint.read(archived)).learnt.keys) > 20
-    survey = Project.open(shop.with_name("feed")).survey
-    survey.offline = True
-    assert sum(content.is_image for content in survey.contents.values()) == 16
+    scan = Project.open(shop.with_name("feed")).scan
+    scan.offline = True
+    assert sum(content.is_image for content in scan.contents.values()) == 16

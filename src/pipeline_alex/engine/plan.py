@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline_alex.config.schema import DEMO_IMAGES
 from pipeline_alex.config.stored import results_settings
-from pipeline_alex.dataset.survey import NoImages
+from pipeline_alex.dataset.scan import NoImages
 from pipeline_alex.engine.inputs import WRITTEN_BY_A_RUN
 from pipeline_alex.engine.receipts import Receipt, marker
 from pipeline_alex.engine.table import STAGES
@@ -86,7 +86,7 @@ def make_plan(project: Project, images: str | None = None, *, dry: bool = False)
 
     What is due rests on the photos behind a table's URLs, so unless `dry` they are fetched first.
     """
-    project.survey.offline = dry
+    project.scan.offline = dry
     plan = Plan(project, images) if images else _look_at_images(project)
     if images and project.has_images and (indexed := Receipt.read(project.results("index"))):
         plan.indexed = indexed.inputs.hashes
@@ -119,8 +119,8 @@ def _look_at_images(project: Project) -> Plan:
             f"--task {config.task}"
         )
     try:
-        project.survey.check_downloads()
-        images = project.survey.digest(STAGES["index"].revision)
+        project.scan.check_downloads()
+        images = project.scan.digest(STAGES["index"].revision)
         return Plan(project, images, notices=notices)
     except NoImages:
         packed = Receipt.read(project.results("pack"))

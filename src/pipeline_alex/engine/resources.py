@@ -38,7 +38,7 @@ def gpus(config: Config, stage: str) -> int:
 def megabytes_for_images(project: Project) -> int:
     """By the files that planning saw, or by the last index where one file holds many images."""
     indexed = stamp(project.results("index") / ENTRIES)[0] // _STORED_BYTES_PER_IMAGE
-    return math.ceil(max(project.survey.files_seen, indexed) * _BYTES_PER_IMAGE / 1e6)
+    return math.ceil(max(project.scan.files_seen, indexed) * _BYTES_PER_IMAGE / 1e6)
 
 
 def megabytes_for_batches(config: Config, threads: int) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline_alex.config.schema import IndexSettings, PackSettings
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.index import Index, build_index
-from pipeline_alex.dataset.survey import Survey, images_root
+from pipeline_alex.dataset.scan import DatasetScan, images_root
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import Framing
 from pipeline_alex.machine import usable_cores
@@ -80,9 +80,9 @@ class HeldOut:
 
     def _of(self, images: Path) -> list[Entry]:
         """The folder's test split if it has one, and otherwise all of it."""
-        survey = Survey(images, IndexSettings(), self.task.label_kind)
-        has_test = any(entry.split == "test" for entry in survey.reading.entries)
-        entries = [entry for entry in build_index(survey, self.task, 0, None).entries if entry.used]
+        scan = DatasetScan(images, IndexSettings(), self.task.label_kind)
+        has_test = any(entry.split == "test" for entry in scan.parsed.entries)
+        entries = [entry for entry in build_index(scan, self.task, 0, None).entries if entry.used]
         if not entries:
             raise PipelineError(f"--images {images} holds no labelled image files.")
         return entries if has_test else [replace(e, split="test", scored=True) for e in entries]

@@ -12,7 +12,7 @@ from pipeline_alex.config.schema import IndexSettings, PackSettings
 from pipeline_alex.dataset.entry import GALLERY, QUERY, Entry
 from pipeline_alex.dataset.index import build_index
 from pipeline_alex.dataset.inventory import Inventory
-from pipeline_alex.dataset.survey import Survey, images_root
+from pipeline_alex.dataset.scan import DatasetScan, images_root
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import cache_folder, digest
@@ -34,33 +34,33 @@ class LabelledImages:
             )
         if place is None or (place / CONFIG_FILE).is_file():
             project = self.project = Project.open(place or Path())
-            self.task, survey = project.task, project.survey
+            self.task, scan = project.task, project.scan
             self._corrections: Path | None = project.path(project.config.index.corrections)
             self.inventory = inventory_of(project)
         else:
             self.task, self._corrections = task_named("match"), None
-            survey = Survey(place, IndexSettings(), self.task.label_kind)
+            scan = DatasetScan(place, IndexSettings(), self.task.label_kind)
             self.inventory = Inventory(_cache_of(place), None, PackSettings().max_bad)
         if place:
             command = f"pipeline-alex accept --catalogue {shlex.quote(os.path.abspath(place))}"
             self.inventory = replace(self.inventory, accept_command=command)
-        if not survey.images.exists():
-            raise PipelineError(f"the catalogue {survey.images} does not exist. Check the path.")
-        self.survey = replace(survey, cache=_hashes_folder(survey.images))
-        self.root = images_root(survey.images)
+        if not scan.images.exists():
+            raise PipelineError(f"the catalogue {scan.images} does not exist. Check the path.")
+        self.scan = replace(scan, cache=_hashes_folder(scan.images))
+        self.root = images_root(scan.images)
 
     def state(self) -> str:
         """Changes with any file, correction or setting. While none does, no image is opened."""
         files = [self.project.root / CONFIG_FILE, self._corrections] if self.project else []
-        return digest([[stamp(file) for file in files if file], self.survey.digest(revision=0)])
+        return digest([[stamp(file) for file in files if file], self.scan.digest(revision=0)])
 
     @cached_property
     def entries(self) -> list[Entry]:
         """Every file, with the corrections applied."""
         if self.project:
-            index = index_of(self.project, self.survey)
+            index = index_of(self.project, self.scan)
         else:
-            index = build_index(self.survey, self.task, 0, None)
+            index = build_index(self.scan, self.task, 0, None)
         give_item_columns(index.entries, set(index.given_labels.items()))
         return index.entries
 
@@ -74,7 +74,7 @@ class LabelledImages:
                     once.setdefault((entry.photo, entry.label, entry.role == QUERY), entry)
         if not once:
             raise PipelineError(
-                f"the catalogue {self.survey.images} holds no labelled image. Put each product's "
+                f"the catalogue {self.scan.images} holds no labelled image. Put each product's "
                 "photos in a folder of its own, or name a table. search --gallery needs no labels."
             )
         return list(once.values())

@@ -50,8 +50,8 @@ def _is_read_by_project(out: Path) -> bool:
         if target == project.path(project.config.index.corrections).resolve():
             return True
         if out.is_file() and out.suffix.lower() == ".csv":
-            survey = project.survey
-            return any((survey.listing.root / n).resolve() == target for n in survey.named.read)
+            scan = project.scan
+            return any((scan.listing.root / n).resolve() == target for n in scan.parsed_names.read)
     return False
 
 

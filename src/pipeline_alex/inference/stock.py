@@ -65,7 +65,7 @@ class Stock:
         self._has_tags = images.task.label_kind == "tag"
         searched = np.array(searched_among(known))
         self.entries = list(compress(known, searched))
-        self._files = {entry.file for entry in known} | set(images.survey.reading.read)
+        self._files = {entry.file for entry in known} | set(images.scan.parsed.read)
         self.labels = list(dict.fromkeys(entry.label for entry in self.entries))
         self.columns = column_names(self.entries)
         self._by_path = {self.path_of(entry): entry for entry in self.entries}
@@ -199,7 +199,7 @@ def _embedded(model: Model, images: LabelledImages) -> tuple[list[Entry], Floats
         try:
             return contents[name], entry_pixels(images.root, entry, model.framing)
         except FileChanged as error:
-            images.survey.forget(entry.file)
+            images.scan.forget(entry.file)
             raise BadImage("unreadable", "it changed while it was being read") from error
 
     with arrays_kept_open():

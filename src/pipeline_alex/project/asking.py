@@ -9,8 +9,8 @@ from pathlib import Path
 from pipeline_alex.config.loading import Settings, merged, parse_assignments
 from pipeline_alex.config.schema import listed
 from pipeline_alex.dataset.detect import DETECTED
-from pipeline_alex.dataset.question import Option, Question
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.scan import DatasetScan
+from pipeline_alex.dataset.setting_question import SettingOption, SettingQuestion
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.project.suggest import check_before_sizing
 from pipeline_alex.tasks import task_named
@@ -24,21 +24,21 @@ def settled_layout(
     assignments: list[str],
     command: list[str],
     project: Path | None = None,
-) -> tuple[Settings, Survey]:
+) -> tuple[Settings, DatasetScan]:
     """The settings with the assignments and the whole layout in them, and the images so read."""
-    surveys = []
+    scans = []
 
     def read(assignments: list[str]) -> None:
         config = check_before_sizing(merged(asked, parse_assignments(assignments)), "--set")
         kind = task_named(config.task).label_kind
-        surveys.append(Survey(images, config.index, kind, project, offline=True))
-        surveys[-1].named  # noqa: B018
+        scans.append(DatasetScan(images, config.index, kind, project, offline=True))
+        scans[-1].parsed_names  # noqa: B018
 
     settings = merged(asked, parse_assignments(_answered(read, command, assignments)))
-    survey = surveys[-1]
-    found = survey.detected.settings.model_dump(include=set(DETECTED), exclude_defaults=True)
+    scan = scans[-1]
+    found = scan.detected.settings.model_dump(include=set(DETECTED), exclude_defaults=True)
     settings["index"] = {**(settings.get("index") or {}), **found}
-    return settings, replace(survey, offline=False) if survey.settings.download else survey
+    return settings, replace(scan, offline=False) if scan.settings.download else scan
 
 
 def _answered(
@@ -51,7 +51,7 @@ def _answered(
         try:
             read(assignments)
             break
-        except Question as question:
+        except SettingQuestion as question:
             answer = _ask(question) if is_terminal else question.options[0]
             if answer.assignment in assignments:
                 raise
@@ -80,7 +80,7 @@ def _command_line(command: list[str], assignments: list[str]) -> str:
     return shlex.join(words)
 
 
-def _ask(question: Question) -> Option:
+def _ask(question: SettingQuestion) -> SettingOption:
     lines = [f"  {number}. {line}" for number, line in enumerate(question.lines(), 1)]
     print(question.text, *lines, sep="\n", file=sys.stderr)
     several = ", or several" if question.takes_several else ""
@@ -94,9 +94,9 @@ def _ask(question: Question) -> Option:
             return _together([option for option in chosen if option])
 
 
-def _together(options: Sequence[Option]) -> Option:
+def _together(options: Sequence[SettingOption]) -> SettingOption:
     if len(options) == 1:
         return options[0]
     values = (option.value for option in options if not isinstance(option.value, bool))
     names = [name for value in values for name in listed(value)]
-    return Option(options[0].key, list(dict.fromkeys(names)))
+    return SettingOption(options[0].key, list(dict.fromkeys(names)))

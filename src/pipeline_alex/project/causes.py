@@ -5,25 +5,25 @@ from collections import Counter
 from pipeline_alex.config.schema import Config
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.index import Index, check_damage
+from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.dataset.splits import check_splits
-from pipeline_alex.dataset.survey import Survey
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.tasks import task_named
 
 
-def check_enough(index: Index, survey: Survey, config: Config) -> None:
+def check_enough(index: Index, scan: DatasetScan, config: Config) -> None:
     try:
         check_splits(index.entries, task_named(config.task), index.classes)
     except PipelineError as symptom:
         check_damage(index.entries, config.pack.max_bad)
-        cause = _cause(index.entries, survey)
-        lines = [f"{survey.images} was read as {index.layout}{cause and ', but '}{cause}."]
-        lines += [*survey.named.explanation(), *index.notes]
+        cause = _cause(index.entries, scan)
+        lines = [f"{scan.images} was read as {index.layout}{cause and ', but '}{cause}."]
+        lines += [*scan.parsed_names.explanation(), *index.notes]
         raise PipelineError("\n".join([*lines, str(symptom).removeprefix("images: ")])) from None
 
 
-def _cause(entries: list[Entry], survey: Survey) -> str:
-    settings, used = survey.detected.settings, [entry for entry in entries if entry.used]
+def _cause(entries: list[Entry], scan: DatasetScan) -> str:
+    settings, used = scan.detected.settings, [entry for entry in entries if entry.used]
     label = settings.columns.get("label")
     is_table = settings.layout in ("table", "lists")
     origin = f"the column {label!r}" if is_table else "the folders"
@@ -48,6 +48,6 @@ def _cause(entries: list[Entry], survey: Survey) -> str:
     if len({entry.group for entry in used}) < 3 and all(entry.group for entry in used):
         return "index.columns.group ties the images into fewer groups than there are splits"
     variants = {(entry.label, entry.variant) for entry in used}
-    if survey.label_kind == "item" and len(variants) == len(sizes) and any(v for _, v in variants):
+    if scan.label_kind == "item" and len(variants) == len(sizes) and any(v for _, v in variants):
         return "no item has two variants. To match its photos, set index.columns.variant to null"
     return ""

@@ -14,7 +14,7 @@ from pipeline_alex.config.loading import (
 )
 from pipeline_alex.console import log
 from pipeline_alex.dataset.index import build_index
-from pipeline_alex.dataset.survey import DOWNLOADS, Survey
+from pipeline_alex.dataset.scan import DOWNLOADS, DatasetScan
 from pipeline_alex.engine.table import STAGES
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import home_expanded, write_text
@@ -80,27 +80,29 @@ def create_project(
         raise PipelineError("git is not installed, and a project needs it. Install it first.")
 
     place = Path(os.path.normpath(root / home_expanded(first.images)))
-    asked, survey = settled_layout(place, asked, assignments, command, root)
-    facts = look_at(survey, minutes, first.train.device)
+    asked, scan = settled_layout(place, asked, assignments, command, root)
+    facts = look_at(scan, minutes, first.train.device)
     config, chosen = suggest(facts, asked, origin)
     if facts.images < _FEW_IMAGES or not 1 < facts.labels < facts.images:
-        again = Survey(survey.images, config.index, survey.label_kind, root)
-        check_enough(build_index(again, task_named(config.task), config.seed, None), survey, config)
+        again = DatasetScan(scan.images, config.index, scan.label_kind, root)
+        check_enough(build_index(again, task_named(config.task), config.seed, None), scan, config)
     labelled = counted(facts.images - facts.unlabelled, "image")
-    parts = [f"{labelled} of {_counted_labels(survey, config.task)}"] * bool(facts.labels)
+    parts = [f"{labelled} of {_counted_labels(scan, config.task)}"] * bool(facts.labels)
     parts += [f"{counted(facts.unlabelled, 'image')} with no label"] * bool(facts.unlabelled)
     seen = f"{' and '.join(parts)}, typically {facts.height} high and {facts.width} wide"
     machine = "a GPU" if facts.has_gpu else counted(facts.cores, "core")
     _write_project(folder, config_text(config, chosen, f"Written for {seen}, on {machine}."))
     if not (folder / _README).exists():
-        write_text(folder / _README, readme_text(root.name, config, seen, survey.named.description))
+        write_text(
+            folder / _README, readme_text(root.name, config, seen, scan.parsed_names.description)
+        )
     project = Project(folder, config)
     if config.index.download:
-        project.survey.digest(STAGES["index"].revision)  # copies them from the user's cache
+        project.scan.digest(STAGES["index"].revision)  # copies them from the user's cache
     project.keep_data()
     _commit(folder, written)
-    log.info(f"Found {seen}, as {survey.named.description}.")
-    for line in survey.named.explanation() + survey.named.notes:
+    log.info(f"Found {seen}, as {scan.parsed_names.description}.")
+    for line in scan.parsed_names.explanation() + scan.parsed_names.notes:
         log.info(line)
     log.info(f"Wrote {folder / CONFIG_FILE}, with train.model {config.train.model}. Next:")
     log.info(f"  cd {shlex.quote(str(folder))} && snakemake --cores 8")
@@ -113,11 +115,11 @@ def _as_setting(images: Path, root: Path) -> Path:
     return Path(os.path.relpath(images.resolve(), root))
 
 
-def _counted_labels(survey: Survey, task: str) -> str:
+def _counted_labels(scan: DatasetScan, task: str) -> str:
     """As items, classes or tags. One label may hold several tags."""
     names_in = task_named(task).names_in
-    labels = {entry.label for entry in survey.named.entries if entry.used}
-    return counted(len({name for label in labels for name in names_in(label)}), survey.label_kind)
+    labels = {entry.label for entry in scan.parsed_names.entries if entry.used}
+    return counted(len({name for label in labels for name in names_in(label)}), scan.label_kind)
 
 
 def _refit_crop(recipe: Settings, size: tuple[int, int]) -> None:

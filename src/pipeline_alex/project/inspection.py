@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from pipeline_alex.dataset.index import build_index, check_damage
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import Framing
 from pipeline_alex.packing.assemble import find_near_duplicates, finish_batches
@@ -31,15 +31,15 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
         facts = look_at(read)
     config, _ = suggest(facts, asked, "--set")
     chosen = task_named(config.task)
-    survey = Survey(images, config.index, chosen.label_kind)
-    index = build_index(survey, chosen, config.seed, None)
+    scan = DatasetScan(images, config.index, chosen.label_kind)
+    index = build_index(scan, chosen, config.seed, None)
     height, width = config.pack.size
     scale = min(1.0, _LONGEST_SIDE / max(height, width))
     size = max(8, round(height * scale)), max(8, round(width * scale))
     framing = Framing(size, config.pack.resize, config.pack.background)
     batches = plan_batches(index.entries, chosen, config.pack.batch_size)
     with tempfile.TemporaryDirectory(prefix="pipeline-alex-") as folder:
-        packer = Packer(survey.listing.root, Path(folder), framing, chosen)
+        packer = Packer(scan.listing.root, Path(folder), framing, chosen)
         finished, _ = finish_batches(packer, batches, facts.cores)
         near = find_near_duplicates(packer, finished)
     mark_leaks(near)
@@ -49,7 +49,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
     rows += 4 * sum(batch.split == "train" for batch in batches)
     lines = [
         f"Read {images} as {index.layout}.",
-        *read.named.explanation(),
+        *read.parsed_names.explanation(),
         *index.notes,
         f"For the task {config.task}: {report.count_line(chosen.label_kind)}.",
         f"Packing at {height}×{width} will need {rows * height * width * 3 / 1e6:,.1f} MB of disk.",
@@ -62,7 +62,7 @@ def inspect_images(images: Path, task: str | None, assignments: list[str]) -> li
             lines.append(f"  and {finding.count - _EXAMPLES:,} more")
     try:
         check_damage(index.entries, config.pack.max_bad)
-        check_enough(index, survey, config)
+        check_enough(index, scan, config)
     except PipelineError as error:
         lines += ["", f"A run would stop: {error}"]
     return lines

@@ -25,7 +25,7 @@ def take_budget(root: Path, minutes: float) -> list[str]:
             f"{path} names its own model, and --minutes chooses one. Set train.model to auto, and "
             "train.views and train.start_from to null."
         )
-    wanted = racing(look_at(project.survey, minutes, train.device), config)
+    wanted = racing(look_at(project.scan, minutes, train.device), config)
     if train.augment.crop or wanted["pack"]["size"][0] <= config.pack.size[0]:
         del wanted["pack"]  # each encoder scales its input down by itself
     now = config.model_dump(mode="json")

@@ -8,7 +8,7 @@ from pipeline_alex.config.loading import Settings, merged
 from pipeline_alex.config.schema import BUILT_IN_MODELS, ELASTIC, Config
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import UNLABELLED, USED
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import upright_size
 from pipeline_alex.machine import gpu_gigabytes, has_nvidia_gpu, usable_cores
@@ -62,10 +62,10 @@ class Facts:
         return _GPU_OPERATIONS if self.has_gpu else self.cores * self.core_operations
 
 
-def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
-    reading = survey.reading if len(survey.named.entries) <= _MOST_HASHED else survey.named
+def look_at(scan: DatasetScan, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
+    reading = scan.parsed if len(scan.parsed_names.entries) <= _MOST_HASHED else scan.parsed_names
     entries = [entry for entry in reading.entries if entry.status in (USED, UNLABELLED)]
-    root = survey.listing.root
+    root = scan.listing.root
     if entries and entries[0].row is not None:
         from pipeline_alex.images.arrays import read_images
 
@@ -77,7 +77,7 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
         first = reading.entries[:1]
         example = f", such as {first[0].path} ({first[0].reason or 'unreadable'})" if first else ""
         raise PipelineError(
-            f"images: {survey.images} was read as {reading.description}, but no "
+            f"images: {scan.images} was read as {reading.description}, but no "
             f"image can be opened{example}. Check the paths and the index settings."
         )
     aspect = statistics.median(height / width for height, width in sizes)

@@ -5,8 +5,8 @@ from pathlib import Path
 from pipeline_alex.console import log
 from pipeline_alex.dataset.index import Index, check_damage
 from pipeline_alex.dataset.other_columns import save_columns
+from pipeline_alex.dataset.scan import images_root
 from pipeline_alex.dataset.splits import MANY, check_splits
-from pipeline_alex.dataset.survey import images_root
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest_file, write_json
 from pipeline_alex.images.decode import Framing
@@ -93,7 +93,7 @@ def _rehashing_changed_file(job: Job) -> Iterator[None]:
     try:
         yield
     except FileChanged as changed:
-        job.project.survey.forget(changed.file)
+        job.project.scan.forget(changed.file)
         raise
 
 

@@ -4,8 +4,8 @@ from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.dataset.proposals import DOUBTFUL, Merger, Proposal
 from pipeline_alex.files import digest, digest_file, write_csv, write_json
-from pipeline_alex.labelling.agenda import QUESTIONS, Agenda
 from pipeline_alex.labelling.evidence import gather_evidence
+from pipeline_alex.labelling.queue import QUESTIONS, ReviewQueue
 from pipeline_alex.models.device import explained_memory_errors
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
@@ -25,7 +25,7 @@ def propose(job: Job) -> str:
     write_csv(folder / PROPOSALS, Proposal._fields, rows)
     mergers = (row._replace(confidence=round(row.confidence, 4)) for row in found.mergers)
     write_csv(folder / MERGES, Merger._fields, mergers)
-    write_json(folder / QUESTIONS, Agenda.of(found, audit, data, answers).stored())
+    write_json(folder / QUESTIONS, ReviewQueue.of(found, audit, data, answers).stored())
 
     reasons = Counter(row.reason for row in found.rows)
     log.info(

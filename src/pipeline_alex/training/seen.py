@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pipeline_alex.dataset.label_names import find_renames
+from pipeline_alex.dataset.label_tracking import find_renames
 from pipeline_alex.models.checkpoint import Checkpoint, PhotoList, SeenPhotos
 from pipeline_alex.models.feature_store import image_key
 from pipeline_alex.packing.packed import NO_LABEL, Packed, Split
