@@ -65,10 +65,10 @@ def test_a_merged_cell_fills_its_rows(folder, number_format, label):
 
 def test_a_workbooks_dates_errors_and_line_breaks_read_as_they_show(folder):
     book = openpyxl.Workbook()
-    book.active.append(["path", "item", "added", "price", "note"])
+    book.active.append(["path", "label", "added", "price", "note"])
     book.active.append(["a_x1200_b.jpg", "p", date(2024, 3, 1), "#DIV/0!", "x_x000D_\ny"])
     book.save(folder.root / "t.xlsx")
-    (entry,) = folder.photos("a_x1200_b.jpg").reading().entries
+    (entry,) = folder.photos("a_x1200_b.jpg").reading("item").entries
     assert entry.file == "a_x1200_b.jpg"
     assert entry.columns == {"added": "2024-03-01", "note": "x\r\ny"}
 

@@ -172,7 +172,7 @@ def test_folders_come_before_a_partial_table_unless_the_setting_says_otherwise(t
 def test_pairs_that_share_an_image_form_one_item(tmp_path):
     photos(tmp_path, *(f"{n}.jpg" for n in range(6)))
     (tmp_path / "t.csv").write_text("A,B\n0.jpg,1.jpg\n4.jpg,5.jpg\n2.jpg,1.jpg\n2.jpg,3.jpg\n")
-    entries = DatasetScan(tmp_path, IndexSettings(), "item").reading.entries
+    entries = DatasetScan(tmp_path, IndexSettings(), "item").parsed.entries
     found = sorted((entry.file[0], entry.label[0], entry.role) for entry in entries)
     assert list(map("".join, found)) == ["00A", "10B", "20A", "30B", "44A", "54B"]
 
@@ -190,7 +190,7 @@ def test_a_pattern_finds_item_and_variant_in_a_name(tmp_path):
     settings = IndexSettings(pattern=r"^(?P<item>\d{7})(?P<variant>\d{3})")
     found = [
         (e.label, e.variant, e.status)
-        for e in DatasetScan(tmp_path, settings, "item").reading.entries
+        for e in DatasetScan(tmp_path, settings, "item").parsed.entries
     ]
     assert found == [("0111565", "001", "used"), ("", "", "unlabelled")]
 

@@ -90,7 +90,7 @@ def test_it_is_read_as_its_publisher_meant(published, name):
 
 
 def test_a_shop_s_own_flags_are_no_tags(published):
-    entries = DatasetScan(published / "prestashop-export", IndexSettings(), "tag").reading.entries
+    entries = DatasetScan(published / "prestashop-export", IndexSettings(), "tag").parsed.entries
     columns = {column_of(tag) for entry in entries for tag in tags_of(entry.label)}
     assert columns == {"category", "Tags", "Manufacturer", "Material"}
 
@@ -115,4 +115,4 @@ def test_a_test_split_of_copies_is_called_that(published):
 def test_a_header_that_the_table_lacks_is_an_error(published):
     settings = IndexSettings(columns={"split": "is_vaild"})
     with pytest.raises(PipelineError, match=r"index\.columns\.split is 'is_vaild'.*is_valid"):
-        DatasetScan(published / "fastai-is-valid", settings, "class").reading  # noqa: B018
+        DatasetScan(published / "fastai-is-valid", settings, "class").parsed  # noqa: B018

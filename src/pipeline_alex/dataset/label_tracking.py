@@ -103,8 +103,8 @@ class LabelLookup:
             return written
         if ROUNDED.fullmatch(written):
             raise PipelineError(
-                f"{location}: {written} is a code that a spreadsheet has rounded. Type it again, in "
-                "a column that is formatted as text."
+                f"{location}: {written} is a code that a spreadsheet has rounded. Type it again, "
+                "in a column that is formatted as text."
             )
         key = _key(written)
         alike = [

@@ -56,8 +56,8 @@ def detect_from_index(
         today = read_layout(listing, detected.settings, SCHEMAS[kind]).entries
         if _agreement(entries, today) < _LEAST_AGREEMENT:
             raise PipelineError(
-                f"index.columns.label is not set, and the labels detected in {listing.root} "
-                "differ from this project's. Name their column there."
+                f"index.columns.label is not set, and {listing.root} has no column that clearly "
+                "holds this project's labels. Restore the column, or name it in that setting."
             )
     return detected
 

@@ -157,8 +157,9 @@ def flag_columns(chooser: ColumnChooser) -> list[TableColumn]:
         zeros = sum(cell[:1] == "0" and parse_flag(cell) is False for cell in column.values)
         if 0 < len(stray) <= max(1, zeros / 20) < zeros:
             raise PipelineError(
-                f"{chooser.table.location(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} "
-                f"is neither 0 nor 1. Mend it, or list the right columns in {LABEL_KEY}."
+                f"{chooser.table.location(stray[0])}: {column.values[stray[0]]!r} in "
+                f"{column.name!r} is neither 0 nor 1. Fix it, or list the right columns in "
+                f"{LABEL_KEY}."
             )
     return flags
 

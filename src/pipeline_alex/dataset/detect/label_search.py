@@ -169,7 +169,7 @@ def _question(
     ]
     shown = "".join(f"  {column.name}: {examples(column)}\n" for column in rest[:12])
     return SettingQuestion(
-        f"{candidate.chooser.table.path} names the images, but no header says which column is their "
-        f"{search.kind}. {shown and 'These seem not to be:'}\n{shown}{USE_TAG}",
+        f"{candidate.chooser.table.path} names the images, but no header says which column is "
+        f"their {search.kind}. {shown and 'These seem not to be:'}\n{shown}{USE_TAG}",
         options,
     )

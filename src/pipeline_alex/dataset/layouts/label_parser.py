@@ -109,8 +109,8 @@ class LabelParser:
         for column in flags:
             if stray := [row for row, cell in enumerate(column.values) if parse_flag(cell) is None]:
                 raise PipelineError(
-                    f"{table.location(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} is "
-                    f"neither 0 nor 1, and index.columns.label names several. {USE_TAG}"
+                    f"{table.location(stray[0])}: {column.values[stray[0]]!r} in {column.name!r} "
+                    f"is neither 0 nor 1, and index.columns.label names several. {USE_TAG}"
                 )
         truths = zip(*(map(is_true, column.values) for column in flags), strict=True)
         names = [[c.name for c, true in zip(flags, row, strict=True) if true] for row in truths]
@@ -168,8 +168,8 @@ class LabelParser:
             hint = "a cell is one tag" if choice == "none" else ""
             options.append(SettingOption("index.separator", choice.replace(" ", "space"), hint))
         return SettingQuestion(
-            f"{self.columns.table.location(row)}: the separator in {column.name!r} is ambiguous, as "
-            f"in {column.values[row]!r}.",
+            f"{self.columns.table.location(row)}: the separator in {column.name!r} is ambiguous, "
+            f"as in {column.values[row]!r}.",
             options,
         )
 

@@ -102,8 +102,8 @@ def without_outdated(sources: list[TableSource]) -> list[TableSource]:
                 outdated.add(tuple(name for name, order in orders.items() if order < newest))
         if len(outdated) != 1:
             raise PipelineError(
-                f"index.table: it is not clear which of {versions[0].name} and {versions[1].name} is "
-                "the newer export. Move the older one away."
+                f"index.table: it is not clear which of {versions[0].name} and {versions[1].name} "
+                "is the newer export. Move the older one away."
             )
         replaced += outdated.pop()
     return [source for source in sources if source.name not in replaced]
