@@ -241,7 +241,7 @@ def check_damage(entries: list[Entry], max_bad: float, listed_in: Path | None = 
         listed = f"{listed_in} lists them all. " if listed_in else ""
         raise PipelineError(
             f"{about}{lacking:,} of {counted(total, 'image')} ({lacking / total:.1%}) cannot be "
-            f"read, which is over pack.max_bad ({max_bad:g}). Mend them, or raise that share to go "
+            f"read, which is over pack.max_bad ({max_bad:g}). Fix them, or raise that share to go "
             f"on without them. {listed}The first are:{examples}"
         )
 

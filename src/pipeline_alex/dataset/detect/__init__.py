@@ -76,7 +76,7 @@ def _check_named_columns(search: TableSearch) -> None:
         if not search.found:
             raise PipelineError(
                 f"index.columns.{meaning} is {names!r}, but no table in {search.finder.root} "
-                "names the images under these headers. Mend it."
+                "names the images under these headers. Fix that setting."
             )
         tables = [each.chooser.table for each in search.found]
         lacking = [name for name in listed(names) if not any(t.by_header(name) for t in tables)]

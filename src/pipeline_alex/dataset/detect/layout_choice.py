@@ -60,42 +60,49 @@ def _is_of_other_kind(overlap: FolderTableJoin, header: str) -> bool:
 
 
 def _folders_give_labels(overlap: FolderTableJoin, layout: str) -> bool:
-    """They do only where the table agrees with them, and is partial or has only numbers."""
-    folders, labels = set(overlap.folder_labels), set(overlap.table_labels)
+    """They do only where the table agrees with them, and is partial or has only numbers.
+
+    Raises a question where the two disagree and neither is clearly meant.
+    """
     if not overlap.both:
-        rest, lacks_train = overlap.uncovered()
-        is_understood = overlap.tables_names(rest) or (overlap.schema.is_product_id and lacks_train)
-        used = [entry for entry in overlap.tables.entries if entry.used]
-        matters = (lacks_train and any(entry.split for entry in rest)) or len(rest) > len(used)
-        if (
-            used
-            and matters
-            and not is_understood
-            and not all(is_generic_name(e.label) for e in rest)
-        ):
-            raise _undecided(overlap, used[0], layout)
+        _check_folders_are_explained(overlap, layout)
         return False
-    # As many distinct pairs as labels means that each label lies in one folder, and vice versa.
-    pairs = len(set(zip(overlap.folder_labels, overlap.table_labels, strict=True)))
-    shared = {folder_key(name.rpartition("/")[2]) for name in folders} & set(
-        map(folder_key, labels)
-    )
-    are_same_words, conflict = len(shared) > len(labels) / 2, _first_clash(overlap)
+    folders, labels = set(overlap.folder_labels), set(overlap.table_labels)
+    pairs = set(zip(overlap.folder_labels, overlap.table_labels, strict=True))
+    is_one_label_per_folder = len(pairs) == len(folders)
+    is_one_folder_per_label = len(pairs) == len(labels)
+    folder_names = {folder_key(folder.rpartition("/")[2]) for folder in folders}
+    are_same_words = len(folder_names.intersection(map(folder_key, labels))) > len(labels) / 2
+    conflict = _first_conflict(overlap)
     covered = len({entry.file for entry in overlap.both}) / len(overlap.by_file)
-    if pairs == len(folders) == len(labels) and not (are_same_words and conflict):
-        in_these = sum(entry.label in folders for entry in overlap.by_file.values())
-        is_partial = covered <= 0.5 or in_these > len(overlap.both)
-        return is_partial or (folders != labels and (all(map(str.isdigit, labels)) or not conflict))
-    are_codes = (
-        overlap.schema.is_product_id and all(map(str.isdigit, folders)) and pairs == len(folders)
-    )
-    if all(map(is_generic_name, folders)) and not (are_same_words or are_codes):
-        return False
-    is_finer = pairs == len(labels) and not are_same_words
-    is_unrelated = not are_same_words and pairs > len(folders)
+
+    if is_one_label_per_folder and is_one_folder_per_label and not (are_same_words and conflict):
+        in_these_folders = sum(entry.label in folders for entry in overlap.by_file.values())
+        is_table_partial = covered <= 0.5 or in_these_folders > len(overlap.both)
+        are_folders_better_names = all(map(str.isdigit, labels)) or not conflict
+        return is_table_partial or (folders != labels and are_folders_better_names)
+
+    are_numbers = all(map(str.isdigit, folders))
+    are_product_codes = overlap.schema.is_product_id and are_numbers and is_one_label_per_folder
+    if all(map(is_generic_name, folders)) and not (are_same_words or are_product_codes):
+        return False  # the folders are only storage
+    is_finer = is_one_folder_per_label and not are_same_words
+    is_unrelated = not is_one_label_per_folder and not are_same_words
     if covered >= 0.5 and (is_finer or is_unrelated or not conflict or _explains_folders(overlap)):
         return False
     raise _undecided(overlap, conflict or overlap.both[0], layout)
+
+
+def _check_folders_are_explained(overlap: FolderTableJoin, layout: str) -> None:
+    """For tables that name none of the folders' images: ask before leaving many of those out."""
+    rest, lacks_train = overlap.uncovered()
+    in_tables = [entry for entry in overlap.tables.entries if entry.used]
+    are_needed = lacks_train and any(entry.split for entry in rest)
+    if not in_tables or not (are_needed or len(rest) > len(in_tables)):
+        return
+    can_be_joined = overlap.tables_names(rest) or (overlap.schema.is_product_id and lacks_train)
+    if not (can_be_joined or all(is_generic_name(entry.label) for entry in rest)):
+        raise _undecided(overlap, in_tables[0], layout)
 
 
 def _explains_folders(overlap: FolderTableJoin) -> bool:
@@ -108,12 +115,11 @@ def _explains_folders(overlap: FolderTableJoin) -> bool:
     )
 
 
-def _first_clash(overlap: FolderTableJoin) -> Entry | None:
+def _first_conflict(overlap: FolderTableJoin) -> Entry | None:
     """An image whose label is not among the names of its folders."""
-    for entry, name in zip(overlap.both, overlap.folder_labels, strict=True):
-        if entry.label != name and folder_key(entry.label) not in map(
-            folder_key, [name, *name.split("/")]
-        ):
+    for entry, folder in zip(overlap.both, overlap.folder_labels, strict=True):
+        names = map(folder_key, [folder, *folder.split("/")])
+        if entry.label != folder and folder_key(entry.label) not in names:
             return entry
     return None
 

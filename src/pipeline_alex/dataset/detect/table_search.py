@@ -125,7 +125,7 @@ class TableSearch:
         table, _ = self.open(name, head=True)
         options = [option("path", column) for column in table.columns if column.key]
         if not (options and table.lines):
-            return PipelineError(f"{table.path} has no rows under a header of {_NEEDS}. Mend it.")
+            return PipelineError(f"{table.path} has no rows under a header of {_NEEDS}. Add them.")
         text = f"No column of {table.path} names the files here, or has a header such as path."
         return SettingQuestion(text, options, takes_several=True)
 

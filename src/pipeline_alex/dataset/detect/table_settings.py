@@ -68,7 +68,7 @@ def _is_read_like(candidate: CandidateTable, main: CandidateTable, search: Table
 
 
 def _choose_groups(search: TableSearch, layout: str) -> None:
-    """Photos of one product on both sides of a split would flatter the score."""
+    """Photos of one product on both sides of a split would inflate the score."""
     if search.kind == "item":
         return
     splits = {e.split for candidate in search.found for e in candidate.source.entries if e.used}

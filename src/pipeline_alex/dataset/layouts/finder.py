@@ -114,17 +114,22 @@ class ImageFinder:
             if not (has_moved or _ABSOLUTE.match(written)):
                 continue
             file = self._moved(written, split, base)
-            if file and (
-                not is_url(written) or _is_same_photo(written, file, tails, are_in_one_folder)
-            ):
+            if file is None:
+                continue
+            if not is_url(written) or _is_same_photo(written, file, tails, are_in_one_folder):
                 guesses[written, split] = file
         # A file that two different paths lead to belongs to neither.
-        claims = Counter(file for _, file in {(_identity(w), f) for (w, _), f in guesses.items()})
+        distinct = {(_identity(written), file) for (written, _), file in guesses.items()}
+        claims = Counter(file for _, file in distinct)
         claims.update(set(found.values()))
         guesses = {key: file for key, file in guesses.items() if claims[file] == 1}
         if self.can_download and len(set(guesses.values())) < len(urls) / 2:
-            # So few may be other photos of the same names, and the true ones can be had.
-            guesses = {e: f for e, f in guesses.items() if not is_url(e[0]) or _mirrors(e[0], f)}
+            # So few matches may be coincidences, and the right photos can be downloaded.
+            return {
+                (written, split): file
+                for (written, split), file in guesses.items()
+                if not is_url(written) or _mirrors(written, file)
+            }
         return guesses
 
     def images_in(self, cell: str) -> list[str]:
@@ -149,7 +154,7 @@ class ImageFinder:
         return path
 
     def ending_in(self, written: str) -> list[str]:
-        """The images whose paths end so, in any case, with or without the suffix."""
+        """The images whose paths end in `written`, in any case, with or without the suffix."""
         parts = _casefolded(written).split("/")
         depth = len(parts)
         if depth not in self._by_tail:
@@ -161,9 +166,8 @@ class ImageFinder:
         if has_image_suffix(written):
             return [name for name in fits if _casefolded(name).endswith(parts[-1])]
         if len(fits) > 1:  # 7 is not 007 where both exist
-            return [
-                n for n in fits if _stem(_casefolded(n).rpartition("/")[2]) == parts[-1]
-            ] or fits
+            exact = [n for n in fits if _stem(_casefolded(n).rpartition("/")[2]) == parts[-1]]
+            return exact or fits
         return fits
 
     def _exact(self, written: str, split: str, base: str) -> str | None:

@@ -185,7 +185,9 @@ def lines_column(path: Path, name: str, encoding: str | None) -> TableColumn:
 def read_label_names(path: Path, encoding: str | None) -> dict[str, str]:
     """Each label's name by its number, in their order. Unless the file says, the first is 0."""
     if not path.is_file():
-        raise PipelineError(f"index.label_names: {path} does not exist. Restore it, or mend that.")
+        raise PipelineError(
+            f"index.label_names: {path} does not exist. Restore it, or fix the path."
+        )
     text = table_text(path, encoding, head=False)
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         names = parse_yaml(text, path)

@@ -73,10 +73,9 @@ def parse_name(name: str) -> PathInfo:
 
 
 def is_generic_name(label: str) -> bool:
-    """Such as `images_001` or `2024/05`."""
-    return all(word in _GENERIC_WORDS or len(word) == 1 for word in words(label)) or all(
-        re.fullmatch("[0-9a-f]{2}", part) for part in label.split("/")
-    )
+    """Whether it says nothing of what the images show, as `images_001` or `2024/05`."""
+    is_hash = all(re.fullmatch("[0-9a-f]{2}", part) for part in label.split("/"))
+    return is_hash or all(word in _GENERIC_WORDS or len(word) == 1 for word in words(label))
 
 
 def are_storage_folders(labels: Mapping[str, str]) -> bool:
@@ -84,11 +83,14 @@ def are_storage_folders(labels: Mapping[str, str]) -> bool:
     if all(_DATED.search(folder) for folder in {file.rpartition("/")[0] for file in labels}):
         return True
     names = set(labels.values())
-    return not all(map(str.isdigit, names)) and all(
-        _HASHED.fullmatch(name)
-        or (is_generic_name(name) and _GENERIC_WORDS & set(words(name)) - {"v"})
-        for name in names
-    )
+    if all(map(str.isdigit, names)):  # numbered classes
+        return False
+    return all(_HASHED.fullmatch(name) or _has_only_generic_words(name) for name in names)
+
+
+def _has_only_generic_words(name: str) -> bool:
+    """Names such as `a` and `v2` have no word, and may be classes."""
+    return is_generic_name(name) and bool(_GENERIC_WORDS.intersection(words(name)) - {"v"})
 
 
 def parse_folders(folders: Iterable[str]) -> dict[str, PathInfo]:
@@ -158,12 +160,13 @@ def _splits_at_top(infos: dict[str, PathInfo]) -> dict[str, PathInfo] | None:
         prefixes = {}
     outside = {}
     for folder, info in infos.items():
-        if info.parts and (mark := split_folders.get(top := info.parts[0])):
+        top = info.parts[0] if info.parts else ""
+        if top in split_folders:
             parts = prefixes.get(top, ()) + info.parts[1:]
-            inside[top][folder] = replace(mark, parts=parts, fold=info.fold)
+            inside[top][folder] = replace(split_folders[top], parts=parts, fold=info.fold)
         else:
             outside[folder] = info
-    has_train = any(mark.split == "train" for mark in split_folders.values())
+    has_train = any(split_info.split == "train" for split_info in split_folders.values())
     deeper = None if has_train else _splits_in_middle(outside)
     parsed_folders = deeper or dict.fromkeys(outside, PathInfo())
     for name, members in inside.items():
@@ -182,9 +185,8 @@ def _are_labels_too(
     if all(len(parts) == 1 and not split_folders[parts[0]].split for parts in in_splits):
         return bool(others) and not any(map(is_generic_name, others))
     # Beside a train and a test folder, a few others hold samples or documents.
-    is_usual = len(split_folders) > 1 and any(
-        mark.split == "train" for mark in split_folders.values()
-    )
+    has_train = any(info.split == "train" for info in split_folders.values())
+    is_usual = has_train and len(split_folders) > 1
     return len(labels) >= (6 if is_usual else 2) and len(in_splits) <= folders / 2
 
 
@@ -207,16 +209,18 @@ def _shared_depth(paths: list[tuple[str, ...]]) -> int:
 
 
 def _inner_splits(name: str, members: dict[str, PathInfo]) -> dict[str, PathInfo]:
-    """Past `seg_train/seg_train`, `test/query` and `trainval/val`."""
+    """For split folders inside one: `seg_train/seg_train`, `test/query` or `trainval/val`."""
     children = {info.parts[0] if info.parts else "" for info in members.values()}
     split_folders = {name: parse_name(name)} if children == {name} else _split_folders(children)
-    repeats = [mark.split for mark in split_folders.values()] == [parse_name(name).split]
+    repeats = [split_info.split for split_info in split_folders.values()] == [
+        parse_name(name).split
+    ]
     if len(split_folders) < len(children) or not (len(split_folders) > 1 or repeats):
         return members
     inner = {}
     for folder, info in members.items():
-        mark = split_folders[info.parts[0]]
-        split, role = mark.split or info.split, mark.role or info.role
+        split_info = split_folders[info.parts[0]]
+        split, role = split_info.split or info.split, split_info.role or info.role
         inner[folder] = PathInfo(info.parts[1:], split, role, info.fold)
     return inner
 
@@ -249,9 +253,9 @@ def _splits_in_middle(infos: dict[str, PathInfo]) -> dict[str, PathInfo] | None:
     for folder, info in infos.items():
         parts = info.parts
         for depth in range(1, len(parts)):
-            if mark := parents.get(parts[:depth], {}).get(parts[depth]):
+            if split_info := parents.get(parts[:depth], {}).get(parts[depth]):
                 above = parts[:depth] if len(parents) > 1 else ()
-                parsed_folders[folder] = replace(mark, parts=above + parts[depth + 1 :])
+                parsed_folders[folder] = replace(split_info, parts=above + parts[depth + 1 :])
     return parsed_folders
 
 
