@@ -79,7 +79,7 @@ def test_a_no_trains_nothing_and_is_not_proposed_again(flat):
     correct(flat, "confirm,0x0.png,coat", "confirm,0x1.png,coat")
     rerun(flat)
     correct(flat, "differ,0x2.png,coat")
-    assert "train" not in rerun(flat)
+    assert {"pack", "train"}.isdisjoint(rerun(flat))
     assert groups(flat)["0x2.png"] != "coat"
 
 
