@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from measuring import fastest
 
-from pipeline_alex.inference.search import nearest
-from pipeline_alex.scoring import grouping
-from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.matching.calibration import calibrate_matching
+from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.matching.labelled import LabelledEmbeddings
 from pipeline_alex.matching.reranking import pool_among
 from pipeline_alex.metrics.retrieval import retrieve
+from pipeline_alex.scoring import grouping
+from pipeline_alex.serving.search import nearest
 
 WIDTH, STYLES, PARTS = 256, 16, 100_000
 random = np.random.default_rng(0)

@@ -22,16 +22,16 @@ from measuring import fastest_of_each, write_config
 from PIL import Image
 from torchvision import transforms
 
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.engine.runner import bring_up_to_date
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.models.device import find_hardware
 from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.models.features import chunk_size
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.project.init import read_recipe
-from pipeline_alex.probe.networks import NetworkFactory
 from pipeline_alex.probe.backbones import DINO_BASE, SIGLIP
+from pipeline_alex.probe.networks import NetworkFactory
+from pipeline_alex.project.init import read_recipe
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Project
 
@@ -122,7 +122,9 @@ def compare_encoding(root, rung):
     project, size = Project.open(root), (224, 224)
     data, cache = Packed(project.results("pack")), feature_cache(project)
     hardware, split = cache.hardware, data["train"]
-    views = [View(model=rung.name, layer=layer, size=size) for layer in (None, *rung.grids)]
+    views = [
+        FeatureSource(model=rung.name, layer=layer, size=size) for layer in (None, *rung.grids)
+    ]
     network = hardware.place(NetworkFactory(project, data).network(views))
     model, batch = network.each_tower[0].encoder.model, chunk_size(size, hardware.device)
     ready = torch.randn(batch, 3, *size, device=hardware.device)

@@ -26,10 +26,10 @@ import pipeline_alex
 from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.dataset.corrections import CHECK, CONFIRM, RIGHT, SAMPLE
 from pipeline_alex.engine.runner import bring_up_to_date
-from pipeline_alex.labelling.evidence import gather_evidence
-from pipeline_alex.labelling.review import Review, Settled
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.review.proposal_inputs import gather_evidence
+from pipeline_alex.review.session import AlreadyAnswered, Review
 from pipeline_alex.workspace import Project
 
 ANSWERS = (100, 300, 1000)
@@ -127,7 +127,7 @@ def answer(root, truth, meaning, count, random=None):
         known = dict(meaning)
         try:
             review.answer(key, **reply(question, truth, known))
-        except Settled:
+        except AlreadyAnswered:
             continue
         meaning |= known
         if (given := given + 1) == count:
@@ -213,7 +213,10 @@ def by_cleanlab(root):
         cross_val_predict(fit, features, labelled.labels, method="predict_proba") for fit in fits
     )
     probabilities = min(held_out, key=lambda found: log_loss(labelled.labels, found))
-    return [labelled.paths[n] for n in get_label_quality_scores(labelled.labels, probabilities).argsort()]
+    return [
+        labelled.paths[n]
+        for n in get_label_quality_scores(labelled.labels, probabilities).argsort()
+    ]
 
 
 def reviewer(folder, options):

@@ -13,9 +13,9 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.installed import WORKFLOW_SOURCE
 
 if TYPE_CHECKING:
-    from pipeline_alex.inference.catalogue import Assignment, Catalogue, Match
-    from pipeline_alex.inference.dataset import PackedImages
-    from pipeline_alex.inference.model import Model, Prediction
+    from pipeline_alex.serving.catalogue import Assignment, Catalogue, Match
+    from pipeline_alex.serving.dataset import PackedImages
+    from pipeline_alex.serving.model import Model, Prediction
 
 __all__ = [
     "RULES",
@@ -38,7 +38,7 @@ def load(
     path: str | os.PathLike[str], *, device: str = "auto", trust: Collection[str] = ()
 ) -> "Model":
     """Open a model.pt or a snapshot. `trust` names the `module:function` encoders it may import."""
-    from pipeline_alex.inference.model import Model
+    from pipeline_alex.serving.model import Model
 
     return Model(Path(path), device, [trust] if isinstance(trust, str) else trust)
 
@@ -46,4 +46,4 @@ def load(
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.inference.{_LAZY[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.serving.{_LAZY[name]}"), name)

@@ -30,7 +30,7 @@ def images(tmp_path):
 
 
 def labels(root):
-    return {e.path: e.label for e in Project.open(root).survey.reading.entries if e.used}
+    return {e.path: e.label for e in Project.open(root).scan.parsed.entries if e.used}
 
 
 def edit(path, old, new):
@@ -114,7 +114,7 @@ def test_an_earlier_project_keeps_the_reading_of_its_index(images, tmp_path):
     check_it_stays_as_it_was_read(root, images)
 
 
-def test_an_earlier_project_keeps_a_label_that_would_now_be_asked_for(images, tmp_path):
+def test_an_earlier_project_is_asked_for_a_label_column_that_is_unclear(images, tmp_path):
     edit(images / TABLE, "product,", "thing,")
     root = new_project(tmp_path / "shop", "match", images, index={"columns": {"label": "thing"}})
     build(root, "pack")
@@ -124,8 +124,9 @@ def test_an_earlier_project_keeps_a_label_that_would_now_be_asked_for(images, tm
         stored.get("settings", stored.get("index"))["columns"] = {}
         path.write_text(json.dumps(stored))
     as_an_earlier_release_left_it(root)
-    build(root, "index", fresh=True)
-    build(root, "pack")
+    with pytest.raises(PipelineError, match=r"index\.columns\.label: thing"):
+        build(root, "index", fresh=True)
+    build(root, "pack", index={"columns": {"label": "thing"}})
     assert manifest(root) == before
 
 
@@ -134,7 +135,7 @@ def test_the_newest_of_a_shop_s_dated_exports_is_read(folder):
     for date, handle in (("9-3-2025-1741500000000", "old"), ("10-3-2025-1741600000000", "new")):
         folder.write(f"export-{date}.csv", f"Handle,Image Src\n{handle},a.jpg\nb,b.jpg")
     assert folder.facts("label", kind="item")["a.jpg"] == "new"
-    assert folder.survey("item").detected.settings.table == "export-[0-9]*.csv"
+    assert folder.scan("item").detected.settings.table == "export-[0-9]*.csv"
 
 
 def test_a_later_table_replaces_one_of_the_same_images_and_adds_to_one_of_others(folder):
@@ -206,7 +207,7 @@ def test_a_stop_names_the_cause(images, tmp_path, column, cause):
 )
 def test_a_later_export_is_taken_up_however_its_date_is_written(folder, older, newer):
     folder.photos("a.jpg", "b.jpg").write(f"t-{older}.csv", "path,label\na.jpg,old\nb.jpg,x")
-    settings = folder.survey().detected.settings.model_dump()
+    settings = folder.scan().detected.settings.model_dump()
     folder.write(f"t-{newer}.csv", "path,label\na.jpg,new\nb.jpg,x")
     assert folder.facts("label", **settings)["a.jpg"] == "new"
 

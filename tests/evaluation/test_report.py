@@ -76,7 +76,8 @@ def test_a_model_no_better_than_a_baseline_is_called_out(pixels, warned):
 
 def test_collapsed_embeddings_are_called_out(project, said, monkeypatch):
     monkeypatch.setattr(
-        "pipeline_alex.models.network.Network.from_features", lambda _, x: x.new_ones(len(x), 4).float()
+        "pipeline_alex.models.network.Network.from_features",
+        lambda _, x: x.new_ones(len(x), 4).float(),
     )
     build(project, fresh=True)
     assert any("have collapsed" in message for message in said)

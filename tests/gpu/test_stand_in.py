@@ -29,14 +29,14 @@ from support import (
 )
 
 import pipeline_alex
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.engine.plan import make_plan
 from pipeline_alex.engine.runner import make_job
 from pipeline_alex.errors import Interrupted
-from pipeline_alex.inference.live import Live
 from pipeline_alex.models import features
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.probe.networks import NetworkFactory
+from pipeline_alex.serving.live import Live
 from pipeline_alex.stages import train as train_stage
 from pipeline_alex.training import learner
 from pipeline_alex.training.learner import Learner
@@ -172,8 +172,12 @@ def test_features_in_many_groups_and_partly_stored_equal_plain_forward_passes(
     monkeypatch.setattr(features, "_BLOCK_IMAGES", 3)
     build(frozen, "mean", train={"device": device})
     project, data = Project.open(frozen), Packed(frozen / "results/pack")
-    views = [View(model=encoders["resnet"], layer=n) for n in (None, 2)]
-    network = NetworkFactory(project, data).network([*views, View(model=encoders["dino"])]).eval()
+    views = [FeatureSource(model=encoders["resnet"], layer=n) for n in (None, 2)]
+    network = (
+        NetworkFactory(project, data)
+        .network([*views, FeatureSource(model=encoders["dino"])])
+        .eval()
+    )
     test = data["test"]
     with torch.no_grad():
         expected = network.features(torch.from_numpy(test.take(range(len(test)))))

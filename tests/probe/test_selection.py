@@ -24,9 +24,8 @@ from support import (
 
 import pipeline_alex
 from pipeline_alex import PipelineError
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.evaluation.running import all_outputs
-from pipeline_alex.inference.onnx import export_onnx
 from pipeline_alex.metrics.retrieval import retrieve
 from pipeline_alex.models.encoders import hub
 from pipeline_alex.packing.packed import Packed
@@ -38,6 +37,7 @@ from pipeline_alex.probe.reduction import Basis
 from pipeline_alex.probe.selection import Candidate, EncoderSelection
 from pipeline_alex.project.retime import take_budget
 from pipeline_alex.project.upgrade import upgrade_project
+from pipeline_alex.serving.onnx import export_onnx
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Project
 
@@ -196,7 +196,7 @@ def test_a_candidate_that_cannot_be_downloaded_is_an_error_that_names_the_way_on
 
 
 def candidate(share, *, layer=None, rank=0):
-    return share, [View(model=f"encoder{rank}", layer=layer)], rank
+    return share, [FeatureSource(model=f"encoder{rank}", layer=layer)], rank
 
 
 def selection_among(root, *candidates):

@@ -109,7 +109,9 @@ def test_the_closed_form_classifier_equals_scikit_learns(monkeypatch):
         random.normal(size=(4, 6))[labels] + 2 * random.normal(size=(300, 6))
     ) @ random.normal(size=(6, 6))
     features = torch.tensor(features - features.mean(axis=0), dtype=torch.float32)
-    found = ClassifyObjective(Data(labels), TrainSettings()).fit_probe(features, features, quick=True)
+    found = ClassifyObjective(Data(labels), TrainSettings()).fit_probe(
+        features, features, quick=True
+    )
     theirs = (
         LinearDiscriminantAnalysis("lsqr", shrinkage=0.5).fit(features, labels).predict(features)
     )

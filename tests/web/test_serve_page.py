@@ -6,7 +6,7 @@ from PIL import Image
 from support import model_of, photo, pixels
 
 import pipeline_alex
-from pipeline_alex.inference.live import Live
+from pipeline_alex.serving.live import Live
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.serve import serve_app
 

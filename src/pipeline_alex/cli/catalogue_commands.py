@@ -39,11 +39,11 @@ def assign(
     trust: Trust = None,
 ) -> None:
     """Write each photo's likeliest item to a CSV file, and whether it is known, new or unsure."""
-    from pipeline_alex.inference.batch import find_images
-    from pipeline_alex.inference.catalogue import Catalogue
-    from pipeline_alex.inference.catalogue_index import check_can_assign
-    from pipeline_alex.inference.outputs import check_output
-    from pipeline_alex.inference.tables import write_assignments
+    from pipeline_alex.serving.batch import find_images
+    from pipeline_alex.serving.catalogue import Catalogue
+    from pipeline_alex.serving.catalogue_index import check_can_assign
+    from pipeline_alex.serving.outputs import check_output
+    from pipeline_alex.serving.tables import write_assignments
 
     check_output(out, "assign")
     paths, opened = find_images(images, out), open_model(model, device, trust)
@@ -53,7 +53,7 @@ def assign(
 
 def accept(catalogue: CataloguePlace = None) -> None:
     """Go on without the photos that the catalogue has lost, when the cut is meant."""
-    from pipeline_alex.inference.labelled import LabelledImages
+    from pipeline_alex.serving.labelled import LabelledImages
     from pipeline_alex.text import counted
 
     images = LabelledImages(catalogue)
@@ -106,9 +106,9 @@ def search(
     trust: Trust = None,
 ) -> None:
     """Print the catalogue's likeliest items, or a gallery's nearest images, best first."""
-    from pipeline_alex.inference import search as searching
-    from pipeline_alex.inference.drawing import drawing_format
-    from pipeline_alex.inference.outputs import check_output
+    from pipeline_alex.serving import search as searching
+    from pipeline_alex.serving.drawing import drawing_format
+    from pipeline_alex.serving.outputs import check_output
 
     check_output(out, "search")
     check_output(draw, "search --draw")
@@ -142,7 +142,7 @@ def serve(
 
     access = Access(host, token, tuple(names or ()))
 
-    from pipeline_alex.inference.live import Live
+    from pipeline_alex.serving.live import Live
     from pipeline_alex.web.serve import serve_app
     from pipeline_alex.web.site import listen, run
 
@@ -156,7 +156,7 @@ def review(
     port: Port = 8001, host: Host = "127.0.0.1", token: Token = None, names: Names = None
 ) -> None:
     """Go through the proposals in a browser. The answers go to config/corrections.csv."""
-    from pipeline_alex.labelling.review import Review
+    from pipeline_alex.review.session import Review
     from pipeline_alex.web.guards import Access
     from pipeline_alex.web.review import review_app
     from pipeline_alex.web.site import listen, run

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from pipeline_alex.console import log
 
 if TYPE_CHECKING:
-    from pipeline_alex.inference.model import Model
+    from pipeline_alex.serving.model import Model
 
 _OWN_MODEL = Path("results/train/model.pt")
 
@@ -35,7 +35,7 @@ Trust = Annotated[
 
 def open_model(path: Path | None, device: str, trust: list[str] | None) -> "Model":
     from pipeline_alex.config.loading import CONFIG_FILE
-    from pipeline_alex.inference.model import Model
+    from pipeline_alex.serving.model import Model
     from pipeline_alex.workspace import Project
 
     if path is None and CONFIG_FILE.is_file():
@@ -47,8 +47,8 @@ def embed(
     images: Images, out: Out, model: ModelFile = None, device: Device = "auto", trust: Trust = None
 ) -> None:
     """Write `paths` and `embeddings` to an .npz file."""
-    from pipeline_alex.inference.batch import find_images, write_embeddings
-    from pipeline_alex.inference.outputs import check_output
+    from pipeline_alex.serving.batch import find_images, write_embeddings
+    from pipeline_alex.serving.outputs import check_output
 
     check_output(out, "embed")
     write_embeddings(open_model(model, device, trust), find_images(images, out), out)
@@ -63,8 +63,8 @@ def predict(
     trust: Trust = None,
 ) -> None:
     """Write each image's class, or its tags, with confidences to a CSV file."""
-    from pipeline_alex.inference.batch import find_images, write_predictions
-    from pipeline_alex.inference.outputs import check_output
+    from pipeline_alex.serving.batch import find_images, write_predictions
+    from pipeline_alex.serving.outputs import check_output
 
     check_output(out, "predict")
     write_predictions(open_model(model, device, trust), find_images(images, out), out, top)
@@ -81,8 +81,8 @@ def group(
     trust: Trust = None,
 ) -> None:
     """Write which images show the same item to a CSV file."""
-    from pipeline_alex.inference.groups import write_groups
-    from pipeline_alex.inference.outputs import check_output
+    from pipeline_alex.serving.groups import write_groups
+    from pipeline_alex.serving.outputs import check_output
 
     check_output(out, "group")
     write_groups(open_model(model, device, trust), images, out, prefer.value)
@@ -107,8 +107,8 @@ def compare(
 
 def onnx(out: Out, model: ModelFile = None, trust: Trust = None) -> None:
     """Write the model, with its preprocessing, as ONNX."""
-    from pipeline_alex.inference.onnx import export_onnx
-    from pipeline_alex.inference.outputs import check_output
+    from pipeline_alex.serving.onnx import export_onnx
+    from pipeline_alex.serving.outputs import check_output
 
     check_output(out, "export onnx")
     export_onnx(open_model(model, "cpu", trust), out)
@@ -116,8 +116,8 @@ def onnx(out: Out, model: ModelFile = None, trust: Trust = None) -> None:
 
 def whole_model(out: Out, model: ModelFile = None) -> None:
     """Write an archived model, or a snapshot, as one file that needs no other."""
-    from pipeline_alex.inference.outputs import check_output
     from pipeline_alex.models.checkpoint import Checkpoint
+    from pipeline_alex.serving.outputs import check_output
 
     check_output(out, "export model")
     Checkpoint.read(model or _OWN_MODEL).save(out)

@@ -153,7 +153,7 @@ class PackSettings(Section):
     )
 
 
-class View(Section):
+class FeatureSource(Section):
     """A feature source: an encoder, its input, and which of its outputs is used."""
 
     model: Name = setting(..., "A pretrained encoder")
@@ -191,7 +191,7 @@ class TrainSettings(Section):
     budget: Positive | None = setting(
         None, "Compute for encoder selection and encoding, in trillions of FLOPs; null: no limit"
     )
-    views: Annotated[tuple[View, ...], Field(min_length=1)] | None = setting(
+    views: Annotated[tuple[FeatureSource, ...], Field(min_length=1)] | None = setting(
         None, "The feature sources, as a list of {model, layer, grey, size}; null: selected on val"
     )
     fit: bool = setting(

@@ -18,7 +18,7 @@ _FORMAT_1 = {
         lr_steps lr_every lr_after lr_threshold loss label_smoothing balance temperature negatives
         augment seed device precision compile threads strategy workers tau beta validate_every
         snapshot_every snapshot_minutes keep_snapshots log_every profile""",
-    "View": "model layer grey",
+    "FeatureSource": "model layer grey",
     "Augment": "crop pad mirror alternate per_batch colour",
     "EvaluateSettings": "examples resamples train_images baselines",
 }

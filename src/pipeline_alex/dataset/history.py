@@ -13,7 +13,7 @@ from pipeline_alex.dataset.lock_files import damaged, read_lock_file, write_lock
 SPLITS_LOCK = Path("config/splits.lock")
 
 
-class Seen(NamedTuple):
+class SeenFile(NamedTuple):
     """A file, as the last run that had it saw it."""
 
     content: str
@@ -22,7 +22,7 @@ class Seen(NamedTuple):
     label: str | None  # that the data gave it, before any correction; None if that is not known
     group: str
     is_present: bool
-    splits: dict[str, str]  # by the number of the draw
+    splits: dict[str, str]  # by the position of the draw in `History.draws`
     former_label: str  # its last, if it has none now, as when an export leaves its product out
 
     @property
@@ -41,23 +41,25 @@ class Draw(NamedTuple):
 
 @dataclass
 class History:
-    files: list[Seen] = field(default_factory=list)
+    files: list[SeenFile] = field(default_factory=list)
     draws: list[Draw] = field(default_factory=list)
 
     @classmethod
     def read(cls, path: Path) -> "History":
         header, rows = read_lock_file(path)
         try:
-            return cls([Seen(*row) for row in rows], [Draw(**d) for d in header.get("draws", ())])
+            return cls(
+                [SeenFile(*row) for row in rows], [Draw(**d) for d in header.get("draws", ())]
+            )
         except TypeError:
             raise damaged(path) from None
 
     def save(self, path: Path) -> None:
-        header = {"draws": [draw._asdict() for draw in self.draws], "columns": Seen._fields}
+        header = {"draws": [draw._asdict() for draw in self.draws], "columns": SeenFile._fields}
         write_lock_file(path, header, self.files)
 
     @cached_property
-    def by_photo(self) -> Mapping[str, list[Seen]]:
+    def by_photo(self) -> Mapping[str, list[SeenFile]]:
         found = defaultdict(list)
         for seen in self.files:
             found[seen.photo].append(seen)
@@ -66,7 +68,7 @@ class History:
     def number_of(self, draw: Draw) -> str:
         return str(self.draws.index(draw) if draw in self.draws else len(self.draws))
 
-    def same_file(self, entry: Entry) -> Seen | None:
+    def same_file(self, entry: Entry) -> SeenFile | None:
         return next((s for s in self.by_photo.get(entry.photo, ()) if s.path == entry.path), None)
 
     def label_changes(self, entries: Iterable[Entry]) -> Iterator[tuple[str, str]]:
@@ -96,12 +98,22 @@ class History:
         for entry in images:
             same = self.same_file(entry)
             splits = same.splits if same else _first_splits(self.by_photo.get(entry.photo, ()))
-            is_placed = entry.used or entry.status == "duplicate"
-            splits = with_split(splits, (is_placed and entry.split) or in_use.get(entry.photo))
+            own_split = entry.split if entry.used or entry.status == "duplicate" else ""
+            splits = with_split(splits, own_split or in_use.get(entry.photo))
             label = given.get(entry.path)
             former = (same.label or same.former_label) if same and not label else ""
-            names = entry.path, label, entry.group
-            files.append(Seen(entry.content, entry.original, *names, True, splits, former))
+            files.append(
+                SeenFile(
+                    content=entry.content,
+                    original=entry.original,
+                    path=entry.path,
+                    label=label,
+                    group=entry.group,
+                    is_present=True,
+                    splits=splits,
+                    former_label=former,
+                )
+            )
         # A photo that has gone may come back, and a model has learnt from it meanwhile.
         contents = {entry.content for entry in images}
         files += [
@@ -113,7 +125,7 @@ class History:
         return History(files, self.draws if draw in self.draws else [*self.draws, draw])
 
 
-def _first_splits(files: Iterable[Seen]) -> dict[str, str]:
+def _first_splits(files: Iterable[SeenFile]) -> dict[str, str]:
     found: dict[str, str] = {}
     for seen in files:
         for number, split in seen.splits.items():

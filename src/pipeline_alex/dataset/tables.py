@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline_alex.dataset.entry import MAX_IMAGES
 from pipeline_alex.dataset.table_formats import (
@@ -40,7 +41,7 @@ class NoHeader(PipelineError):
 
 
 @dataclass(eq=False)
-class Column:
+class TableColumn:
     name: str
     values: list[str]
 
@@ -55,26 +56,27 @@ class Column:
 @dataclass
 class Table:
     path: Path
-    columns: list[Column]
+    columns: list[TableColumn]
     lines: list[int]  # of each row, for messages
     files: list[str] = field(default_factory=list)  # of each row, if it is made from many
 
-    def headed(self, name: str) -> Column | None:
+    def by_header(self, name: str) -> TableColumn | None:
         exact = (column for column in self.columns if column.name == name)
         return next(exact, None) or self.named(header_key(name))
 
-    def named(self, *keys: str) -> Column | None:
+    def named(self, *keys: str) -> TableColumn | None:
         """The column with the first of these headers."""
         return next((c for key in keys for c in self.columns if c.key == key), None)
 
     def cells(self, *keys: str) -> list[str]:
         return column.values if (column := self.named(*keys)) else [""] * len(self.lines)
 
-    def place(self, row: int) -> str:
+    def location(self, row: int) -> str:
         return f"{self.files[row] if self.files else self.path}, line {self.lines[row]}"
 
 
 def header_key(cell: str) -> str:
+    """For comparing headers: `imageurl`, of `Image URL` and of `image_url`."""
     return re.sub(r"[\W_]+", "", cell.casefold())
 
 
@@ -114,34 +116,41 @@ def read_table(
         records = sheets[0]()
         header = next(records)[1]
         return _read_body(path, header, islice(records, HEAD_ROWS if head else None), head)
+    # Of the sheets, or of the separators, take the one with the likeliest and widest header.
     headers = [(_find_header(way(), rank), way) for way in ways]
-    (best, _, line), rows = max(headers, key=lambda h: h[0][:2], default=((0, 0, 0), None))
-    if rows is None or not best:
+    best, rows = max(headers, key=lambda pair: (pair[0].rank, pair[0].width))
+    if not best.rank:
         raise NoHeader(f"{path} has no header row that names {needs}. Add or rename the header.")
-    if sheets and sum(header[0] == best for header, _ in headers) > 1:
+    if sheets and sum(header.rank == best.rank for header, _ in headers) > 1:
         raise PipelineError(f"{path} has several sheets that could be the table. Keep only one.")
-    body = (row for row in rows() if row[0] >= line)
+    body = (row for row in rows() if row[0] >= best.line)
     return _read_body(path, next(body)[1], islice(body, HEAD_ROWS if head else None), head)
 
 
-def _find_header(rows: Rows, rank: HeaderRank) -> tuple[int, int, int]:
-    """Its rank, width and line."""
-    first, best = [], (0, 0, 0)
+class _Header(NamedTuple):
+    rank: int = 0
+    width: int = 0
+    line: int = 0
+
+
+def _find_header(rows: Rows, rank: HeaderRank) -> _Header:
+    first, best = [], _Header()
     try:
         for row in islice(rows, _HEADER_WITHIN + 1):
-            first += [row] if any(row[1]) else []
+            if any(row[1]):
+                first.append(row)
     except csv.Error:  # the wrong separator, or a fault that the body will report
         pass
     for (line, cells), (_, following) in pairwise([*first, (0, [])]):
         if (found := rank(cells, following)) < 0:
             break
-        if found > best[0]:
-            best = found, len(cells), line
+        if found > best.rank:
+            best = _Header(rank=found, width=len(cells), line=line)
     return best
 
 
 def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
-    table, width, line = Table(path, [Column(name, []) for name in header], []), len(header), 0
+    table, width, line = Table(path, [TableColumn(name, []) for name in header], []), len(header), 0
     known: dict[str, str] = {}  # equal cells share their memory
     surplus: dict[int, list[str]] = {}  # by row, its cells from the last column on
     try:
@@ -170,19 +179,19 @@ def _read_body(path: Path, header: list[str], rows: Rows, head: bool) -> Table:
         raise too_many_rows(path)
     if any(cell.startswith(("{", "[{")) for cell in known):
         nested = (nested_columns(column.name, column.values) for column in table.columns)
-        table.columns = [Column(*column) for columns in nested for column in columns.items()]
+        table.columns = [TableColumn(*column) for columns in nested for column in columns.items()]
     return table
 
 
 def _join_surplus(table: Table, surplus: dict[int, list[str]]) -> None:
     """Free text in the last column may hold bare commas, if the cell before it is in its place."""
-    headed, unclear = [column for column in table.columns if column.key], list(surplus)
-    if len(headed) > 1 and _FREE_TEXT.fullmatch(headed[-1].key):
-        before = headed[-2].values
+    by_header, unclear = [column for column in table.columns if column.key], list(surplus)
+    if len(by_header) > 1 and _FREE_TEXT.fullmatch(by_header[-1].key):
+        before = by_header[-2].values
         usual = {_shape(cell) for row, cell in enumerate(before) if row not in surplus}
         elsewhere = {
             _shape(cell)
-            for column in headed[:-2]
+            for column in by_header[:-2]
             for row, cell in enumerate(column.values)
             if row not in surplus
         }
@@ -198,7 +207,7 @@ def _join_surplus(table: Table, surplus: dict[int, list[str]]) -> None:
         others = ", ".join(str(table.lines[row]) for row in unclear[1:10])
         more = f" and {len(unclear) - 10:,} more" if len(unclear) > 10 else ""
         raise PipelineError(
-            f"{table.place(unclear[0])} has more cells than the header"
+            f"{table.location(unclear[0])} has more cells than the header"
             + (f", as have lines {others}{more}" if others else "")
             + ". Put quotes around a value that holds the separator."
         )
@@ -211,6 +220,7 @@ def _shape(cell: str) -> str:
 
 
 def _splittings(path: Path, encoding: str | None, head: bool) -> list[Callable[[], Rows]]:
+    """A way to read the text's rows for each possible separator."""
     text = table_text(path, encoding, head=head)
     csv.field_size_limit(MAX_TABLE_BYTES)
 
@@ -226,9 +236,9 @@ def _splittings(path: Path, encoding: str | None, head: bool) -> list[Callable[[
         for cells in reader:
             if reader.line_num > line + 1:  # type: ignore[attr-defined]
                 inner = [part for cell in cells for part in cell.split("\n")[1:]]
-                swallowed = [part for part in inner if separator in part]
-                if swallowed and (
-                    _are_rows(swallowed, separator, len(cells))
+                inner_rows = [part for part in inner if separator in part]
+                if inner_rows and (
+                    _are_rows(inner_rows, separator, len(cells))
                     or not (head or is_well_quoted(separator))
                 ):
                     raise csv.Error("a quoted value runs over whole rows")

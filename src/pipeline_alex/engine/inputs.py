@@ -6,6 +6,7 @@ Each function is given the project, those settings, and the hash of the raw imag
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.hashing import hash_files
 from pipeline_alex.dataset.history import SPLITS_LOCK
+from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, applied_answers
 from pipeline_alex.dataset.walk import walk
 from pipeline_alex.engine.receipts import Receipt
 from pipeline_alex.errors import PipelineError
@@ -13,9 +14,9 @@ from pipeline_alex.files import digest, digest_file
 from pipeline_alex.packing.audit import AUDIT
 from pipeline_alex.workspace import Inputs, Project
 
-_AUDIT_KEY, _SPLITS_KEY = "the audit", str(SPLITS_LOCK)
-# A run writes these files itself, so they cannot be in the fingerprints that it starts with.
-WRITTEN_BY_A_RUN = (_AUDIT_KEY, _SPLITS_KEY)
+THE_AUDIT, THE_ANSWERS, THE_SPLITS = "the audit", "review's answers", str(SPLITS_LOCK)
+# A run writes these on its way, so the fingerprints that it plans with cannot hold them.
+WRITTEN_BY_A_RUN = (THE_AUDIT, THE_ANSWERS, THE_SPLITS)
 
 
 def of_index(project: Project, own: Inputs, images: str) -> Inputs:
@@ -27,15 +28,15 @@ def of_index(project: Project, own: Inputs, images: str) -> Inputs:
     corrected = digest_file(corrections) if corrections.is_file() else None
     return Inputs(
         settings | {"task": config.task, "seed": config.seed},
-        {"images": images, "corrections": corrected, _SPLITS_KEY: _splits_digest(project)},
+        {"images": images, "corrections": corrected, THE_SPLITS: _splits_digest(project)},
     )
 
 
 def with_updated_splits(project: Project, inputs: Inputs) -> Inputs:
     """For the receipt. `index` rewrites splits.lock, which must not make `index` due again."""
-    if _SPLITS_KEY not in inputs.hashes:
+    if THE_SPLITS not in inputs.hashes:
         return inputs
-    return Inputs(inputs.settings, {**inputs.hashes, _SPLITS_KEY: _splits_digest(project)})
+    return Inputs(inputs.settings, {**inputs.hashes, THE_SPLITS: _splits_digest(project)})
 
 
 def _splits_digest(project: Project) -> str | None:
@@ -56,7 +57,12 @@ def of_train(project: Project, own: Inputs, images: str) -> Inputs:
 def with_audit(project: Project, own: Inputs, images: str) -> Inputs:
     """The audit lists skipped files and review's answers, which can change with no new batch."""
     audit = project.results("pack") / AUDIT
-    return Inputs(own.settings, {_AUDIT_KEY: digest_file(audit) if audit.is_file() else None})
+    answers = applied_answers(project.root / CORRECTIONS_LOCK)
+    hashes = {
+        THE_AUDIT: digest_file(audit) if audit.is_file() else None,
+        THE_ANSWERS: digest(answers) if answers else None,
+    }
+    return Inputs(own.settings, hashes)
 
 
 def _start_digest(project: Project) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format
 from pipeline_alex.machine import library_versions
@@ -33,7 +33,7 @@ class ScoredCandidate(Record):
 
 class EncoderChoice(Record):
     tried: list[ScoredCandidate]
-    views: list[View]  # the feature sources that were chosen
+    views: list[FeatureSource]  # the feature sources that were chosen
     method: str  # how the head was fitted
     unaffordable: tuple[str, ...] = ()  # what a larger budget would have tried
 

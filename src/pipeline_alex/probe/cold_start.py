@@ -6,7 +6,7 @@ from heapq import nsmallest
 import numpy as np
 from PIL import Image
 
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.dataset.splits import name_hash
 from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.probe.backbones import Backbone
@@ -18,7 +18,7 @@ _THUMBNAIL = 64, 64
 _FRAMED_ALIKE = 0.35  # Studio catalogues measure over 0.4, and photos from any side under 0.3.
 
 
-def cold_start_sources(factory: NetworkFactory, flops: float) -> list[View]:
+def cold_start_sources(factory: NetworkFactory, flops: float) -> list[FeatureSource]:
     """The pooled output of the strongest candidate that the budget allows.
 
     Matching photos that are framed alike takes the cheapest one's feature maps as well, and pays
@@ -29,11 +29,14 @@ def cold_start_sources(factory: NetworkFactory, flops: float) -> list[View]:
     if project.config.index.classes:
         names = [name for name in names if has_text_encoder(project, name)][-1:] or names
 
-    def sources_of(backbone: Backbone, layers: Sequence[int | None]) -> list[View]:
+    def sources_of(backbone: Backbone, layers: Sequence[int | None]) -> list[FeatureSource]:
         size = backbone.affordable_size(crop, flops_per_image) or backbone.least_size(crop)
-        return [View(model=backbone.name, layer=n, grey=backbone.grey, size=size) for n in layers]
+        return [
+            FeatureSource(model=backbone.name, layer=n, grey=backbone.grey, size=size)
+            for n in layers
+        ]
 
-    maps: list[View] = []
+    maps: list[FeatureSource] = []
     if project.task.starts_with_feature_maps and framing_likeness(factory.data) > _FRAMED_ALIKE:
         cheapest = factory.backbones(names[0])[0]
         maps = sources_of(cheapest, cheapest.map_layers or [None])

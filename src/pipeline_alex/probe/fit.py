@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.console import log
 from pipeline_alex.files import digest_file
 from pipeline_alex.models.checkpoint import Checkpoint, EncoderChoice
@@ -50,14 +50,14 @@ class ProbeFitter:
     def choice(self) -> EncoderChoice:
         return self._remembered(EncoderChoice, self._choose)
 
-    def reduction(self, sources: list[View]) -> Reduction:
+    def reduction(self, sources: list[FeatureSource]) -> Reduction:
         """Of train and the unlabelled images, up to `train.fit_images` of each, and of val."""
         return self._remembered(Reduction, lambda: self._reduce(sources), sources)
 
     def checkpoint(self) -> Checkpoint:
         return self._remembered(Checkpoint, self._fit)
 
-    def network(self, sources: list[View]) -> Network:
+    def network(self, sources: list[FeatureSource]) -> Network:
         """With no head, and its encoders as they were published."""
         self._network = self._network or self.cache.hardware.place(self.factory.network(sources))
         return self._network
@@ -73,7 +73,7 @@ class ProbeFitter:
             return EncoderSelection(self.factory, self.cache, flops).run()
         return EncoderChoice(tried=[], views=sources, method="")
 
-    def _reduce(self, sources: list[View]) -> Reduction:
+    def _reduce(self, sources: list[FeatureSource]) -> Reduction:
         data = self.data
         splits = (
             [data["train"], data.unlabelled] if data.learns_from_unlabelled else [data["train"]]
@@ -101,7 +101,7 @@ class ProbeFitter:
             calibration=calibration.stored() if calibration else None,
         )
 
-    def _fit_with_val(self, reduction: Reduction, sources: list[View]) -> LinearProbe:
+    def _fit_with_val(self, reduction: Reduction, sources: list[FeatureSource]) -> LinearProbe:
         objective, train, val = self.factory.objective, reduction.of("train"), reduction.of("val")
         if len(train) < len(self.data["train"]):
             log.warning(
@@ -114,7 +114,10 @@ class ProbeFitter:
         return max(supervised, semi_supervised, key=lambda p: objective.validate(p(val))["score"])
 
     def _remembered(
-        self, kind: type[Step], compute: Callable[[], Step], sources: list[View] | None = None
+        self,
+        kind: type[Step],
+        compute: Callable[[], Step],
+        sources: list[FeatureSource] | None = None,
     ) -> Step:
         inputs = [kind.__name__, self._inputs, [source.model_dump() for source in sources or ()]]
         return self.cache.memoised(kind, inputs, compute, reuse=self._reuses)

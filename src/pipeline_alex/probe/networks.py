@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.files import digest_file
 from pipeline_alex.models.encoders import open_encoder
 from pipeline_alex.models.encoders.encoder import Encoder
@@ -38,9 +38,11 @@ class NetworkFactory:
         self.objective = project.task.objective(data, train)
         self.candidates = train.candidates if train.model == "auto" else (train.model,)
 
-    def network(self, sources: list[View], *, head: int = 0, for_probe: bool = True) -> Network:
+    def network(
+        self, sources: list[FeatureSource], *, head: int = 0, for_probe: bool = True
+    ) -> Network:
         """Sources that differ only in their layer share a tower, and so one forward pass."""
-        layers_by_tower: dict[View, list[int | None]] = defaultdict(list)
+        layers_by_tower: dict[FeatureSource, list[int | None]] = defaultdict(list)
         for source in dict.fromkeys(sources):
             layers_by_tower[source.model_copy(update={"layer": None})].append(source.layer)
         torch.manual_seed(self.config.train_seed)
@@ -99,7 +101,7 @@ class NetworkFactory:
         self,
         encoder: Encoder,
         spec: EncoderSpec,
-        source: View,
+        source: FeatureSource,
         layers: list[int | None],
         for_probe: bool,
     ) -> TowerSpec:

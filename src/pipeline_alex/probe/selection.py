@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.console import log
 from pipeline_alex.metrics.arrays import Doubles
 from pipeline_alex.models.checkpoint import EncoderChoice, ScoredCandidate
@@ -45,7 +45,7 @@ _FAR_BEHIND = 0.15
 class Candidate:
     """A backbone's pooled output, or its feature maps together."""
 
-    sources: list[View]
+    sources: list[FeatureSource]
     encoder_rank: int  # its place in train.candidates, where later means stronger
     flops: float  # for each image
     train: Tensor  # reduced features of the sample
@@ -126,7 +126,7 @@ class EncoderSelection:
     def _add_candidates(self, backbone: Backbone, rank: int, size: Size) -> None:
         grey = " in grey" if backbone.grey else ""
         log.info(f"choose: trying {backbone.name}{grey} at {size[0]}×{size[1]}")
-        pooled = View(model=backbone.name, grey=backbone.grey, size=size)
+        pooled = FeatureSource(model=backbone.name, grey=backbone.grey, size=size)
         maps = [pooled.model_copy(update={"layer": layer}) for layer in backbone.map_layers]
         sources = maps if backbone.grey else [pooled, *maps]
         reduction = reduce_features(
@@ -142,7 +142,7 @@ class EncoderSelection:
         )
         flops = backbone.flops(size)
 
-        def add(own: list[View], own_flops: float) -> None:
+        def add(own: list[FeatureSource], own_flops: float) -> None:
             features = (torch.cat([split[source] for source in own], 1) for split in (train, val))
             self.candidates.append(Candidate(own, rank, own_flops, *features))
 
@@ -203,5 +203,5 @@ def _passes(combination: Combination) -> list[float]:
     return list(passes.values())
 
 
-def _sources(combination: Combination) -> list[View]:
+def _sources(combination: Combination) -> list[FeatureSource]:
     return [source for each in combination for source in each.sources]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.probe.networks import NetworkFactory
 from pipeline_alex.probe.reduction import Reduction
@@ -17,7 +17,7 @@ from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled
 
 
 def fit_semi_supervised(
-    factory: NetworkFactory, reduction: Reduction, sources: list[View]
+    factory: NetworkFactory, reduction: Reduction, sources: list[FeatureSource]
 ) -> tuple[LinearProbe, Record]:
     """On train and the unlabelled images. Where val is too small to score on, it joins them."""
     data, config = factory.data, factory.config
@@ -42,7 +42,7 @@ def fit_semi_supervised(
 
 
 def _zero_shot_head(
-    factory: NetworkFactory, reduction: Reduction, sources: list[View]
+    factory: NetworkFactory, reduction: Reduction, sources: list[FeatureSource]
 ) -> Tensor | None:
     """From the features to each image's cosine with each class name, less that name's mean."""
     project, names = factory.project, factory.data.names

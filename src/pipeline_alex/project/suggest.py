@@ -8,24 +8,24 @@ from pipeline_alex.config.loading import Settings, merged
 from pipeline_alex.config.schema import BUILT_IN_MODELS, ELASTIC, Config
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import UNLABELLED, USED
-from pipeline_alex.dataset.survey import Survey
+from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import upright_size
 from pipeline_alex.machine import gpu_gigabytes, has_nvidia_gpu, usable_cores
-from pipeline_alex.project.speed import USUAL_FLOPS, core_flops
-from pipeline_alex.tasks import checked_config, task_named
-from pipeline_alex.text import counted
 from pipeline_alex.probe.backbones import (
+    BACKBONES,
     DINO,
     DINO_BASE,
     GREY_RESNET,
-    BACKBONES,
     RESNET,
     SIGLIP,
     TERAFLOP,
     Backbone,
     size_with_area,
 )
+from pipeline_alex.project.speed import USUAL_FLOPS, core_flops
+from pipeline_alex.tasks import checked_config, task_named
+from pipeline_alex.text import counted
 
 USUAL_MINUTES = 15
 _SAMPLED = 200  # images whose size is read
@@ -71,10 +71,10 @@ class Facts:
         return _GPU_FLOPS if self.has_gpu else self.cores * self.core_flops
 
 
-def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
-    reading = survey.reading if len(survey.named.entries) <= _MOST_HASHED else survey.named
+def look_at(scan: DatasetScan, minutes: float = USUAL_MINUTES, device: str = "auto") -> Facts:
+    reading = scan.parsed if len(scan.parsed_names.entries) <= _MOST_HASHED else scan.parsed_names
     entries = [entry for entry in reading.entries if entry.status in (USED, UNLABELLED)]
-    root = survey.listing.root
+    root = scan.listing.root
     if entries and entries[0].row is not None:
         from pipeline_alex.images.arrays import read_images
 
@@ -86,7 +86,7 @@ def look_at(survey: Survey, minutes: float = USUAL_MINUTES, device: str = "auto"
         first = reading.entries[:1]
         example = f", such as {first[0].path} ({first[0].reason or 'unreadable'})" if first else ""
         raise PipelineError(
-            f"images: {survey.images} was read as {reading.description}, but no "
+            f"images: {scan.images} was read as {reading.description}, but no "
             f"image can be opened{example}. Check the paths and the index settings."
         )
     aspect = statistics.median(height / width for height, width in sizes)
@@ -183,7 +183,8 @@ def selection_settings(facts: Facts, given: Config) -> Settings:
     # One candidate runs whatever the budget: the cheapest, or SigLIP if class names must be read.
     required = backbones[-1] if given.index.classes else backbones[0]
     sizes = [
-        backbone.affordable_size(native, per_image) or required.least_size(native) for backbone in backbones
+        backbone.affordable_size(native, per_image) or required.least_size(native)
+        for backbone in backbones
     ]
     area = max(_LEAST_PACKED, min(max(map(math.prod, sizes)), math.prod(native)))
     train: Settings = {"budget": budget}

@@ -4,11 +4,11 @@ from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.dataset.proposals import DOUBTFUL, Merger, Proposal
 from pipeline_alex.files import digest, digest_file, write_csv, write_json
-from pipeline_alex.labelling.agenda import QUESTIONS, Agenda
-from pipeline_alex.labelling.evidence import proposal_inputs
 from pipeline_alex.models.device import explained_memory_errors
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.review.proposal_inputs import proposal_inputs
+from pipeline_alex.review.queue import QUESTIONS, ReviewQueue
 from pipeline_alex.text import counted
 from pipeline_alex.workspace import Job
 
@@ -17,17 +17,15 @@ PROPOSALS, MERGES = "proposals.csv", "merges.csv"
 
 def propose(job: Job) -> str:
     data = Packed(job.project.results("pack"))
-    audit = Audit.read(data.folder)
+    audit, answers = Audit.read(data.folder), job.project.answers()
     with explained_memory_errors():
-        found = job.project.task.proposer().propose(
-            proposal_inputs(job.project, data, [*audit.answers])
-        )
+        found = job.project.task.proposer().propose(proposal_inputs(job.project, data, answers))
     folder = job.start_writing()
     rows = (row._replace(confidence=round(row.confidence, 4)) for row in found.rows)
     write_csv(folder / PROPOSALS, Proposal._fields, rows)
     mergers = (row._replace(confidence=round(row.confidence, 4)) for row in found.mergers)
     write_csv(folder / MERGES, Merger._fields, mergers)
-    write_json(folder / QUESTIONS, Agenda.of(found, audit, data).stored())
+    write_json(folder / QUESTIONS, ReviewQueue.of(found, audit, data, answers).stored())
 
     reasons = Counter(row.reason for row in found.rows)
     log.info(

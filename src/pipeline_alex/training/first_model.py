@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from pipeline_alex.config.schema import View
+from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.checkpoint import Checkpoint
@@ -15,7 +15,7 @@ from pipeline_alex.probe.networks import NetworkFactory
 
 def untrained_model(factory: NetworkFactory) -> Checkpoint:
     """The encoder's first weights, under a random head."""
-    sources = list(factory.config.train.views or [View(model=factory.candidates[0])])
+    sources = list(factory.config.train.views or [FeatureSource(model=factory.candidates[0])])
     network = factory.network(sources, head=factory.objective.head_width(), for_probe=False)
     return Checkpoint(spec=network.spec, weights=weights_of(network))
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pipeline_alex.inference.catalogue_index import Assignment, Match
-from pipeline_alex.inference.live import Live
-from pipeline_alex.inference.model import Prediction
+from pipeline_alex.serving.catalogue_index import Assignment, Match
+from pipeline_alex.serving.live import Live
+from pipeline_alex.serving.model import Prediction
 
 
 @dataclass(frozen=True)

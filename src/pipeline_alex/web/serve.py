@@ -15,12 +15,12 @@ from pipeline_alex.images.box import Box
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.images.sources import pixels_of
-from pipeline_alex.inference.catalogue_index import CatalogueIndex, check_can_assign
-from pipeline_alex.inference.filters import filters
-from pipeline_alex.inference.live import Live, Serving
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.matching.assignment import PRECISION
 from pipeline_alex.metrics.arrays import Floats
+from pipeline_alex.serving.catalogue_index import CatalogueIndex, check_can_assign
+from pipeline_alex.serving.filters import filters
+from pipeline_alex.serving.live import Live, Serving
 from pipeline_alex.web import replies
 from pipeline_alex.web.batching import Batcher
 from pipeline_alex.web.guards import Access

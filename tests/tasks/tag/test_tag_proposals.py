@@ -5,7 +5,7 @@ from support import build, configure, manifest, metrics, model_of, table
 
 import pipeline_alex
 from pipeline_alex.dataset.tags import tags_of
-from pipeline_alex.labelling.review import Review
+from pipeline_alex.review.session import Review
 from pipeline_alex.workspace import Project
 
 SWAPPED = range(1, 100, 12)  # products whose shape is wrong in the table

@@ -25,7 +25,7 @@ from support import (
 )
 
 import pipeline_alex
-from pipeline_alex.inference.live import Live
+from pipeline_alex.serving.live import Live
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.serve import serve_app
 
