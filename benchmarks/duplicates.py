@@ -1,17 +1,13 @@
-"""Precision and recall of near duplicates, on synthetic copies: duplicates.py FOLDER
+"""Precision and recall of near duplicates, on synthetic copies.
 
-FOLDER holds {train,val,test}/<item>/<photo>.jpg. Copies of training photos are added to test, and
-so are look-alikes: a training photo gets one small word, and its twin in test another.
+Copies of training photos are added to test, and so are look-alikes: a training photo gets one small
+word, and its twin in test another.
 """
 
-import csv
 import shutil
-import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
-from measuring import command, write_config
+from measuring import absolute, argument_parser, command, read_csv, scratch_folder, write_config
 from PIL import Image, ImageDraw
 
 EACH = 100
@@ -41,14 +37,16 @@ def add_copies(images):
     (images / "test/added").mkdir()
     for kind, (scale, suffix, quality) in COPIES.items():
         for _ in range(EACH):
-            image = Image.open(original := next(originals)).convert("RGB")
+            original = next(originals)
+            image = Image.open(original).convert("RGB")
             path = f"test/added/copy{len(copies)}.{suffix}"
             size = [round(side * scale) for side in image.size]
             image.resize(size, Image.Resampling.LANCZOS).save(images / path, quality=quality)
             copies[path] = kind, str(original.relative_to(images))
     for number in range(EACH):
-        image = Image.open(original := next(originals)).convert("RGB")
-        alike.add(path := f"test/added/alike{number}.jpg")
+        original, path = next(originals), f"test/added/alike{number}.jpg"
+        image = Image.open(original).convert("RGB")
+        alike.add(path)
         for word, file in zip(random.permutation(WORDS), (original, images / path), strict=False):
             printed(image, word).save(file, quality=90)
     return copies, alike
@@ -57,20 +55,29 @@ def add_copies(images):
 def dropped(root):
     """The held-out images that are not scored, each with the training image that it copies."""
     command(["pipeline-alex", "pack"], root)
-    with (root / "results/pack/manifest.csv").open(newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["reason"].endswith(" in train")]
-    return {row["path"]: row["reason"] for row in rows if row["split"] != "train"}
+    return {
+        row["path"]: row["reason"]
+        for row in read_csv(root / "results/pack/manifest.csv")
+        if row["split"] != "train" and row["reason"].endswith(" in train")
+    }
 
 
-with tempfile.TemporaryDirectory() as name:
-    images = shutil.copytree(sys.argv[1], Path(name) / "images", copy_function=shutil.copyfile)
+def main(scratch, originals):
+    images = shutil.copytree(originals, scratch / "images", copy_function=shutil.copyfile)
     copies, alike = add_copies(images)
-    found = dropped(write_config(Path(name) / "project", images, "match", pack={"size": [144, 96]}))
+    found = dropped(write_config(scratch / "project", images, "match", pack={"size": [144, 96]}))
+    right = {path for path, (_, original) in copies.items() if original in found.get(path, "")}
+    for kind in COPIES:
+        print(f"{kind}: {sum(copies[path][0] == kind for path in right)} of {EACH} found")
+    print(f"look-alikes taken for copies: {len(alike & found.keys())} of {EACH}")
+    for path in sorted(found.keys() - right - alike):
+        print(f"not added here, so counted as wrong: {path}: {found[path]}")
+    print(f"precision {len(right) / len(found):.3f}, recall {len(right) / len(copies):.3f}")
 
-right = {path for path, (_, original) in copies.items() if original in found.get(path, "")}
-for kind in COPIES:
-    print(f"{kind}: {sum(copies[path][0] == kind for path in right)} of {EACH} found")
-print(f"look-alikes taken for copies: {len(alike & found.keys())} of {EACH}")
-for path in sorted(found.keys() - right - alike):
-    print(f"not added here, so counted as wrong: {path}: {found[path]}")
-print(f"precision {len(right) / len(found):.3f}, recall {len(right) / len(copies):.3f}")
+
+if __name__ == "__main__":
+    parser = argument_parser(__doc__)
+    parser.add_argument("images", type=absolute, help="{train,val,test}/<item>/<photo>.jpg")
+    options = parser.parse_args()
+    with scratch_folder() as folder:
+        main(folder, options.images)

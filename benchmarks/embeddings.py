@@ -1,79 +1,85 @@
-"""Searching, scoring and grouping generated embeddings: embeddings.py [COUNT...]"""
-
-import resource
-import sys
-import time
+"""Searching, scoring and grouping generated embeddings."""
 
 import numpy as np
-import torch
-from measuring import fastest
+from measuring import argument_parser, fastest_of_each, peak_megabytes, timed
 
-from pipeline_alex.matching.calibration import calibrate_matching
+from pipeline_alex.matching.calibration import MAX_FITTED_PHOTOS, calibrate_matching
+from pipeline_alex.matching.grouping import pairwise_scores
 from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.matching.labelled import LabelledEmbeddings
-from pipeline_alex.matching.reranking import pool_among
+from pipeline_alex.matching.reranking import RERANKED
+from pipeline_alex.metrics.knn_graph import knn_graph
+from pipeline_alex.metrics.neighbours import nearest
 from pipeline_alex.metrics.retrieval import retrieve
-from pipeline_alex.scoring import grouping
-from pipeline_alex.serving.search import nearest
 
-WIDTH, STYLES, PARTS = 256, 16, 100_000
+DIMENSIONS, STYLES, PHOTOS_PER_ITEM = 256, 16, 4
+GENERATED_AT_ONCE, SCORED, RECALL_QUERIES = 100_000, 20_000, 500
 random = np.random.default_rng(0)
-basis = random.standard_normal((STYLES, WIDTH), np.float32) / STYLES**0.5
+styles = random.standard_normal((STYLES, DIMENSIONS), np.float32) / STYLES**0.5
 
 
 def catalogue(count):
-    """Four photos of each item. Styles shade into each other, so an index finds no clean cuts."""
-    unit, labels = np.empty((count, WIDTH), np.float32), np.arange(count) // 4
-    for part in np.split(unit, range(PARTS, count, PARTS)):
-        items = random.standard_normal((len(part) // 4, STYLES), np.float32) @ basis
+    """Styles shade into each other, so that an index finds no clean cuts."""
+    embeddings = np.empty((count, DIMENSIONS), np.float32)
+    for part in np.split(embeddings, range(GENERATED_AT_ONCE, count, GENERATED_AT_ONCE)):
+        items = random.standard_normal((len(part) // PHOTOS_PER_ITEM, STYLES), np.float32) @ styles
         items += 0.7 * random.standard_normal(items.shape, np.float32)
-        part[:] = items.repeat(4, axis=0) + 0.9 * random.standard_normal(part.shape, np.float32)
+        part[:] = items.repeat(PHOTOS_PER_ITEM, axis=0)
+        part += 0.9 * random.standard_normal(part.shape, np.float32)
         part /= np.linalg.norm(part, axis=1, keepdims=True)
-    everyone = np.ones(count, bool)
-    return LabelledEmbeddings(unit, labels, np.arange(count), everyone, everyone)
+    rows, everyone = np.arange(count), np.ones(count, bool)
+    return LabelledEmbeddings(embeddings, rows // PHOTOS_PER_ITEM, rows, everyone, everyone)
 
 
-def timed(function, *arguments):
-    started = time.process_time()
-    return function(*arguments), time.process_time() - started
-
-
-def recalls(photos, found):
+def index_recall(photos):
     """Against exact search: of the 10 nearest, and of those among them that show the same item."""
-    queries = random.choice(len(photos), 500, replace=False)
-    exact = pool_among(photos, queries).rows[:, :10]
-    kept = (exact[:, :, None] == found.rows[queries, None]).any(axis=2)
-    return kept.mean(), kept[photos.labels[exact] == photos.labels[queries, None]].mean()
+    queries = random.choice(len(photos), RECALL_QUERIES, replace=False)
+    exact = photos.neighbours(queries, 10).rows
+    graph = knn_graph(photos.embeddings, RERANKED)
+    is_found = (exact[:, :, None] == graph.rows[queries, None]).any(axis=2)
+    is_same_item = photos.labels[exact] == photos.labels[queries, None]
+    return is_found.mean(), is_found[is_same_item].mean()
 
 
-def remembering(unit, find=grouping.neighbours_of):
-    pools.append(find(unit))
-    return pools[-1]
-
-
-matching, pools, times = calibrate_matching(catalogue(4000)), [], []
-grouping.neighbours_of = remembering
-some = catalogue(20_000)
-seconds = timed(retrieve, torch.from_numpy(some.unit), some.labels, some.variants)[1]
-print(f"score {len(some):,}: {seconds:.0f} CPU s")
-for count in map(int, sys.argv[1:] or (100_000, 1_000_000)):
-    photos = catalogue(count)
-    groups, seconds = timed(matching.groups, photos.unit)
-    times.append(seconds)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    f1 = grouping.pairwise_scores(groups, photos.labels)["f1"]
-    print(
-        f"group {count:,}: {seconds:.0f} CPU s ({seconds / times[0]:.1f} times the first), "
-        f"F1 {f1:.3f}, peak {peak:,.0f} MB; recall %.3f, and %.3f within items"
-        % recalls(photos, pools.pop()),
-        flush=True,
+def compare_searches(photos, assigner):
+    gallery, query = photos.embeddings, photos.embeddings[:1]
+    items = ItemIndex(gallery, photos.labels)
+    bare, *searches = fastest_of_each(
+        lambda: gallery @ query[0],
+        lambda: nearest(query, gallery, 10),
+        lambda: assigner.rank(items, query),
+        repeats=10,
     )
+    for title, seconds in zip(("nearest photos", "likeliest items"), searches, strict=True):
+        print(
+            f"{title} of {len(photos):,}: {seconds * 1e3:.0f} ms, "
+            f"{seconds / bare:.2f} times the bare matrix product"
+        )
 
-unit, items = photos.unit, ItemIndex(photos.unit, photos.labels)
-bare = fastest(lambda: unit @ unit[0], 10)
-for title, ask in (
-    ("nearest photos", lambda: nearest(unit, unit[0], 11)),
-    ("likeliest items", lambda: matching.assigner.rank(items, unit[:1])),
-):
-    seconds = fastest(ask, 10)
-    print(f"{title} of {len(unit):,}: {seconds * 1e3:.0f} ms, {seconds / bare:.2f} bare products")
+
+def main(counts):
+    calibration, times = calibrate_matching(catalogue(MAX_FITTED_PHOTOS)), []
+    photos = catalogue(min(SCORED, *counts))
+    _, seconds = timed(retrieve, photos.embeddings, photos.labels, photos.variants)
+    print(f"score {len(photos):,}: {seconds:.0f} CPU s")
+    for count in counts:
+        photos = catalogue(count)
+        groups, seconds = timed(calibration.groups, photos.embeddings)
+        times.append(seconds)
+        peak, f1 = peak_megabytes(), pairwise_scores(groups, photos.labels)["f1"]
+        recall, within_items = index_recall(photos)
+        print(
+            f"group {count:,}: {seconds:.0f} CPU s ({seconds / times[0]:.1f} times the first), "
+            f"F1 {f1:.3f}, peak {peak:,.0f} MB; recall {recall:.3f}, "
+            f"and {within_items:.3f} within items",
+            flush=True,
+        )
+    compare_searches(photos, calibration.assigner)
+
+
+if __name__ == "__main__":
+    parser = argument_parser(__doc__)
+    parser.add_argument(
+        "counts", type=int, nargs="*", default=[100_000, 1_000_000], help="multiples of 4"
+    )
+    main(parser.parse_args().counts)

@@ -23,9 +23,8 @@ def encoded(model, processor, folder):
 
     def pixels(image):
         size = {"height": 224, "width": 224}
-        return processor(image, size=size, do_center_crop=False, return_tensors="pt").pixel_values[
-            0
-        ]
+        inputs = processor(image, size=size, do_center_crop=False, return_tensors="pt")
+        return inputs.pixel_values[0]
 
     images, parts = ImageFolder(folder, pixels), []
     fast = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()

@@ -1,24 +1,29 @@
-"""Speed on one GPU: gpu.py [--parts training encoding] [--cifar FOLDER]
+"""Speed on one GPU.
 
 Training is set against a bare loop, and against timm with a DataLoader. Encoding frozen features is
 set against a bare forward pass, and needs the two encoders, from the Hub or its cache. `--cifar`
 also trains the speedrun recipe. `--device cpu` with small numbers measures the same on a CPU.
 """
 
-import argparse
-import csv
-import json
+import math
 import shutil
-import tempfile
 import time
 from collections import deque
-from pathlib import Path
 
 import numpy as np
 import timm
 import torch
 import torchvision
-from measuring import fastest_of_each, write_config
+from measuring import (
+    absolute,
+    argument_parser,
+    fastest_of_each,
+    read_csv,
+    read_metrics,
+    scratch_folder,
+    training_seconds,
+    write_config,
+)
 from PIL import Image
 from torchvision import transforms
 
@@ -26,8 +31,8 @@ from pipeline_alex.config.schema import FeatureSource
 from pipeline_alex.engine.runner import bring_up_to_date
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.models.device import find_hardware
+from pipeline_alex.models.encode import chunk_size
 from pipeline_alex.models.encoders.built_in import BUILT_IN
-from pipeline_alex.models.features import chunk_size
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.probe.backbones import DINO_BASE, SIGLIP
 from pipeline_alex.probe.networks import NetworkFactory
@@ -36,7 +41,6 @@ from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Project
 
 EPOCHS, CLASSES = 3, 10
-ENCODING_TARGET = 0.8  # of a bare forward pass
 
 
 def write_photos(folder, count, side):
@@ -56,8 +60,7 @@ def product_rate(root, images, model, side, crop, options):
     train |= {"batch_size": options.batch, "snapshot_every": 99, "augment": {"crop": [crop] * 2}}
     write_config(root, images, pack={"size": [side, side]}, train=train)
     bring_up_to_date(Project.open(root), "train")
-    with (root / "results/train/history.csv").open() as file:
-        seconds = [float(row["seconds"]) for row in csv.DictReader(file)]
+    seconds = [float(row["seconds"]) for row in read_csv(root / "results/train/history.csv")]
     return options.epoch_size * (EPOCHS - 1) / (seconds[-1] - seconds[0])
 
 
@@ -117,21 +120,21 @@ def compare(scratch, model, side, crop, options):
     )
 
 
-def compare_encoding(root, rung):
-    """From the batch files to the cache on disk, with every view that the encoder offers."""
+def compare_encoding(root, backbone):
+    """From the batch files to the cache on disk, with all of the encoder's feature sources."""
     project, size = Project.open(root), (224, 224)
     data, cache = Packed(project.results("pack")), feature_cache(project)
     hardware, split = cache.hardware, data["train"]
-    views = [
-        FeatureSource(model=rung.name, layer=layer, size=size) for layer in (None, *rung.grids)
-    ]
-    network = hardware.place(NetworkFactory(project, data).network(views))
+    layers = None, *backbone.map_layers
+    sources = [FeatureSource(model=backbone.name, layer=layer, size=size) for layer in layers]
+    network = hardware.place(NetworkFactory(project, data).network(sources))
     model, batch = network.each_tower[0].encoder.model, chunk_size(size, hardware.device)
     ready = torch.randn(batch, 3, *size, device=hardware.device)
-    ready, passes = ready.contiguous(memory_format=torch.channels_last), -(-len(split) // batch)
+    ready = ready.contiguous(memory_format=torch.channels_last)
+    passes = math.ceil(len(split) / batch)
 
     def product():
-        deque(feature_cache(project).views(network, split), maxlen=0)
+        deque(feature_cache(project).features(network, split), maxlen=0)
 
     @torch.no_grad()
     def bare():
@@ -146,41 +149,43 @@ def compare_encoding(root, rung):
     seconds = fastest_of_each(product, bare, repeats=2, before=empty_the_cache)
     rate, bare_rate = len(split) / seconds[0], passes * batch / seconds[1]
     print(
-        f"encoding with {rung.name}, on {hardware}: {rate:,.1f} images/s, "
-        f"{rate / bare_rate:.2f} of a bare forward pass (target {ENCODING_TARGET})"
+        f"encoding with {backbone.name}, on {hardware}: {rate:,.1f} images/s, "
+        f"{rate / bare_rate:.2f} of a bare forward pass"
     )
 
 
 def encoding(scratch, options):
-    write_photos(images := scratch / "encoding-images", options.images, 224)
+    images = scratch / "encoding-images"
+    write_photos(images, options.images, 224)
     root = write_config(scratch / "encoding", images, train={"device": options.device})
     bring_up_to_date(Project.open(root), "mean")
-    for rung in (DINO_BASE, SIGLIP):
-        compare_encoding(root, rung)
+    for backbone in (DINO_BASE, SIGLIP):
+        compare_encoding(root, backbone)
 
 
 def training(scratch, options):
-    compare(scratch, "convnet", 36, 32, options)
-    compare(scratch, "resnet18", *(256, 224) if options.device == "cuda" else (72, 64), options)
+    compare(scratch, "convnet", side=36, crop=32, options=options)
+    side, crop = (256, 224) if options.device == "cuda" else (72, 64)
+    compare(scratch, "resnet18", side, crop, options)
 
 
 PARTS = {"training": training, "encoding": encoding}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--images", type=int, default=5120)
     parser.add_argument("--epoch-size", type=int, default=51200, help="a multiple of --batch")
     parser.add_argument("--batch", type=int, default=256)
-    parser.add_argument("--cifar", type=Path)
+    parser.add_argument("--cifar", type=absolute)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
+    with scratch_folder() as folder:
         for part in options.parts:
-            PARTS[part](Path(name), options)
+            PARTS[part](folder, options)
         if options.cifar:
-            root = write_config(Path(name) / "cifar", options.cifar, **read_recipe("speedrun"))
+            root = write_config(folder / "cifar", options.cifar, **read_recipe("speedrun"))
             bring_up_to_date(Project.open(root), "evaluate")
-            top1 = json.loads((root / "results/evaluate/metrics.json").read_text())["test"]["top1"]
-            seconds = torch.load(root / "results/train/model.pt")["seconds"]["total"]
+            top1 = read_metrics(root)["test"]["top1"]
+            seconds = training_seconds(root)["total"]
             print(f"speedrun: test top-1 {top1:.3f} after {seconds:.1f} s of training")

@@ -2,24 +2,30 @@
 
     python benchmarks/labelling.py groups SHOP      # pair F1, and the rerun against the first run
     python benchmarks/labelling.py names CLASSES    # top-1 from the class names alone
-    python benchmarks/labelling.py faults DATA --task match --share 0.02
+    python benchmarks/labelling.py issues DATA --task match --share 0.02
     python benchmarks/labelling.py merges SHOP --share 0.01
     python benchmarks/labelling.py reviewer DATA --task classify
 
-The data is {train,test}/<label>/<photo>. `--like PROJECT` takes a finished project's packed size,
-views and features, which saves encoding them again. `faults --task classify` needs cleanlab.
+The data is {train,test}/<label>/<photo>. `--like PROJECT` takes a finished project's packed size
+and feature sources, and uses your feature cache, which saves encoding the images again.
+`issues --task classify` needs cleanlab.
 """
 
-import argparse
-import csv
+import json
 import shutil
-import tempfile
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
-import yaml
-from measuring import command, cpu_of_commands
+from measuring import (
+    USER_CACHE,
+    absolute,
+    argument_parser,
+    init,
+    read_csv,
+    scratch_folder,
+    snakemake,
+    use_cache,
+)
 from sklearn.metrics.cluster import pair_confusion_matrix
 
 import pipeline_alex
@@ -28,7 +34,7 @@ from pipeline_alex.dataset.corrections import CHECK, CONFIRM, RIGHT, SAMPLE
 from pipeline_alex.engine.runner import bring_up_to_date
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.review.proposal_inputs import gather_evidence
+from pipeline_alex.review.proposal_inputs import proposal_inputs
 from pipeline_alex.review.session import AlreadyAnswered, Review
 from pipeline_alex.workspace import Project
 
@@ -36,27 +42,27 @@ ANSWERS = (100, 300, 1000)
 
 
 def photos_in(folder):
-    return {path: path.parent.name for path in sorted(folder.absolute().glob("*/*"))}
+    return {path: path.parent.name for path in sorted(folder.glob("*/*"))}
+
+
+def settings_like(root):
+    """Those under which a project's cached features serve again."""
+    checkpoint = Checkpoint.read(root / "results/train/model.pt")
+    settings = {
+        "pack.size": checkpoint.spec.framing.size,
+        "train.views": [stored_settings(source) for source in checkpoint.choice.views],
+        "train.mirror_average": checkpoint.spec.mirror_average,
+    }
+    return [f"{key}={json.dumps(value)}" for key, value in settings.items()]
 
 
 def new_project(folder, options, task, *words):
     """Over `folder`/photos."""
-    root, words = folder / "project", ["--minutes", options.minutes, *words]
+    root, settings = folder / "project", options.set
     if options.like:
-        spec = Checkpoint.read(options.like / "results/train/model.pt")
-        views = [stored_settings(view) for view in spec.choice.views]
-        settings = {"pack.size": list(spec.spec.framing.size), "train.views": views}
-        settings |= {"train.budget": 1, "train.mirror_average": spec.spec.mirror_average}
-        options.set += [
-            f"{k}={yaml.safe_dump([v], default_flow_style=True)[1:-2]}" for k, v in settings.items()
-        ]
-    words += [word for setting in options.set for word in ("--set", setting)]
-    command(
-        ["pipeline-alex", "init", root, "--images", folder / "photos", "--task", task, *words], "."
-    )
-    if options.like:
-        cache = ".pipeline-alex/features"
-        shutil.copytree(options.like / cache, root / cache)
+        use_cache(USER_CACHE)
+        settings = settings + settings_like(options.like)
+    init(root, folder / "photos", task, "--minutes", options.minutes, *words, settings=settings)
     return root
 
 
@@ -65,7 +71,8 @@ def flat_project(folder, options, task, split):
     photos, truth = photos_in(options.data / split), {}
     (folder / "photos").mkdir()
     for path, number in zip(photos, np.random.default_rng(0).permutation(len(photos)), strict=True):
-        truth[name := f"{number:06}{path.suffix}"] = photos[path]
+        name = f"{number:06}{path.suffix}"
+        truth[name] = photos[path]
         shutil.copy(path, folder / "photos" / name)
     names = ["--classes", ",".join(sorted(set(truth.values())))] if task == "classify" else []
     return new_project(folder, options, task, *names), truth
@@ -75,15 +82,10 @@ def propose(root):
     bring_up_to_date(Project.open(root), "propose")
 
 
-def rows(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
-
-
 def quality(root, truth, task):
     """Of the whole folder as it is now sorted, by answers and proposals: pair F1, or top-1."""
-    said = {row["path"]: row["label"] for row in rows(root / "results/pack/manifest.csv")}
-    for row in rows(root / "results/propose/proposals.csv"):
+    said = {row["path"]: row["label"] for row in read_csv(root / "results/pack/manifest.csv")}
+    for row in read_csv(root / "results/propose/proposals.csv"):
         said[row["path"]] = said[row["path"]] or row["label"]
     true, found = list(truth.values()), [said[path] for path in truth]
     if task == "classify":
@@ -94,26 +96,26 @@ def quality(root, truth, task):
 
 def top1(root, folder):
     photos, model = photos_in(folder), pipeline_alex.load(root / "results/train/model.pt")
-    return np.mean(
-        [best.label for best in model.predict(list(photos))] == np.array([*photos.values()])
-    )
+    predicted = [prediction.label for prediction in model.predict(list(photos))]
+    return np.mean(np.array(predicted) == list(photos.values()))
 
 
 def reply(question, truth, meaning):
     """What a person who knows the true labels would give. `meaning` is each label's true one."""
     action, _, name = question.options[0].rows[0]
-    evaluated = [truth[picture.path] for picture in question.pictures]
+    shown = [truth[picture.path] for picture in question.pictures]
     if action == CHECK:
-        return {"option": int((evaluated[0] == evaluated[1]) != (name == RIGHT))}
+        return {"option": int((shown[0] == shown[1]) != (name == RIGHT))}
     if question.text.startswith("Which class"):
-        return {"typed": evaluated[0]}
+        return {"typed": shown[0]}
     if action not in (CONFIRM, SAMPLE):  # a merge
-        return {"option": int(evaluated[0] != evaluated[-1])}
+        return {"option": int(shown[0] != shown[-1])}
     asked = [truth[path] for path in question.about]
     wanted, count = Counter(asked).most_common(1)[0]
     if name not in meaning and count == 1 and len(asked) > 1:
         return {"option": 1}
-    if (wanted := meaning.setdefault(name, wanted)) not in asked:
+    wanted = meaning.setdefault(name, wanted)
+    if wanted not in asked:
         return {"option": 1}
     return {"taken_out": [number for number, label in enumerate(asked) if label != wanted]}
 
@@ -130,7 +132,8 @@ def answer(root, truth, meaning, count, random=None):
         except AlreadyAnswered:
             continue
         meaning |= known
-        if (given := given + 1) == count:
+        given += 1
+        if given == count:
             break
     return given
 
@@ -140,9 +143,7 @@ def groups(folder, options):
     for answers in (0, 100):
         if answers:
             answer(root, truth, {}, answers)
-        started = cpu_of_commands()
-        command(["snakemake", "--cores", 8], root)
-        seconds.append(cpu_of_commands() - started)
+        seconds.append(snakemake(root).cpu_seconds)
         score = quality(root, truth, "match")
         print(
             f"{answers} answers: pair F1 {score:.3f}, in {seconds[-1]:.0f} CPU seconds", flush=True
@@ -153,16 +154,14 @@ def groups(folder, options):
 def names(folder, options):
     root, truth = flat_project(folder, options, "classify", "train")
     propose(root)
-    sure = np.mean(
-        [float(row["confidence"]) for row in rows(root / "results/propose/proposals.csv")]
-    )
-    print(
-        f"proposals right: {quality(root, truth, 'classify'):.3f}, with a confidence of {sure:.3f}"
-    )
+    proposals = read_csv(root / "results/propose/proposals.csv")
+    confidence = np.mean([float(row["confidence"]) for row in proposals])
+    right = quality(root, truth, "classify")
+    print(f"proposals right: {right:.3f}, with a mean confidence of {confidence:.3f}")
     print(f"test top-1: {top1(root, options.data / 'test'):.3f}")
 
 
-def faults(folder, options):
+def issues(folder, options):
     shutil.copytree(options.data, folder / "photos")
     photos, random = photos_in(folder / "photos/train"), np.random.default_rng(0)
     labels, moved = sorted(set(photos.values())), set()
@@ -170,14 +169,17 @@ def faults(folder, options):
         other = random.choice([label for label in labels if label != photos[path]])
         path.rename(path.parents[1] / other / path.name)
         moved.add(f"train/{other}/{path.name}")
-    propose(root := new_project(folder, options, options.task))
-    doubts = rows(root / "results/propose/proposals.csv")
-    found = {"pipeline-alex": [row["path"] for row in doubts]}
+    root = new_project(folder, options, options.task)
+    propose(root)
+    proposals = read_csv(root / "results/propose/proposals.csv")
+    found = {"pipeline-alex": [row["path"] for row in proposals]}
     if options.task == "classify":
         found["cleanlab"] = by_cleanlab(root)
     for name, paths in found.items():
         share = len(moved.intersection(paths[: 2 * len(moved)])) / len(moved)
-        print(f"{name}: {share:.3f} of {len(moved)} faults are among its first {2 * len(moved)}")
+        print(
+            f"{name}: {share:.3f} of {len(moved)} wrong labels are among its first {2 * len(moved)}"
+        )
 
 
 def merges(folder, options):
@@ -187,12 +189,14 @@ def merges(folder, options):
     for number in np.random.default_rng(0).permutation(len(several)):
         if len(split) < options.share * len(items):
             item = several[number][0].parent
-            (twin := item.with_name(f"{item.name}b")).mkdir()
+            twin = item.with_name(f"{item.name}b")
+            twin.mkdir()
             for path in several[number][::2]:
                 path.rename(twin / path.name)
             split.add(frozenset((item.name, twin.name)))
-    propose(root := new_project(folder, options, "match"))
-    first = rows(root / "results/propose/merges.csv")[: 2 * len(split)]
+    root = new_project(folder, options, "match")
+    propose(root)
+    first = read_csv(root / "results/propose/merges.csv")[: 2 * len(split)]
     right = sum(frozenset((row["label"], row["into"])) in split for row in first)
     expected = sum(float(row["confidence"]) for row in first)
     print(f"{right} of {len(split)} are among the first {len(first)}; {expected:.1f} were expected")
@@ -206,7 +210,7 @@ def by_cleanlab(root):
     from sklearn.model_selection import cross_val_predict
 
     project = Project.open(root)
-    labelled = gather_evidence(project, Packed(project.results("pack")), []).labelled
+    labelled = proposal_inputs(project, Packed(project.results("pack")), []).labelled
     features = (labelled.features / labelled.features.norm(dim=1).mean()).numpy()
     fits = (LogisticRegression(C=inverse, max_iter=300) for inverse in (1, 3, 10, 30))
     held_out = (
@@ -234,20 +238,16 @@ def reviewer(folder, options):
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (groups, names, faults, merges, reviewer)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    measures = {measure.__name__: measure for measure in (groups, names, issues, merges, reviewer)}
+    parser = argument_parser(__doc__, keep=True)
     parser.add_argument("measure", choices=measures)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=absolute)
     parser.add_argument("--task", default="match")
     parser.add_argument("--share", type=float, default=0.02, help="of the labels, made wrong")
     parser.add_argument("--split", default="train", help="that the reviewer sorts")
     parser.add_argument("--minutes", default=15)
-    parser.add_argument("--like", type=Path)
+    parser.add_argument("--like", type=absolute)
     parser.add_argument("--set", action="append", default=[])
-    parser.add_argument("--keep", type=Path, help="a new folder to work in")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        (folder := (options.keep or Path(name)).absolute()).mkdir(exist_ok=True)
+    with scratch_folder(options.keep) as folder:
         measures[options.measure](folder, options)

@@ -1,20 +1,16 @@
 """Peak memory of pack and train at ten times the data, not counting memory-mapped files."""
 
 import sys
-import tempfile
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
-from measuring import ENVIRONMENT, write_config, write_noise
-
-COUNTS = 3000, 30_000
+from measuring import argument_parser, scratch_folder, write_config, write_noise
 
 
 def peak(stage, root):
     """MB, over all of the stage's processes, sampled 50 times a second."""
-    process, most = psutil.Popen(["pipeline-alex", stage], cwd=root, env=ENVIRONMENT), 0
+    process, most = psutil.Popen(["pipeline-alex", stage], cwd=root), 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             family = [member.memory_info() for member in (process, *process.children(True))]
@@ -25,14 +21,22 @@ def peak(stage, root):
     return most / 2**20
 
 
-with tempfile.TemporaryDirectory() as name:
-    images, peaks = Path(name) / "images", {"pack": [], "train": []}
-    for start, count in zip((0, *COUNTS), COUNTS, strict=False):
-        write_noise(images, range(start, count), 32)
-        train = {"model": "linear", "epochs": 1, "device": "cpu"}
-        root = write_config(Path(name) / str(count), images, pack={"size": [128, 128]}, train=train)
-        for stage, found in peaks.items():
-            found.append(peak(stage, root))
+def main(scratch, count):
+    images, peaks = scratch / "images", {"pack": [], "train": []}
+    train = {"model": "linear", "epochs": 1, "device": "cpu"}
+    for added in (range(count), range(count, 10 * count)):
+        write_noise(images, added, 32)
+        root = scratch / str(added.stop)
+        write_config(root, images, pack={"size": [128, 128]}, train=train)
+        for stage, megabytes in peaks.items():
+            megabytes.append(peak(stage, root))
+    for stage, (small, large) in peaks.items():
+        print(f"{stage}: {small:,.0f} MB, then {large:,.0f} MB: {large / small:.2f} times")
 
-for stage, (small, large) in peaks.items():
-    print(f"{stage}: {small:,.0f} MB, then {large:,.0f} MB: {large / small:.2f} times")
+
+if __name__ == "__main__":
+    parser = argument_parser(__doc__)
+    parser.add_argument("count", type=int, nargs="?", default=3000, help="of images, at first")
+    options = parser.parse_args()
+    with scratch_folder() as folder:
+        main(folder, options.count)

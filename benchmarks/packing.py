@@ -1,4 +1,4 @@
-"""Packing and loading against their peers: packing.py FOLDER_OF_JPEGS [pack] [cores] [add] [load]
+"""Packing and loading against their peers.
 
 `pack`, `add` and `load` count CPU seconds on one core. `cores` goes by the clock, so it needs
 idle cores.
@@ -6,16 +6,20 @@ idle cores.
 
 import os
 import shutil
-import sys
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import hickle
 import numpy as np
 import torch
-from measuring import fastest_of_each, write_config
+from measuring import (
+    absolute,
+    argument_parser,
+    fastest_of_each,
+    scratch_folder,
+    timed,
+    write_config,
+)
 from PIL import Image
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
@@ -33,7 +37,8 @@ from pipeline_alex.training.sampler import Sample
 from pipeline_alex.workspace import Project
 
 CORES = os.sched_getaffinity(0)
-PHOTOS = 1500
+PARTS = ["pack", "cores", "add", "load"]
+LARGE_PHOTOS = 64
 
 
 def write_copies(folder, originals, count):
@@ -103,9 +108,7 @@ def compare_adding(title, images, files, root):
             added.write_bytes(file.read_bytes() + added.name.encode())
         if not may_copy:
             shutil.rmtree(root / ".pipeline-alex/batches")
-        started = time.process_time()
-        product(root, images)
-        seconds.append(time.process_time() - started)
+        seconds.append(timed(product, root, images)[1])
     for added in images.glob("*/added-*"):
         added.unlink()
     copying, decoding = seconds
@@ -117,14 +120,12 @@ def emptied(folder):
     folder.mkdir()
 
 
-def compare_loading(images, root):
+def compare_loading(images, count, root):
+    emptied(root)
     product(root, images)
     torch.set_num_threads(1)
-    split, cpu, random = (
-        Packed(root / "results/pack")["train"],
-        torch.device("cpu"),
-        np.random.default_rng(0),
-    )
+    split = Packed(root / "results/pack")["train"]
+    cpu, random = torch.device("cpu"), np.random.default_rng(0)
     feed, encoder = PixelFeed(split, Augment(crop=(227, 227)), cpu), BUILT_IN["linear"]((227, 227))
     encoder.mean = (0.5, 0.5, 0.5)
     named = EncoderSpec(kind="built-in", name="linear", details={})
@@ -157,24 +158,36 @@ def compare_loading(images, root):
             partial(ours, finish), partial(peer, *steps), clock=time.process_time
         )
         rate = len(split) / mine
-        ratio = rate / (PHOTOS / theirs)
+        ratio = rate / (count / theirs)
         print(f"loading 227 crops as {form}: {rate:,.0f} images/s, {ratio:.1f} times ImageFolder")
 
 
-with tempfile.TemporaryDirectory() as name:
-    scratch, originals = Path(name), sorted(Path(sys.argv[1]).rglob("*.jpg"))
-    parts, project = sys.argv[2:] or ["pack", "cores", "add", "load"], scratch / "project"
+def main(scratch, options):
+    originals, root = sorted(options.images.rglob("*.jpg")), scratch / "project"
     for number, original in enumerate(originals[:8]):
         Image.open(original).resize((3000, 4000)).save(scratch / f"{number}.jpg", quality=90)
-    sets = {"photos": (originals, PHOTOS), "12 megapixels": (sorted(scratch.glob("*.jpg")), 64)}
+    sets = {
+        "photos": (originals, options.photos),
+        "12 megapixels": (sorted(scratch.glob("*.jpg")), LARGE_PHOTOS),
+    }
     for title, (sources, count) in sets.items():
         files = write_copies(scratch / title, sources, count)
-        if "pack" in parts:
-            compare_packing(title, scratch / title, files, project)
-        if "cores" in parts:
-            compare_cores(title, scratch / title, project)
-        if "add" in parts:
+        if "pack" in options.parts:
+            compare_packing(title, scratch / title, files, root)
+        if "cores" in options.parts:
+            compare_cores(title, scratch / title, root)
+        if "add" in options.parts:
             many = scratch / f"many {title}"
-            compare_adding(title, many, write_copies(many, sources, PHOTOS), project)
-    if "load" in parts:
-        compare_loading(scratch / "photos", project)
+            compare_adding(title, many, write_copies(many, sources, options.photos), root)
+    if "load" in options.parts:
+        compare_loading(scratch / "photos", options.photos, root)
+
+
+if __name__ == "__main__":
+    parser = argument_parser(__doc__)
+    parser.add_argument("images", type=absolute, help="a folder of JPEGs")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--photos", type=int, default=1500, help="how many copies of them to pack")
+    options = parser.parse_args()
+    with scratch_folder() as folder:
+        main(folder, options)

@@ -1,19 +1,26 @@
-"""From raw images to a test score, the product and then its peers: quality.py IMAGES
+"""From raw images to a test score: the product, and then its peers.
 
-IMAGES has train, val (or validation) and test folders. If test has no label of train's, the task
-is to match. The peers are peer.py, which fine-tunes, and frozen_peer.py.
+The images are in train, val (or validation) and test folders. If test has no label of train's, the
+task is to match. The peers are peer.py, which fine-tunes, and frozen_peer.py.
 """
 
-import argparse
-import json
+import os
 import sys
-import tempfile
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import torch
-from measuring import ENVIRONMENT, command
+from measuring import (
+    absolute,
+    argument_parser,
+    command,
+    init,
+    print_header,
+    print_row,
+    read_metrics,
+    scratch_folder,
+    snakemake,
+    use_cache,
+)
 
 from pipeline_alex.metrics.intervals import score_interval
 from pipeline_alex.metrics.retrieval import retrieve
@@ -32,40 +39,38 @@ HURRIED_MINUTES = 1
 
 
 def product(root, images, task, *options):
-    seconds, _ = command(
-        ["pipeline-alex", "init", root, "--images", images, "--task", task, *options], "."
-    )
-    seconds += command(["snakemake", "--cores", 8], root)[0]
+    use_cache(root.with_name(f"{root.name}-cache"))
+    seconds = init(root, images, task, *options).seconds + snakemake(root).seconds
     return scores_of(root), seconds
 
 
 def earlier_release(source, root, images, task):
-    with mock.patch.dict(ENVIRONMENT, PYTHONPATH=str(source.absolute())):
+    with mock.patch.dict(os.environ, PYTHONPATH=str(source)):
         return product(root, images, task)
 
 
 def with_a_new_rate(root):
     rate = 2 * Project.open(root).config.train.lr
-    seconds, _ = command(["snakemake", "--cores", 8, "--config", f"train={{lr: {rate}}}"], root)
+    seconds = snakemake(root, "--config", f"train={{lr: {rate}}}").seconds
     return scores_of(root), seconds
 
 
 def scores_of(root):
-    metrics = json.loads((root / "results/evaluate/metrics.json").read_text())
+    metrics = read_metrics(root)
     bounds = metrics["test_interval"]
     return {k: (v, *bounds.get(k, {}).values()) for k, v in metrics["test"].items()}
 
 
 def peer(name, scratch, images, task):
-    script = Path(__file__).absolute().with_name(name)
-    seconds, _ = command([sys.executable, script, task, images, "peer.npz"], scratch)
+    script = absolute(__file__).with_name(name)
+    seconds = command([sys.executable, script, task, images, "peer.npz"], scratch).seconds
     outputs, labels = np.load(scratch / "peer.npz").values()
     rows = np.arange(len(labels))
-    values, units = {"top1": (outputs.argmax(axis=1) == labels).astype(float)}, rows
+    values, clusters = {"top1": (outputs.argmax(axis=1) == labels).astype(float)}, rows
     if task == "match":
-        found = retrieve(torch.from_numpy(outputs), labels, rows)
-        values, units = found.per_query(), labels[found.queries]
-    return {k: (v.mean(), *score_interval(v, units, 1000)) for k, v in values.items()}, seconds
+        found = retrieve(outputs, labels, rows)
+        values, clusters = found.per_query(), labels[found.queries]
+    return {k: (v.mean(), *score_interval(v, clusters, 1000)) for k, v in values.items()}, seconds
 
 
 def cell(value=None, *bounds):
@@ -86,19 +91,17 @@ def main(images, scratch, earlier):
     }
     if earlier:
         rows["the earlier release"] = earlier_release(earlier, scratch / "earlier", images, task)
-    titles = ["run", *MEASURES[task].values(), "seconds", "times sooner than fine-tuning"]
-    print("|", " | ".join(titles), "|\n" + "|---" * len(titles) + "|")
+    print_header("run", *MEASURES[task].values(), "seconds", "times sooner than fine-tuning")
     for name, (scores, seconds) in rows.items():
         cells = [cell(*scores.get(measure, ())) for measure in MEASURES[task]]
         timing = f"{seconds:.0f}", f"{rows['the fine-tuning peer'][1] / seconds:.1f}"
-        print("|", " | ".join([name, *cells, *timing]), "|")
+        print_row(name, *cells, *timing)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("images", type=Path)
-    parser.add_argument("--keep", type=Path, help="a new folder in which the projects stay")
-    parser.add_argument("--earlier", type=Path, help="the src folder of a release to compare with")
+    parser = argument_parser(__doc__, keep=True)
+    parser.add_argument("images", type=absolute)
+    parser.add_argument("--earlier", type=absolute, help="the src folder of a release to compare")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        main(options.images.absolute(), (options.keep or Path(name)).absolute(), options.earlier)
+    with scratch_folder(options.keep) as folder:
+        main(options.images, folder, options.earlier)

@@ -1,24 +1,26 @@
-"""A run with nothing to do, and one after adding 10 photos: reruns.py FOLDER_OF_CLASSES"""
+"""A run with nothing to do, and one after adding 10 photos."""
 
 import shutil
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
-from measuring import command, cpu_of_commands, fastest_of_each, init
+from measuring import (
+    absolute,
+    argument_parser,
+    command,
+    cpu_of_commands,
+    fastest_of_each,
+    init,
+    scratch_folder,
+    snakemake,
+)
 from PIL import Image
 
-SNAKEMAKE = ["snakemake", "--cores", 8]
-PACKING = {"Snakemake": [*SNAKEMAKE, "mean", "labels"], "the command": ["pipeline-alex", "pack"]}
+WAYS_TO_PACK = {
+    "Snakemake": lambda root: snakemake(root, "mean", "labels"),
+    "the command": lambda root: command(["pipeline-alex", "pack"], root),
+}
 RANDOM = np.random.default_rng(0)
-
-
-def timed(words, root):
-    """Seconds by the clock, and of CPU."""
-    before = cpu_of_commands()
-    return np.array([command(words, root)[0], cpu_of_commands() - before])
 
 
 def add_photos(images):
@@ -29,27 +31,38 @@ def add_photos(images):
     time.sleep(2)  # the hashes of newer files are not cached
 
 
-with tempfile.TemporaryDirectory() as name:
-    scratch = Path(name)
-    images = shutil.copytree(sys.argv[1], scratch / "images", copy_function=shutil.copyfile)
-    for way, words in PACKING.items():
-        init(root := scratch / way, images, "classify", "train.model=linear", "train.epochs=0")
-        first = timed(words, root)
-        add_photos(images)
-        added = timed(words, root)
-        for clock, before, after in zip(("clock", "CPU"), first, added, strict=True):
-            print(
-                f"{way}, {clock}: first {before:.1f} s; after adding 10 photos {after:.1f} s: "
-                f"{after / before:.2f} of it"
-            )
-    command(SNAKEMAKE, root)
-    (scratch / "Snakefile").write_text("rule all:\n    input: 'Snakefile'\n")
-    idle, find, start_up = fastest_of_each(
-        lambda: command(SNAKEMAKE, root),
-        lambda: command(["find", images, "-type", "f", "-printf", "%s %T@ %p\n"], root),
-        lambda: command(SNAKEMAKE, scratch),
-        clock=cpu_of_commands,
+def print_ratio(title, first, added):
+    print(
+        f"{title}: first {first:.1f} s; after adding 10 photos {added:.1f} s: "
+        f"{added / first:.2f} of it"
     )
 
-print(f"CPU: nothing to do {idle:.2f} s; find with stat {find:.2f} s; start-up {start_up:.2f} s")
-print(f"  {idle / (find + start_up):.2f} times their sum")
+
+def main(scratch, originals):
+    images = shutil.copytree(originals, scratch / "images", copy_function=shutil.copyfile)
+    for way, pack in WAYS_TO_PACK.items():
+        root = scratch / way
+        init(root, images, "classify", settings=["train.model=linear", "train.epochs=0"])
+        first = pack(root)
+        add_photos(images)
+        added = pack(root)
+        print_ratio(f"{way}, clock", first.seconds, added.seconds)
+        print_ratio(f"{way}, CPU", first.cpu_seconds, added.cpu_seconds)
+    snakemake(root)
+    (scratch / "Snakefile").write_text("rule all:\n    input: 'Snakefile'\n")
+    idle, find, start_up = fastest_of_each(
+        lambda: snakemake(root),
+        lambda: command(["find", images, "-type", "f", "-printf", "%s %T@ %p\n"]),
+        lambda: snakemake(scratch),
+        clock=cpu_of_commands,
+    )
+    print(f"CPU: nothing to do {idle:.2f} s; find with stat {find:.2f} s; start {start_up:.2f} s")
+    print(f"  {idle / (find + start_up):.2f} times their sum")
+
+
+if __name__ == "__main__":
+    parser = argument_parser(__doc__)
+    parser.add_argument("images", type=absolute, help="JPEGs, in a folder per class")
+    options = parser.parse_args()
+    with scratch_folder() as folder:
+        main(folder, options.images)

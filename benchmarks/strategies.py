@@ -1,30 +1,40 @@
-"""`linear` under each strategy with 3 workers, as `init` sets it up: strategies.py IMAGES
+"""`linear` under each strategy with 3 workers, as `init` sets it up.
 
 The slow worker is paused for four fifths of the time, from outside. Those runs take 2 epochs.
 """
 
-import json
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
-import torch
-from measuring import ENVIRONMENT, command, init
+from measuring import (
+    absolute,
+    argument_parser,
+    command,
+    init,
+    print_header,
+    print_row,
+    read_metrics,
+    scratch_folder,
+    training_seconds,
+)
 
-CASES = [
-    *((strategy, 10, False) for strategy in ("ddp", "easgd", "eamsgd")),
-    *(("eamsgd", tau, False) for tau in (1, 100)),
-    *((strategy, 10, True) for strategy in ("ddp", "eamsgd")),
+CASES = [  # strategy, tau, and whether a worker is slow
+    ("ddp", 10, False),
+    ("easgd", 10, False),
+    ("eamsgd", 1, False),
+    ("eamsgd", 10, False),
+    ("eamsgd", 100, False),
+    ("ddp", 10, True),
+    ("eamsgd", 10, True),
 ]
 
 
 def train(root, slow):
-    process = subprocess.Popen(["pipeline-alex", "train"], cwd=root, env=ENVIRONMENT)
+    process = subprocess.Popen(["pipeline-alex", "train"], cwd=root)
     while slow and process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             workers = psutil.Process(process.pid).children()
@@ -37,32 +47,43 @@ def train(root, slow):
         sys.exit("training failed")
 
 
-with tempfile.TemporaryDirectory() as name:
-    print("| strategy | tau | slow worker | test top-1 | seconds per epoch | synchronising |")
-    print("|---|---|---|---|---|---|")
+def copy_batches(source, root):
+    for stage in ("index", "pack", "mean", "labels"):
+        shutil.copytree(source / "results" / stage, root / "results" / stage)
+
+
+def main(scratch, images):
+    print_header(
+        "strategy", "τ", "slow worker", "epochs", "test top-1", "seconds per epoch", "synchronising"
+    )
     for number, (strategy, tau, slow) in enumerate(CASES):
-        root = Path(name) / str(number)
-        train_settings = f"train={{model: linear, workers: 3, strategy: {strategy}, tau: {tau}}}"
-        epochs = 2 if slow else 10
-        more = f"train.epochs={epochs}", "evaluate.baselines=false"
-        init(root, sys.argv[1], "classify", train_settings, *more)
+        root, epochs = scratch / str(number), 2 if slow else 10
+        settings = [
+            f"train={{model: linear, workers: 3, strategy: {strategy}, tau: {tau}}}",
+            f"train.epochs={epochs}",
+            "evaluate.baselines=false",
+        ]
+        init(root, images, "classify", settings=settings)
         if number:
-            shutil.copytree(
-                Path(name) / "0/results",
-                root / "results",
-                ignore=lambda folder, _: ["train"] * folder.endswith("results"),
-            )
+            copy_batches(scratch / "0", root)
         train(root, slow)
         command(["pipeline-alex", "evaluate"], root)
-        top1 = json.loads((root / "results/evaluate/metrics.json").read_text())["test"]["top1"]
-        spent = torch.load(root / "results/train/model.pt")["seconds"]
-        steps = spent["computing"] + spent["waiting for data"] + spent["synchronising"]
-        cells = strategy, "" if strategy == "ddp" else tau, "yes" if slow else "", f"{top1:.3f}"
-        print(
-            "",
-            *cells,
-            f"{steps / epochs:.1f}",
-            f"{spent['synchronising'] / steps:.0%} |",
-            sep=" | ",
-            flush=True,
+        spent = training_seconds(root)
+        seconds = spent["computing"] + spent["waiting for data"] + spent["synchronising"]
+        print_row(
+            f"`{strategy}`",
+            "" if strategy == "ddp" else tau,
+            "yes" if slow else "",
+            epochs,
+            f"{read_metrics(root)['test']['top1']:.3f}",
+            f"{seconds / epochs:.1f}",
+            f"{spent['synchronising'] / seconds:.0%}",
         )
+
+
+if __name__ == "__main__":
+    parser = argument_parser(__doc__)
+    parser.add_argument("images", type=absolute)
+    options = parser.parse_args()
+    with scratch_folder() as folder:
+        main(folder, options.images)

@@ -1,15 +1,12 @@
-"""CPU time and memory of reading a table of images, against the csv module: tables.py [ROWS...]
+"""CPU time and memory of reading a table of images, against the csv module.
 
 The folder's listing is made up, so that the disk is not what is measured.
 """
 
 import csv
-import resource
-import sys
-import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+
+from measuring import argument_parser, peak_megabytes, scratch_folder, timed, write_csv
 
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.layouts import read_layout
@@ -32,24 +29,23 @@ def name(row):
     return f"images/{row % 100}/{row:08x}.jpg"
 
 
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def measure(read, table, rows):
     files = dict.fromkeys([table.name, *map(name, range(rows))], (1, 0, 0, 0))
-    started, memory = time.process_time(), peak_megabytes()
-    assert read(table, files) == rows
-    return time.process_time() - started, peak_megabytes() - memory
+    before = peak_megabytes()
+    rows_read, seconds = timed(read, table, files)
+    assert rows_read == rows
+    return seconds, peak_megabytes() - before
 
 
 if __name__ == "__main__":
-    for rows in map(int, sys.argv[1:] or (100_000, 1_000_000)):
-        with tempfile.TemporaryDirectory() as folder:
-            with (table := Path(folder) / "products.csv").open("w") as file:
-                file.write("path,item,brand,price\n")
-                file.writelines(f"{name(n)},p{n // 4},b{n % 50},{n % 97}.5\n" for n in range(rows))
-            with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+    parser = argument_parser(__doc__)
+    parser.add_argument("rows", type=int, nargs="*", default=[100_000, 1_000_000])
+    for rows in parser.parse_args().rows:
+        with scratch_folder() as folder:
+            table = folder / "products.csv"
+            cells = ((name(n), f"p{n // 4}", f"b{n % 50}", f"{n % 97}.5") for n in range(rows))
+            write_csv(table, ("path", "item", "brand", "price"), cells)
+            with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:  # each has its own peak
                 seconds, memory = pool.submit(measure, ours, table, rows).result()
                 peer_seconds, peer_memory = pool.submit(measure, plain, table, rows).result()
         print(
