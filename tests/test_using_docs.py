@@ -16,12 +16,8 @@ def test_the_shops_week_runs_as_it_is_written(tmp_path):
         rows.append(f"{item}-{number}.jpg,p{item},{('Dresses', 'Bags')[item % 2]},Name {item}")
     (tmp_path / "export/products.csv").write_text("\n".join(rows))
     photo(tmp_path / "new-photos/dress.jpg", 8, 77, (64, 64))
-    text, shop, port, printed = (
-        (REPOSITORY / "docs/using.md").read_text(),
-        tmp_path / "shop",
-        "0",
-        "",
-    )
+    text = (REPOSITORY / "docs/using.md").read_text()
+    shop, port, printed = tmp_path / "shop", "0", ""
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         code = code.replace("--task match", SMALL).replace("8000", port)
         if language == "python":
@@ -34,4 +30,5 @@ def test_the_shops_week_runs_as_it_is_written(tmp_path):
             printed += shell(shop if shop.exists() else tmp_path, code)
     assert table(shop / "filed.csv")[0]["label"] == table(shop / "found.csv")[0]["label"] == "p8"
     assert '"results":[{"label":"p8"' in printed
-    assert "How much can be filed unseen" in (shop / "results/evaluate/report.html").read_text()
+    section = re.search(r"The report's section \*(.+?)\*", text)[1]
+    assert section in (shop / "results/evaluate/report.html").read_text()
