@@ -8,7 +8,7 @@ from PIL import Image
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.images.decode import Framing
+from pipeline_alex.images.decode import Framing, Pixels
 from pipeline_alex.images.opening import BadImage
 from pipeline_alex.packing.originals import entry_pixels, entry_size
 
@@ -21,12 +21,19 @@ def picture_response(root: Path, entry: Entry | None, longest: int) -> Response:
     try:
         if entry is None:
             raise HTTPException(404, "there is no such picture.")
-        height, width = entry_size(root, entry)
-        scale = min(1.0, longest / max(height, width))
-        size = max(1, round(height * scale)), max(1, round(width * scale))
-        pixels = entry_pixels(root, entry, Framing(size, "stretch"))
+        pixels = entry_pixels(root, entry, framing_within(longest, *entry_size(root, entry)))
     except (BadImage, PipelineError, OSError):
         raise HTTPException(404, "that picture has changed or gone.") from None
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=88)
     kept = {"Cache-Control": "private, max-age=86400, immutable"}
-    return Response(buffer.getvalue(), headers=kept, media_type="image/jpeg")
+    return Response(as_jpeg(pixels), headers=kept, media_type="image/jpeg")
+
+
+def framing_within(longest: int, height: int, width: int) -> Framing:
+    """Keeps the proportions, and never enlarges."""
+    scale = min(1.0, longest / max(height, width))
+    return Framing((max(1, round(height * scale)), max(1, round(width * scale))), "stretch")
+
+
+def as_jpeg(pixels: Pixels) -> bytes:
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=88)
+    return buffer.getvalue()

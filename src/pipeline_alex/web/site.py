@@ -16,6 +16,7 @@ from fastapi_offline import FastAPIOffline
 
 from pipeline_alex.console import log
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.images.opening import BadImage
 from pipeline_alex.web.guards import UPLOAD_SECONDS, Access, Guards
 
 _STATIC = Path(__file__).parent / "static"
@@ -39,6 +40,7 @@ def new_app(title: str, page: str, access: Access) -> FastAPI:
     )
     app.add_middleware(Guards, access=access)
     app.add_exception_handler(PipelineError, _explained)
+    app.add_exception_handler(BadImage, _explained)
     app.add_exception_handler(RequestValidationError, _explained)
     app.mount("/static", StaticFiles(directory=_STATIC))
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / page))
@@ -46,6 +48,9 @@ def new_app(title: str, page: str, access: Access) -> FastAPI:
 
 
 async def _explained(request: Request, error: Exception) -> Response:
+    if isinstance(error, BadImage):
+        status = 413 if error.status == "too_large" else 400
+        return Json({"detail": f"the image cannot be used: {error.reason}."}, status)
     if not isinstance(error, RequestValidationError):
         return Json({"detail": str(error)}, 400)
     problems = (f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())

@@ -1,106 +1,72 @@
-import { ask, byId, element, percent } from "./base.js";
+import { classes, failure, products, sentence } from "./answers.js";
+import { ask, byId } from "./base.js";
 import { BoxPicker } from "./box.js";
 
-const COLUMNS_SHOWN = 3;
-const NAMING = /^(product.?)?(name|title)$/i; // such a column comes first
-const photo = byId("photo");
 const picker = new BoxPicker(byId("frame"), byId("box"), look);
 let file = null;
+let sides = null; // the upright photo's width and height, in which the server measures a box
 let latest = 0; // an answer that a later question has overtaken is dropped
 
 async function describeServer() {
   const health = await ask("health");
-  const { catalogue, model } = health;
+  const { catalogue, model, problems } = health;
   const count = (number, one, many) => `${number.toLocaleString()} ${number === 1 ? one : many}`;
   byId("about").textContent = catalogue
     ? `${count(catalogue.items, "product", "products")}, ${count(catalogue.images, "photo", "photos")} ·`
     : model.classes ? `${count(model.classes, "label", "labels")} ·` : "";
+  byId("stale").hidden = health.status !== "stale";
+  byId("problems").textContent = problems.map(sentence).join("\n");
   return health;
+}
+
+function upload() {
+  const body = new FormData();
+  body.append("image", file);
+  if (picker.box) body.append("box", picker.box.map((share, n) => share * sides[n % 2]).join(","));
+  return { method: "POST", body };
 }
 
 async function use(chosen) {
   if (!chosen) return;
   file = chosen;
   picker.set(null);
-  URL.revokeObjectURL(photo.src);
-  photo.src = URL.createObjectURL(chosen);
-  // The server reads formats that a browser cannot show.
-  const shown = await photo.decode().then(() => true, () => false);
-  if (file !== chosen) return;
-  byId("frame").hidden = byId("hint").hidden = !shown;
-  byId("invitation").hidden = shown;
-  byId("invitation").textContent = `${chosen.name} has no preview.`;
+  showPhoto(null, `Opening ${chosen.name}…`);
+  const previewing = ask("page/preview", upload()).catch(() => null); // the answer gives the cause
   look();
+  const preview = await previewing;
+  if (file === chosen) showPhoto(preview, `${chosen.name} cannot be shown.`);
+}
+
+function showPhoto(preview, otherwise) {
+  byId("frame").hidden = byId("tools").hidden = !preview;
+  Object.assign(byId("invitation"), { hidden: Boolean(preview), textContent: otherwise });
+  byId("photo").removeAttribute("src"); // or the last photo would show until this one is decoded
+  if (!preview) return;
+  sides = [preview.width, preview.height];
+  byId("frame").style.setProperty("--ratio", preview.width / preview.height);
+  byId("photo").src = preview.picture;
 }
 
 async function look() {
   const turn = ++latest;
-  const body = new FormData();
-  body.append("image", file);
-  if (picker.box) {
-    const sides = [photo.naturalWidth, photo.naturalHeight];
-    body.append("box", picker.box.map((share, n) => share * sides[n % 2]).join(","));
-  }
-  byId("whole").hidden = !picker.box;
-  byId("answer").ariaBusy = "true";
-  byId("verdict").className = "";
-  byId("verdict").textContent = "Looking…";
-  let answer;
-  try {
-    const { catalogue, model } = await describeServer();
-    const [route, describe] = model.classes && !catalogue ? ["predict", classes] : ["search", products];
-    answer = describe(await ask(route, { method: "POST", body }));
-  } catch (error) {
-    answer = failure(error);
-  }
+  const request = upload();
+  byId("part").textContent = picker.box ? "Use the whole photo" : "Select a part";
+  show({ verdict: "Looking…", busy: true });
+  const answer = await answerTo(request).catch(failure);
   if (turn === latest) show(answer);
 }
 
-function show([mood, verdict, remark, cards]) {
+async function answerTo(request) {
+  const { catalogue, model } = await describeServer();
+  if (model.classes && !catalogue) return classes(await ask("predict", request));
+  return products(...(await Promise.all([ask("search", request), ask("page/columns")])));
+}
+
+function show({ verdict, mood = "", remark = "", cards = [], busy = false }) {
   Object.assign(byId("verdict"), { className: mood, textContent: verdict });
   byId("remark").textContent = remark;
   byId("results").replaceChildren(...cards);
-  byId("answer").ariaBusy = "false";
-}
-
-function failure({ message }) {
-  return ["bad", "No answer", message.replace(/^./, (first) => first.toUpperCase()), []];
-}
-
-function products({ decision, results }) {
-  const { label } = results[0];
-  const words = {
-    known: ["good", label, "It is in the catalogue."],
-    unsure: ["doubt", `Perhaps ${label}`, "Compare the pictures before you file it."],
-    new: ["", "Not in the catalogue", "These come closest."],
-  };
-  const cards = results.map((one) => card(one.label, one.probability, one.picture, one.columns));
-  return [...(words[decision] ?? ["", "The nearest products", ""]), cards];
-}
-
-function classes(best) {
-  const all = best.tags ?? [best, ...best.runners_up];
-  const verdict = best.tags ? `${all.length || "No"} ${all.length === 1 ? "tag" : "tags"}` : best.label;
-  return ["", verdict, "", all.map((one) => card(one.label, one.confidence))];
-}
-
-function card(label, probability, picture, columns = {}) {
-  const known = probability !== null;
-  const cells = Object.entries(columns).filter(([, value]) => value);
-  cells.sort(([a], [b]) => NAMING.test(b) - NAMING.test(a));
-  const list = (some) =>
-    element("dl", { className: "quiet" },
-      ...some.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
-  const text = element("div", {},
-    element("p", {}, element("strong", {}, label), element("span", {}, known ? percent(probability) : "")),
-    element("progress", { value: probability, ariaHidden: "true", hidden: !known }),
-    list(cells.slice(0, COLUMNS_SHOWN)));
-  if (cells.length > COLUMNS_SHOWN) {
-    const more = element("summary", { className: "quiet" }, `${cells.length - COLUMNS_SHOWN} more`);
-    text.append(element("details", {}, more, list(cells.slice(COLUMNS_SHOWN))));
-  }
-  const image = picture ? [element("img", { src: picture, alt: "" })] : [];
-  return element("li", { className: "card" }, ...image, text);
+  byId("answer").ariaBusy = String(busy);
 }
 
 for (const [button, input] of [["choose", "file"], ["take", "camera"]]) {
@@ -110,10 +76,9 @@ for (const [button, input] of [["choose", "file"], ["take", "camera"]]) {
     target.value = ""; // or the same file could not be chosen again
   };
 }
-byId("whole").onclick = () => {
-  picker.set(null);
-  byId("frame").focus();
-  look();
+byId("part").onclick = () => {
+  picker.toggle();
+  byId("frame").focus({ preventScroll: true }); // for the arrow keys
 };
 document.onpaste = (event) => use(event.clipboardData.files[0]);
 document.ondragover = document.ondragleave = document.ondrop = (event) => {
