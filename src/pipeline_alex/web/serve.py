@@ -25,6 +25,7 @@ from pipeline_alex.web import replies
 from pipeline_alex.web.batching import Batcher
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.pictures import picture_response
+from pipeline_alex.web.serve_page import page_routes
 from pipeline_alex.web.site import Json, new_app
 
 _PICTURE_SIDE = 320
@@ -114,6 +115,7 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         index = _index(live.now)
         return await in_a_worker(picture_response, index.root, index.entry_with(key), _PICTURE_SIDE)
 
+    app.include_router(page_routes(live, in_a_worker))
     return app
 
 
