@@ -13,7 +13,6 @@ from fastapi import Depends, FastAPI, File, Form, HTTPException, Request, Respon
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.box import Box
 from pipeline_alex.images.decode import Pixels
-from pipeline_alex.images.opening import BadImage
 from pipeline_alex.images.sources import pixels_of
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.matching.assignment import PRECISION
@@ -49,12 +48,8 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         now: Serving, forward: Callable[[list[Pixels]], Floats], image: UploadFile, box: str
     ) -> Floats:
         """One row of outputs."""
-        try:
-            part = Box.of(box) if box else None
-            pixels = await in_a_worker(pixels_of, image.file, now.model.framing, part)
-        except BadImage as error:
-            status = 413 if error.status == "too_large" else 400
-            raise HTTPException(status, f"the image cannot be used: {error.reason}.") from None
+        part = Box.of(box) if box else None
+        pixels = await in_a_worker(pixels_of, image.file, now.model.framing, part)
         return (await batcher.through(forward, pixels, now.model.batch_size))[None]
 
     @app.get("/health", response_model=replies.Health)
