@@ -32,7 +32,11 @@ Upload = Annotated[UploadFile, File(description="The photo.")]
 Part = Annotated[str, Form(description="x,y,width,height, in pixels of the upright photo.")]
 Top = Annotated[int, Form(ge=1, le=1000, description="How many answers, at most.")]
 Precision = Annotated[float, Form(description="How often `known` is to be right.")]
-Filters = Annotated[list[str] | None, Form(description="COLUMN=VALUE, any number of times.")]
+Filters = Annotated[
+    list[str] | None,
+    # With no example, /docs fills in the filter "string".
+    Form(description="COLUMN=VALUE, any number of times.", examples=[[]]),
+]
 
 
 def serve_app(live: Live, access: Access) -> FastAPI:
