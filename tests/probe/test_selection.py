@@ -195,6 +195,12 @@ def test_a_candidate_that_cannot_be_downloaded_is_an_error_that_names_the_way_on
     assert build(root, "train", train={"candidates": [encoders["resnet"]]}) == ["train"]
 
 
+def test_the_usual_encoders_are_tried_weakest_first_however_they_are_listed(root):
+    build(root, "mean", train={"candidates": ["mine", "facebook/dinov2-small", "resnet18.a1_in1k"]})
+    factory = NetworkFactory(Project.open(root), Packed(root / "results/pack"))
+    assert factory.candidates == ["resnet18.a1_in1k", "facebook/dinov2-small", "mine"]
+
+
 def candidate(share, *, layer=None, rank=0):
     return share, [FeatureSource(model=f"encoder{rank}", layer=layer)], rank
 

@@ -36,7 +36,8 @@ class NetworkFactory:
         train = self.config.train
         self.crop = train.augment.crop or data.framing.size
         self.objective = project.task.objective(data, train)
-        self.candidates = train.candidates if train.model == "auto" else (train.model,)
+        names = train.candidates if train.model == "auto" else (train.model,)
+        self.candidates = sorted(names, key=_strength)
 
     def network(
         self, sources: list[FeatureSource], *, head: int = 0, for_probe: bool = True
@@ -125,6 +126,12 @@ class NetworkFactory:
     def _open(self, name: str, size: Size | None = None) -> tuple[Encoder, EncoderSpec]:
         """Anew each time: the network that gets an encoder takes it to its device."""
         return open_encoder(Request(name, size or self.crop, self.config.train, self.project.root))
+
+
+def _strength(name: str) -> int:
+    """The usual encoders are listed weakest first. Any other is taken to be stronger."""
+    usual = [backbone.name for backbone in BACKBONES]
+    return usual.index(name) if name in usual else len(usual)
 
 
 def encoder_digest(project: Project, name: str) -> list[str]:

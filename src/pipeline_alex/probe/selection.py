@@ -46,7 +46,7 @@ class Candidate:
     """A backbone's pooled output, or its feature maps together."""
 
     sources: list[FeatureSource]
-    encoder_rank: int  # its place in train.candidates, where later means stronger
+    encoder_rank: int  # higher for a stronger encoder
     flops: float  # for each image
     train: Tensor  # reduced features of the sample
     val: Tensor
