@@ -33,7 +33,7 @@ from pipeline_alex.models.tower import Tower
 from pipeline_alex.models.transfer import Transfer
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.loader import PixelFeed
-from pipeline_alex.training.sampler import Sample
+from pipeline_alex.training.sampler import Minibatch
 from pipeline_alex.workspace import Project
 
 CORES = os.sched_getaffinity(0)
@@ -136,7 +136,7 @@ def compare_loading(images, count, root):
 
     def ours(finish):
         for indices in np.array_split(random.permutation(len(split)), len(split) // 32):
-            arrays = feed.gather(Sample(0, 0, indices, random, 1, True), slice(None))
+            arrays = feed.gather(Minibatch(0, 0, indices, random, 1, True), slice(None))
             finish(*feed.inputs(Transfer(arrays, cpu).arrived()))
 
     def peer(*finish):

@@ -219,9 +219,9 @@ def test_assign_and_a_server_that_is_being_updated_answer_as_the_cpu_does(
         try:
             for number in range(30):
                 photo(frozen / f"photos/added/{number}.png", 99, number)
-            live.look()
+            live.poll()
             os.replace(shutil.copy(model_of(frozen), tmp_path), model_of(frozen))
-            live.look()
+            live.poll()
         finally:
             updated.set()
         np.testing.assert_allclose(list(rows), on_cpu.embed(paths[:2]), atol=1e-4)

@@ -198,7 +198,7 @@ def test_a_candidate_that_cannot_be_downloaded_is_an_error_that_names_the_way_on
 def test_the_usual_encoders_are_tried_weakest_first_however_they_are_listed(root):
     build(root, "mean", train={"candidates": ["mine", "facebook/dinov2-small", "resnet18.a1_in1k"]})
     factory = NetworkFactory(Project.open(root), Packed(root / "results/pack"))
-    assert factory.candidates == ["resnet18.a1_in1k", "facebook/dinov2-small", "mine"]
+    assert factory.encoder_names == ["resnet18.a1_in1k", "facebook/dinov2-small", "mine"]
 
 
 def candidate(share, *, layer=None, rank=0):
@@ -238,7 +238,7 @@ def test_an_encoder_without_maps_is_skipped_only_where_it_cannot_gain(
 def test_a_tie_goes_to_the_stronger_encoder_with_all_that_its_pass_gives(root, stronger, winners):
     candidates = candidate(1), candidate(stronger, rank=1), candidate(stronger, layer=1, rank=1)
     selection = selection_among(root, *candidates)
-    selection.factory.candidates = ()
+    selection.factory.encoder_names = ()
     assert selection.run().views == [candidates[number][1][0] for number in winners]
 
 

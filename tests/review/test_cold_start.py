@@ -4,7 +4,7 @@ from PIL import Image
 from support import build, correct, photo, stored
 
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.probe.cold_start import framing_likeness
+from pipeline_alex.probe.cold_start import mean_thumbnail_correlation
 
 
 def write_photos(root, studio, count=16):
@@ -13,7 +13,7 @@ def write_photos(root, studio, count=16):
 
 def likeness(root):
     build(root, "pack", pack={"size": [64, 64]})
-    return framing_likeness(Packed(root / "results/pack"))
+    return mean_thumbnail_correlation(Packed(root / "results/pack"))
 
 
 @pytest.mark.parametrize("studio", [0, 0.6])

@@ -68,7 +68,7 @@ def test_a_cut_stops_every_command_until_it_is_accepted(cli, model, shop, monkey
     monkeypatch.chdir(shop)
     live, results = Live(lambda: model, None), contents(shop / "results/index")
     cut(shop / "export")
-    live.look()
+    live.poll()
     assert "24 of the catalogue's 72 images are lost" in live.problems["catalogue"]
     assert len(live.now.catalogue.labels) == ITEMS
     asking = "export/0-0.png", "--model", model.path
@@ -80,7 +80,7 @@ def test_a_cut_stops_every_command_until_it_is_accepted(cli, model, shop, monkey
     assert contents(shop / "results/index").items() <= results.items()
     assert (shop / "results/index/receipt.json").exists()
     follow_the_advice(cli, message)
-    live.look()
+    live.poll()
     assert (live.problems, len(live.now.catalogue.labels)) == ({}, 16)
     for command in commands:
         cli(*command)

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline_alex.config.schema import Augment, TrainSettings
-from pipeline_alex.models.transfer import Transfer, ahead
+from pipeline_alex.models.transfer import Transfer, prefetch
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.training.augment import draw_colours, draw_windows, recolour
 from pipeline_alex.training.loader import PixelFeed
-from pipeline_alex.training.sampler import Sample, Sampler
+from pipeline_alex.training.sampler import Minibatch, Sampler
 
 CPU = torch.device("cpu")
 
@@ -73,7 +73,7 @@ def test_the_feed_gives_each_images_own_crop_as_uint8(finished, monkeypatch, res
         PixelFeed(split, Augment(crop=(9, 12)), CPU, resident),
         np.arange(len(split))[::-1].copy(),
     )
-    arrays = feed.gather(Sample(0, 0, indices, np.random.default_rng(0), 1, True), slice(None))
+    arrays = feed.gather(Minibatch(0, 0, indices, np.random.default_rng(0), 1, True), slice(None))
     crops, windows = feed.inputs(Transfer(arrays, CPU).arrived())
     assert crops.dtype == torch.uint8
     for crop, index, (top, left, mirrored) in zip(crops, indices, windows, strict=True):
@@ -93,7 +93,7 @@ def test_colour_changes_keep_grey_grey_and_vanish_at_strength_zero():
 
 def test_the_loader_works_only_a_little_ahead_and_stops_when_closed():
     made = []
-    batches = ahead(made.append(n) or n for n in range(1000))
+    batches = prefetch(made.append(n) or n for n in range(1000))
     assert next(batches) == 0
     batches.close()
     assert len(made) <= 6

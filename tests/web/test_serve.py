@@ -99,7 +99,7 @@ def test_a_bad_request_gets_a_4xx_with_its_cause(address, project):
 
 def test_it_takes_in_new_files_and_keeps_the_old_for_damaged_ones(address, live, project, tmp_path):
     def health():
-        live.look()
+        live.poll()
         return requests.get(f"{address}/health").json()
 
     path, first = photo(project / "photos/added/0.png", 99), health()
@@ -156,5 +156,5 @@ def test_a_project_without_its_images_embeds_until_they_come(
     assert (post(address, "embed", path).ok, post(address, "assign", path).ok) == (True, False)
     assert "there is no catalogue" in requests.get(f"{address}/health").json()["problems"][0]
     shutil.copytree(away, project / "photos")
-    live.look()
+    live.poll()
     assert post(address, "assign", path).json()["label"] == "label2"

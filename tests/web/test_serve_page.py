@@ -197,7 +197,7 @@ def test_each_decision_a_stale_catalogue_and_a_bad_file_are_put_in_words(shop, l
     assert meanwhile == ["Looking…"] * 4
     shop.unroute("**/search")
     (tmp_path / "shop").rename(tmp_path / "away")
-    live.look()
+    live.poll()
     shop.set_input_files("#file", tmp_path / "away/products.csv")
     shop.get_by_text("not an image in a supported format").wait_for()
     assert shop.locator("#results li").count() == 0

@@ -45,14 +45,14 @@ STAGES = {
     "evaluate": Stage(
         "Score the model, and write the report.",
         reads=("pack", "mean", "train"),
-        revision=2,
+        revision=3,
         more_inputs=inputs.with_audit,
         exclusive=True,
     ),
     "propose": Stage(
         "Propose labels for unlabelled images, and find the labels that look wrong.",
         reads=("pack", "mean", "train"),
-        revision=2,
+        revision=3,
         more_inputs=inputs.with_audit,
         exclusive=True,
     ),

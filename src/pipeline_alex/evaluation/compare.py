@@ -154,22 +154,22 @@ def _kept_paths(data: Packed, left_out: set[str]) -> dict[str, int]:
 
 
 def _cases(
-    candidate: ComparedModel,
+    one: ComparedModel,
     data: Packed,
     cache: FeatureCache,
     trust: Collection[str],
     kept: dict[str, int],
 ) -> dict[str, Cases]:
     """For each score, the kept images' cases, with their numbers as the rows."""
-    model, task, test = candidate.model, task_named(candidate.model.spec.task), data["test"]
+    model, task, test = one.model, task_named(one.model.spec.task), data["test"]
     seen, classes = seen_by(model), model.spec.classes
     renames = renamed_since(seen, data) if seen and classes else {}
     as_learnt = {new: old for old, new in renames.items()}
     labels = [task.renamed(label, as_learnt) for label in data.names]
     names = {name for number in set(test.labels.tolist()) for name in task.names_in(labels[number])}
     if classes and names.isdisjoint(classes):
-        raise PipelineError(f"{candidate.path} knows none of the test images' classes.")
-    network = cache.hardware.place(model.network(trust, candidate.path))
+        raise PipelineError(f"{one.path} knows none of the test images' classes.")
+    network = cache.hardware.place(model.network(trust, one.path))
     outputs = run_model(network, test, cache)
 
     catalogue = partial(every_output, network, cache, data.splits, [outputs])
@@ -182,10 +182,10 @@ def _cases(
 def _score(old: Cases, new: Cases) -> Score | None:
     numbers, in_old, in_new = np.intersect1d(old.rows, new.rows, return_indices=True)
     a, b = old.values[in_old], new.values[in_new]
-    counts = (numbers >= 0) & ~np.isnan(a + b)
-    if not counts.any():
+    is_valid = (numbers >= 0) & ~np.isnan(a + b)
+    if not is_valid.any():
         return None
-    a, b, clusters = a[counts], b[counts], old.clusters[in_old][counts]
+    a, b, clusters = a[is_valid], b[is_valid], old.clusters[in_old][is_valid]
     gain = b - a
     low, high = bootstrap_interval(gain, clusters, _RESAMPLES)
     verdict: Verdict = "same"
@@ -196,10 +196,10 @@ def _score(old: Cases, new: Cases) -> Score | None:
     )
 
 
-def _caveat(candidates: dict[str, ComparedModel]) -> str | None:
+def _caveat(models: dict[str, ComparedModel]) -> str | None:
     unrecorded = [
         letter
-        for letter, each in candidates.items()
+        for letter, each in models.items()
         if not ((seen := seen_by(each.model)) and seen.is_complete)
     ]
     if not unrecorded:

@@ -9,7 +9,7 @@ from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.evaluation.advice import Evaluation
 from pipeline_alex.evaluation.charts import learning_curves
 from pipeline_alex.evaluation.metrics import BASELINES, percent
-from pipeline_alex.evaluation.starting import Standing
+from pipeline_alex.evaluation.starting import ColdStartResult
 from pipeline_alex.images.pictures import Tile, picture
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.tower import centre
@@ -19,7 +19,7 @@ from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
 from pipeline_alex.probe.sources import describe
 from pipeline_alex.training.loader import PixelFeed
-from pipeline_alex.training.sampler import Sample
+from pipeline_alex.training.sampler import Minibatch
 from pipeline_alex.training.snapshots import HISTORY
 from pipeline_alex.workspace import Project
 
@@ -49,7 +49,7 @@ def report_page(data: Packed, evaluation: Evaluation) -> str:
     )
 
 
-def starting_page(data: Packed, model: Checkpoint, audit: Audit, standing: Standing) -> str:
+def starting_page(data: Packed, model: Checkpoint, audit: Audit, standing: ColdStartResult) -> str:
     views = " + ".join(map(describe, model.choice.views if model.choice else ()))
     return _template("evaluation/starting.html").render(
         standing=standing, model=model, views=views, audit=audit, unlabelled=len(data.unlabelled)
@@ -77,7 +77,7 @@ def _samples(project: Project, data: Packed, model: Checkpoint) -> list[Tile]:
     else:
         cpu = torch.device("cpu")
         feed = PixelFeed(train, settings.augment, cpu)
-        arrays = feed.gather(Sample(0, 0, indices, random, 1.0, True), slice(None))
+        arrays = feed.gather(Minibatch(0, 0, indices, random, 1.0, True), slice(None))
         pixels = feed.inputs(Transfer(arrays, cpu).arrived())[0]
     mean = np.load(project.results("mean") / MEAN).transpose(1, 2, 0)
     names = (", ".join(project.task.names_in(data.names[n])) for n in train.labels[indices])

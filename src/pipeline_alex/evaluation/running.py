@@ -21,7 +21,8 @@ def all_outputs(
     network: Network, split: Split, cache: FeatureCache, sample_size: int | None = None
 ) -> Tensor:
     """Also for the images that are not scored."""
-    return collected(cache.outputs(network, split, sample_size), split.count(sample_size))
+    rows = range(split.count(sample_size))
+    return collected(cache.outputs(network, split, rows), len(rows))
 
 
 def every_output(
@@ -34,6 +35,6 @@ def every_output(
             yield whole[split]
             continue
         start = 0
-        for part in cache.outputs(network, split):
+        for part in cache.outputs(network, split, range(len(split))):
             yield Outputs.of(split, part, start)
             start += len(part)

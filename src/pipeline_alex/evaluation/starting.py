@@ -15,6 +15,7 @@ from pipeline_alex.metrics.intervals import score_interval
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.probe.trained import ProjectModel
 from pipeline_alex.tasks.parts import Evaluator, Results
 from pipeline_alex.text import counted
 from pipeline_alex.workspace import Project
@@ -23,7 +24,7 @@ _CHECKED = "spot_check"
 
 
 @dataclass(frozen=True)
-class Standing:
+class ColdStartResult:
     sentence: str
     metrics: Metrics
     interval: Interval | None = None
@@ -36,7 +37,9 @@ class Standing:
             write_csv(folder / "confusion.csv", ("actual", "predicted"), [])
 
 
-def standing(project: Project, data: Packed, model: Checkpoint, cache: FeatureCache) -> Standing:
+def standing(
+    project: Project, data: Packed, model: Checkpoint, cache: FeatureCache
+) -> ColdStartResult:
     """By the test split if that is large enough, or else by the spot checks, or else not at all."""
     tested = int(data["test"].scored.sum())
     if tested >= FEWEST_SAMPLED and "test" not in data.lacking:
@@ -47,14 +50,14 @@ def standing(project: Project, data: Packed, model: Checkpoint, cache: FeatureCa
         return _checked(np.array(list(checks.values()), float), project.config.evaluate.resamples)
     had = len(checks) or sum(row.action == SAMPLE for row in answers)
     if had + MOST_DRAWN * len(data.unlabelled) < FEWEST_SAMPLED:
-        return Standing(
+        return ColdStartResult(
             "There is no score yet, and too few photos to draw one from. It takes "
             f"{FEWEST_SAMPLED} labelled test images, or about {FEWEST_SAMPLED / MOST_DRAWN:.0f} "
             "unlabelled ones and your answers in `pipeline-alex review`",
             _metrics({}, {}),
         )
     needed = SAMPLE_EVERY * max(1, FEWEST_SAMPLED - had)
-    return Standing(
+    return ColdStartResult(
         "There is no score yet, since only labels from people count. "
         f"About {counted(needed, 'more answer' if answers else 'answer')} in "
         "`pipeline-alex review` would give one",
@@ -62,8 +65,11 @@ def standing(project: Project, data: Packed, model: Checkpoint, cache: FeatureCa
     )
 
 
-def _tested(project: Project, data: Packed, model: Checkpoint, cache: FeatureCache) -> Standing:
-    network = cache.hardware.place(model.network(project.config.train.model_names))
+def _tested(
+    project: Project, data: Packed, model: Checkpoint, cache: FeatureCache
+) -> ColdStartResult:
+    trained = ProjectModel(project, data, model, cache)
+    network = trained.network
     outputs = {split.name: run_model(network, split, cache) for split in data.splits if len(split)}
     # An evaluator wants all three splits. Only test is asked about, since val was fitted on.
     stand_ins = dict.fromkeys(SPLITS, outputs["test"])
@@ -74,15 +80,16 @@ def _tested(project: Project, data: Packed, model: Checkpoint, cache: FeatureCac
             data.names,
             model.calibration or {},
             project.config,
+            trained,
         )
     )
     metrics = _metrics(evaluator.scores("test"), evaluator.intervals())
-    return Standing(
+    return ColdStartResult(
         metrics.sentence(evaluator), metrics, metrics.test_interval[evaluator.lead], evaluator
     )
 
 
-def _checked(rights: np.ndarray, resamples: int) -> Standing:
+def _checked(rights: np.ndarray, resamples: int) -> ColdStartResult:
     score, interval = (
         float(rights.mean()),
         score_interval(rights, np.arange(len(rights)), resamples),
@@ -92,7 +99,7 @@ def _checked(rights: np.ndarray, resamples: int) -> Standing:
         f"The model's first answer was right for {percent(score)} of {len(rights):,} unlabelled "
         "photos that were drawn at random and checked in review"
     )
-    return Standing(sentence, metrics, metrics.test_interval[_CHECKED])
+    return ColdStartResult(sentence, metrics, metrics.test_interval[_CHECKED])
 
 
 def _metrics(test: dict[str, float], intervals: dict[str, tuple[float, float]]) -> Metrics:

@@ -46,7 +46,7 @@ class Framing:
     """How an image is brought to the packed size."""
 
     size: tuple[int, int]  # height, width
-    resize: str = "pad"
+    resize: str = "pad"  # or crop or stretch; or `shrink`, which stays within the size unpadded
     background: tuple[int, int, int] = (255, 255, 255)
 
     def stored(self) -> Stored:
@@ -130,7 +130,7 @@ def _framed(
     image = to_srgb(image, profile)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
-    if framing and image.size != (size := framing.size[::-1]):
+    if framing and framing.resize == "pad" and image.size != (size := framing.size[::-1]):
         canvas = Image.new("RGB", size, background)
         canvas.paste(image, ((size[0] - image.width) // 2, (size[1] - image.height) // 2))
         image = canvas
@@ -167,7 +167,9 @@ def _target(extent: Extent, framing: Framing, sideways: bool) -> tuple[int, int]
     width, height = framing.size if sideways else framing.size[::-1]
     if framing.resize == "stretch":
         return width, height
-    scale = (min if framing.resize == "pad" else max)(width / extent[0], height / extent[1])
+    scale = (max if framing.resize == "crop" else min)(width / extent[0], height / extent[1])
+    if framing.resize == "shrink":
+        scale = min(1, scale)
     return max(1, round(extent[0] * scale)), max(1, round(extent[1] * scale))
 
 

@@ -4,7 +4,7 @@ import io
 import os
 import threading
 from contextlib import suppress
-from typing import IO, TypeAlias
+from typing import IO, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,6 +63,12 @@ def pixels_of(image: ImageLike, framing: Framing, box: Box | None = None) -> Pix
             with _input_lock:
                 image.load()
             return to_pixels(image, framing, box)
+
+
+def rereadable(image: ImageLike) -> ImageLike:
+    """An open file as its bytes, since a pipe or a response can be read only once."""
+    is_binary_file = hasattr(image, "read") and not isinstance(image, io.TextIOBase)
+    return _all_of(cast(IO[bytes], image)) if is_binary_file else image
 
 
 def _all_of(file: IO[bytes]) -> bytes:

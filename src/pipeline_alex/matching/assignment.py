@@ -1,152 +1,222 @@
 """Open-set assignment: the probability that a photo shows each item of a catalogue, or none.
 
-The ten nearest items each get a logit, from `ItemIndex.features`, and "none" gets 0. A softmax
-gives the probabilities. The weights are fitted on episodes: held-out photos are filed against a
-catalogue that lacks some of their items.
+Ten items each get a logit, from `ItemIndex.features`, and "none" gets 0. A softmax gives the
+probabilities. The weights are fitted on episodes (`episodes.py`). The decision is then:
+
+- `unsure`, if the query is unlike those of the episodes, or there were too few to go by;
+- `known`, if the likeliest item passes the threshold that gives the precision asked for;
+- `new`, if "none" passes its own threshold;
+- and otherwise `unsure`.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
 
 import numpy as np
 
-from pipeline_alex.matching.item_index import SCORED_ITEMS, ItemIndex
-from pipeline_alex.matching.labelled import LabelledEmbeddings
+from pipeline_alex.matching.episodes import MIN_ITEMS, Episode, HeldOut, episodes
+from pipeline_alex.matching.item_index import SCORED_ITEMS, ItemIndex, Shortlist
+from pipeline_alex.matching.photos import Photos
 from pipeline_alex.matching.reranking import Reranker
-from pipeline_alex.metrics.arrays import Doubles, Floats, Integers
-from pipeline_alex.metrics.logit import LogitModel, fit_logit_model, option_probabilities
+from pipeline_alex.metrics.arrays import Doubles, Floats, Integers, Mask
+from pipeline_alex.metrics.logit import Features, LogitModel, fit_logit_model, option_probabilities
 from pipeline_alex.records import Record
 
 KNOWN, NEW, UNSURE = DECISIONS = ("known", "new", "unsure")
 PRECISION = 0.95
-MIN_ITEMS = 3  # that have a photo to find, so that an episode can leave one out
-_NEW_SHARE = 1 / 3  # of photos, that are assumed to show new items
-_NEW_THRESHOLD = 0.7  # on the probability of none of the items
-_CATALOGUE_SHARES = (1, 1 / 2)  # two sizes of catalogue teach how the odds change with size
-_FITTED_QUERIES = 5000
-_MAX_EPISODES = 60
+MIN_CALIBRATED_ITEMS = 30
+_MIN_NEW_THRESHOLD = 0.7  # on the probability of none of the items
+_MAX_DENIED = 0.04  # the share of catalogued products' photos that may be answered `new`
+_UNLIKE_SHARE = 0.02  # of the episodes' own queries, that count as unlike the rest
+_CATALOGUE_SHARES = (1, 1 / 3, 1, 1 / 9)  # several sizes teach how the odds change with size
+_FITTED_QUERIES = 4000
 _RIDGE = 0.5
 _FEW_ITEMS = 50
-_SAME_PHOTO_COSINE = 0.99999
-_SAME_PHOTO_MARGIN = 10.0  # in logits
+_COPY_MARGIN = 10.0  # in logits
+_NEGLIGIBLE = 1e-4  # a smaller probability is 0, so that such items go by their cosine
+# Only older models use these. Tightness would tell held-out items from those that were trained on.
+_NOT_FITTED = ("tightness", "smallness")
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """All are `(queries, items)`, the likeliest item first."""
+    """The first three are `(queries, items)`, the likeliest item first."""
 
     photos: Integers
     cosines: Floats
     probabilities: Doubles
+    is_calibrated: Mask  # for each query, whether its probabilities can be relied on
 
 
-@dataclass(frozen=True)
-class Episode:
-    """New photos, and a catalogue that lacks the items of some."""
+class Scope(Record):
+    """What the episodes were like. Models that were calibrated without colour have none."""
 
-    queries: Floats
-    query_labels: Integers
-    catalogue: ItemIndex
-    catalogue_labels: Integers  # of its photos
-    share: float  # of the items that took part
+    items: int  # that gave queries
+    catalogue_items: int
+    new_threshold: float
+    usual_cosine: float  # the median, between a catalogued product's photo and its nearest
+    # The least usual density, as a line over the logarithm of the catalogue's items.
+    density_slope: float
+    density_intercept: float
 
 
 class Assigner(Record):
     reranker: Reranker
     choice: LogitModel  # of the query showing an item
-    items: int  # that it was fitted on
+    items: int  # of val, that the re-ranker was fitted on
     # In the largest episodes, photos with at least each confidence had that mean confidence.
     confidences: list[float]
     precisions: list[float]
+    scope: Scope | None = None
 
-    def rank(self, catalogue: ItemIndex, queries: Floats, count: int = 1) -> Ranking:
-        """At least the scored items. Any further ones have the probability 0."""
+    @property
+    def calibrated_items(self) -> int:
+        return self.scope.items if self.scope else self.items
+
+    def rank(self, catalogue: ItemIndex, queries: Photos) -> Ranking:
         parts = []
         for block in catalogue.blocks(queries):
-            found = catalogue.shortlist(block, max(count, SCORED_ITEMS))
-            logits = self.choice.logits(catalogue.features(block, found, self.reranker, self.items))
-            # No episode has a photo that is in the catalogue already.
-            is_same_photo = found.cosines[:, :SCORED_ITEMS] >= _SAME_PHOTO_COSINE
-            certain = logits.max(axis=1, keepdims=True, initial=0) + _SAME_PHOTO_MARGIN
-            logits = np.where(is_same_photo, certain, logits)
-            probabilities = np.zeros(found.photos.shape)
-            probabilities[:, :SCORED_ITEMS] = option_probabilities(logits)
-            order = np.arange(len(block))[:, None], np.argsort(-probabilities, kind="stable")
-            parts.append((found.photos[order], found.cosines[order], probabilities[order]))
+            found = catalogue.shortlist(block, with_colour=self.scope is not None)
+            fitted_size = self.scope.catalogue_items if self.scope else self.items
+            features = _features(catalogue, block, found, self.reranker, fitted_size)
+            logits = self.choice.logits(features)
+            certain = logits.max(axis=1, keepdims=True, initial=0) + _COPY_MARGIN
+            probabilities = option_probabilities(np.where(found.is_copy, certain, logits))
+            probabilities[probabilities < _NEGLIGIBLE] = 0
+            order = np.arange(len(block))[:, None], np.lexsort((-found.cosines, -probabilities))
+            is_calibrated = found.is_copy.any(axis=1) | self._is_like_episodes(found, catalogue)
+            parts.append(
+                (found.photos[order], found.cosines[order], probabilities[order], is_calibrated)
+            )
         return Ranking(*map(np.concatenate, zip(*parts, strict=True)))
 
     def threshold(self, precision: float, catalogue: ItemIndex) -> float:
         """The least confidence of a photo that is `known`.
 
-        A larger catalogue has fewer sure answers to make up for those just over the threshold. So
-        the less that the episodes can speak for it, the nearer the threshold comes to the one that
-        would suit confidences that are spread evenly.
+        The episodes give it. The fewer they are, and the more the catalogue has outgrown theirs,
+        the nearer it comes to the one that would suit confidences that are spread evenly.
         """
         measured = np.interp(precision, self.precisions, self.confidences, right=precision)
         if_spread_evenly = 2 * precision - 1
-        trust = self.items / (self.items + _FEW_ITEMS + len(catalogue) / 2)
+        growth = max(0, len(catalogue) - (self.scope.catalogue_items if self.scope else 0))
+        trust = self.calibrated_items / (self.calibrated_items + _FEW_ITEMS + growth / 2)
         return float(np.clip(trust * measured + (1 - trust) * if_spread_evenly, 0.5, precision))
 
-    def decisions(
-        self, probabilities: Doubles, precision: float, catalogue: ItemIndex
-    ) -> list[str]:
-        is_known = probabilities[:, 0] >= self.threshold(precision, catalogue)
-        is_new = 1 - probabilities.sum(axis=1) > _NEW_THRESHOLD
-        return np.select([is_known, is_new], [KNOWN, NEW], UNSURE).tolist()
+    def decisions(self, ranking: Ranking, precision: float, catalogue: ItemIndex) -> list[str]:
+        new_threshold = self.scope.new_threshold if self.scope else _MIN_NEW_THRESHOLD
+        is_known = ranking.probabilities[:, 0] >= self.threshold(precision, catalogue)
+        is_new = 1 - ranking.probabilities.sum(axis=1) > new_threshold
+        conditions = [~ranking.is_calibrated, is_known, is_new]
+        return np.select(conditions, [UNSURE, KNOWN, NEW], UNSURE).tolist()
+
+    def is_weak(self, ranking: Ranking, catalogue: ItemIndex) -> Mask:
+        """The queries that are worth reframing. Episodes without reframing do not allow for it."""
+        if not self.scope:
+            return np.zeros(len(ranking.photos), bool)
+        is_known = np.array(self.decisions(ranking, PRECISION, catalogue)) == KNOWN
+        return ~is_known & (ranking.cosines.max(axis=1) < self.scope.usual_cosine)
+
+    def _is_like_episodes(self, found: Shortlist, catalogue: ItemIndex) -> Mask:
+        least = -math.inf
+        if self.calibrated_items < MIN_CALIBRATED_ITEMS:
+            least = math.inf
+        elif self.scope and len(catalogue) >= SCORED_ITEMS:
+            size = min(len(catalogue), self.scope.catalogue_items)
+            least = self.scope.density_intercept + self.scope.density_slope * math.log(size)
+        return found.density >= least
 
 
-def episodes(
-    photos: LabelledEmbeddings, total_queries: int, shares: tuple[float, ...] = (1,)
-) -> Iterator[Episode]:
-    """One photo of each item is new, with its variant, and a third of those items are left out."""
-    random, made = np.random.default_rng(0), 0
-    photos = photos.take(np.argsort(photos.labels, kind="stable"))
-    answerable, items = np.flatnonzero(photos.answerable()), photos.labels.max() + 1
-    for share in islice(cycle(shares), _MAX_EPISODES):
-        is_present = random.random(items) < share
-        drawn = random.permutation(answerable[is_present[photos.labels[answerable]]])
-        queries = drawn[np.unique(photos.labels[drawn], return_index=True)[1]]
-        if len(queries) < MIN_ITEMS:
-            continue
-        new_items = random.permutation(photos.labels[queries])[: round(len(queries) * _NEW_SHARE)]
-        is_present[new_items] = False
-        is_kept = photos.is_gallery & is_present[photos.labels]
-        is_kept &= ~np.isin(photos.variants, photos.variants[queries])
-        catalogue = ItemIndex(photos.embeddings[is_kept], photos.labels[is_kept])
-        labels = photos.labels
-        yield Episode(
-            photos.embeddings[queries], labels[queries], catalogue, labels[is_kept], share
-        )
-        made += len(queries)
-        if made >= total_queries:
-            return
+@dataclass(frozen=True)
+class _Cases:
+    """The queries of many episodes. Features and masks of items are padded to `SCORED_ITEMS`."""
+
+    features: dict[str, Doubles]
+    is_right: Mask
+    is_offered: Mask
+    is_new: Mask  # these have a value for each query
+    is_changed: Mask
+    is_full_size: Mask
+    log_items: Doubles  # of the catalogue
 
 
-def fit_assigner(photos: LabelledEmbeddings, reranker: Reranker) -> Assigner:
-    items = len(np.unique(photos.labels[photos.answerable()]))
-    features, right, offered, is_full_size = [], [], [], []
-    for episode in episodes(photos, _FITTED_QUERIES, _CATALOGUE_SHARES):
-        found = episode.catalogue.shortlist(episode.queries)
-        padding = (0, 0), (0, SCORED_ITEMS - found.photos.shape[1])
-        own = episode.catalogue.features(episode.queries, found, reranker, items)
-        features.append({name: np.pad(values, padding) for name, values in own.items()})
-        is_right = episode.catalogue_labels[found.photos] == episode.query_labels[:, None]
-        right.append(np.pad(is_right, padding))
-        offered.append(np.pad(np.ones_like(is_right), padding))
-        is_full_size.append(np.full(len(is_right), episode.share == 1))
-    joined = {name: np.concatenate([part[name] for part in features]) for name in features[0]}
-    is_offered = np.concatenate(offered)
-    repeats = len(is_offered) / photos.answerable().sum()  # which are no further evidence
-    model = fit_logit_model(joined, np.concatenate(right), is_offered, _RIDGE * repeats)
-    probabilities = option_probabilities(np.where(is_offered, model.logits(joined), -np.inf))
-    confidences = np.sort(probabilities.max(axis=1)[np.concatenate(is_full_size)])
+def fit_assigner(
+    sets: Sequence[HeldOut], reranker: Reranker, reranker_items: int
+) -> Assigner | None:
+    """None if the first set has too few items for an episode."""
+    if len(sets[0].items()) < MIN_ITEMS:
+        return None
+    catalogue = sets[0].catalogue
+    catalogue_items = len(np.unique(catalogue.labels[catalogue.is_gallery]))
+    cases = _cases(episodes(sets, _FITTED_QUERIES, _CATALOGUE_SHARES), reranker, catalogue_items)
+    features = {name: each for name, each in cases.features.items() if name not in _NOT_FITTED}
+    repeats = len(cases.is_new) / sum(len(each.rows) for each in sets)  # which add no evidence
+    model = fit_logit_model(features, cases.is_right, cases.is_offered, _RIDGE * max(1, repeats))
+    probabilities = option_probabilities(
+        np.where(cases.is_offered, model.logits(features), -np.inf)
+    )
+
+    confidences = np.sort(probabilities.max(axis=1)[cases.is_full_size])
     mean_above = np.cumsum(confidences[::-1])[::-1] / np.arange(len(confidences), 0, -1)
     points = np.linspace(0, len(confidences) - 1, 50).astype(int)
+    items = len(set().union(*(each.items() for each in sets)))
     return Assigner(
         reranker=reranker,
         choice=model,
-        items=items,
+        items=reranker_items,
         confidences=confidences[points].tolist(),
         precisions=mean_above[points].tolist(),
+        scope=_scope(cases, probabilities, items, catalogue_items),
     )
+
+
+def _cases(drawn: Iterable[Episode], reranker: Reranker, fitted_size: int) -> _Cases:
+    features, right, offered, of_queries = [], [], [], []
+    for episode in drawn:
+        index, photos = episode.catalogue, []
+        padding = (0, 0), (0, max(0, SCORED_ITEMS - len(index)))
+        for block in index.blocks(episode.queries):
+            found = index.shortlist(block, with_colour=True)
+            own = _features(index, block, found, reranker, fitted_size)
+            features.append({name: np.pad(values, padding) for name, values in own.items()})
+            photos.append(found.photos)
+        is_right = episode.catalogue_labels[np.concatenate(photos)] == episode.query_labels[:, None]
+        right.append(np.pad(is_right, padding))
+        offered.append(np.pad(np.ones_like(is_right), padding))
+        facts = episode.is_new, episode.is_changed, episode.share == 1, math.log(len(index))
+        of_queries.append(np.broadcast_arrays(*facts))
+    return _Cases(
+        {name: np.concatenate([part[name] for part in features]) for name in features[0]},
+        np.concatenate(right),
+        np.concatenate(offered),
+        *map(np.concatenate, zip(*of_queries, strict=True)),
+    )
+
+
+def _scope(cases: _Cases, probabilities: Doubles, items: int, catalogue_items: int) -> Scope:
+    is_catalogued, is_plain = cases.is_full_size & ~cases.is_new, ~cases.is_changed
+    of_none = 1 - probabilities[is_catalogued].sum(axis=1)
+    density, log_items = cases.features["density"][is_plain, 0], cases.log_items[is_plain]
+    has_sizes = np.ptp(log_items) > math.log(2)
+    slope = np.polyfit(log_items, density, 1)[0] if has_sizes else 0.0
+    return Scope(
+        items=items,
+        catalogue_items=catalogue_items,
+        new_threshold=max(_MIN_NEW_THRESHOLD, np.quantile(of_none, 1 - _MAX_DENIED)),
+        usual_cosine=np.median(cases.features["cosine"][is_catalogued & is_plain].max(axis=1)),
+        density_slope=slope,
+        density_intercept=np.quantile(density - slope * log_items, _UNLIKE_SHARE),
+    )
+
+
+def _features(
+    catalogue: ItemIndex, queries: Photos, found: Shortlist, reranker: Reranker, fitted_size: int
+) -> Features:
+    """The catalogue's own, and its size against that of the episodes."""
+    size = len(catalogue) / fitted_size
+    ones = np.ones(found.photos.shape)
+    return {
+        **catalogue.features(queries, found, reranker),
+        "log_size": ones * np.log(np.clip(size, 1 / 9, 2)),  # not far past what was fitted
+        "smallness": ones * min(1 / size, 3),
+    }

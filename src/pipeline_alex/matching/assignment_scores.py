@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline_alex.matching.assignment import Assigner, episodes
+from pipeline_alex.matching.assignment import Assigner
+from pipeline_alex.matching.episodes import HeldOut, episodes
 from pipeline_alex.matching.item_index import ItemIndex
-from pipeline_alex.matching.labelled import LabelledEmbeddings
 from pipeline_alex.metrics.arrays import Doubles, Mask
 
 PRECISIONS = (0.8, 0.9, 0.95, 0.99)
-_QUERIES = 2000
+_QUERIES = 1500
 
 
 @dataclass(frozen=True)
@@ -28,20 +28,22 @@ class AssignmentScores:
     confidences: Doubles
     right: Mask  # whether its likeliest item is its own
     absent: Mask  # whether the catalogue lacks its item
+    is_calibrated: Mask
     catalogue: ItemIndex  # of one episode
 
     @classmethod
-    def of(cls, assigner: Assigner, photos: LabelledEmbeddings) -> "AssignmentScores | None":
+    def of(cls, assigner: Assigner, held_out: HeldOut) -> "AssignmentScores | None":
         parts = []
-        for episode in episodes(photos, _QUERIES):
+        for episode in episodes([held_out], _QUERIES):
             ranking = assigner.rank(episode.catalogue, episode.queries)
             right = episode.catalogue_labels[ranking.photos[:, 0]] == episode.query_labels
-            absent = ~np.isin(episode.query_labels, episode.catalogue_labels)
-            parts.append((ranking.probabilities[:, 0], right, absent))
+            parts.append(
+                (ranking.probabilities[:, 0], right, episode.is_new, ranking.is_calibrated)
+            )
         if not parts:
             return None
-        confidences, right, absent = map(np.concatenate, zip(*parts, strict=True))
-        return cls(assigner, confidences, right, absent, episode.catalogue)
+        confidences, right, absent, is_calibrated = map(np.concatenate, zip(*parts, strict=True))
+        return cls(assigner, confidences, right, absent, is_calibrated, episode.catalogue)
 
     def scores(self) -> dict[str, float]:
         decided = np.where(self.confidences >= 0.5, self.right, self.absent)
@@ -54,9 +56,8 @@ class AssignmentScores:
     def operating_points(self) -> list[OperatingPoint]:
         points = []
         for precision in PRECISIONS:
-            right = self.right[
-                self.confidences >= self.assigner.threshold(precision, self.catalogue)
-            ]
+            threshold = self.assigner.threshold(precision, self.catalogue)
+            right = self.right[self.is_calibrated & (self.confidences >= threshold)]
             share = float(right.sum() / (~self.absent).sum())
             points.append(OperatingPoint(precision, share, right.mean() if len(right) else None))
         return points

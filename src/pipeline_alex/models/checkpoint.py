@@ -15,7 +15,7 @@ from pipeline_alex.models.device import is_device_error
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.shared_weights import read_whole
 from pipeline_alex.models.spec import NetworkSpec
-from pipeline_alex.models.tensor_files import Damaged, read_tensors, write_tensors
+from pipeline_alex.models.tensor_files import Damaged, MissingWeights, read_tensors, write_tensors
 from pipeline_alex.models.weights import Weights, fixed_images, load_weights, weights_digest
 from pipeline_alex.records import Record, Stored
 
@@ -36,6 +36,8 @@ class EncoderChoice(Record):
     views: list[FeatureSource]  # the feature sources that were chosen
     method: str  # how the head was fitted
     unaffordable: tuple[str, ...] = ()  # what a larger budget would have tried
+    probe_settings: dict[str, float] | None = None
+    train_images: int | None = None  # if the budget went on resolution, and covers only so many
 
 
 class PhotoList(Record):
@@ -61,7 +63,7 @@ class Provenance(Record):
     photos: SeenPhotos | None = None  # from format 3 on
 
 
-class Resumption(Record):
+class ResumeState(Record):
     """All that a run needs to carry on, beside the weights."""
 
     run: str  # its key
@@ -96,7 +98,7 @@ class Checkpoint(Record):
     seconds: dict[str, float] | None = None
     probe: Tensor | None = None  # its features for a fixed image, to check other libraries by
     # Only in snapshots:
-    training: Resumption | None = None
+    training: ResumeState | None = None
     frozen: Frozen | None = None
 
     @classmethod
@@ -186,7 +188,7 @@ def _find_frozen(snapshot: Path, frozen: Frozen, own: Collection[str]) -> Weight
                 weights = {name: value for name, value in weights.items() if name not in own}
                 if weights_digest(weights) == frozen.digest:
                     return weights
-    raise Damaged(
+    raise MissingWeights(
         f"{snapshot} holds only the head of a frozen run. Put that run's {frozen.file_name} "
         "or model.pt beside it."
     )

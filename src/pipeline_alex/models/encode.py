@@ -1,4 +1,4 @@
-"""Running a network over images, on any device. Only a training step does so elsewhere."""
+"""Batched inference, on any device."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.models.spec import NetworkSpec, Size
-from pipeline_alex.models.transfer import Download, Transfer, ahead, copy_stream, one_behind
+from pipeline_alex.models.transfer import Download, Transfer, copy_stream, one_behind, prefetch
 
 Forward = Callable[[Tensor], Tensor]  # of uint8 (N, H, W, 3)
 LoadImages = Callable[[Sequence[int]], Pixels]  # from N rows to uint8 (N, H, W, 3)
@@ -70,7 +70,7 @@ def encode(
     # While the GPU encodes a chunk, the next is loaded and sent, and the last comes back.
     stream = copy_stream(device)
     uploads = (Transfer({"pixels": load(part)}, device, stream) for part in padded)
-    with closing(ahead(uploads)) as sent, torch.no_grad():
+    with closing(prefetch(uploads)) as sent, torch.no_grad():
         downloads = (Download(function(upload.arrived()["pixels"])) for upload in sent)
         outputs = (download.arrived() for download in one_behind(downloads))
         return collected(outputs, len(padded) * chunk)[: len(rows)]

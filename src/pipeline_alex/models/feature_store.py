@@ -56,7 +56,7 @@ class FeatureStore:
             with suppress(*_UNREADABLE):
                 stored = np.load(path, mmap_mode="r")["rows"][0]
                 if rows is None:
-                    rows = np.zeros((len(images), stored.shape[1]), stored.dtype)
+                    rows = np.zeros((len(images), *stored.shape[1:]), stored.dtype)
                 rows[here], is_stored[here] = stored[there], True
                 os.utime(path)
         return is_stored, rows

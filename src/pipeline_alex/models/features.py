@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pipeline_alex.console import Progress
+from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.files import digest, digest_file
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.machine import library_versions
@@ -22,15 +23,29 @@ from pipeline_alex.models.feature_store import FeatureStore, image_key
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.tensor_files import Damaged, read_tensors, write_tensors
 from pipeline_alex.models.tower import Tower, centre
-from pipeline_alex.models.transfer import ahead
+from pipeline_alex.models.transfer import prefetch
 from pipeline_alex.models.weights import fixed_images, weights_digest
 from pipeline_alex.packing.packed import Split
 from pipeline_alex.records import Record
 
 Block = list[Tensor]  # a matrix of some images' features for each feature source
 Result = TypeVar("Result", bound=Record)
-_BLOCK_IMAGES = 256  # the same on any device, since what is computed from a block rounds by it
-_HELD_OUT = ("val", "test")
+_BLOCK_IMAGES = 256  # fixed across devices, because the size of a block affects rounding
+_FITTED_ON = ("train", UNLABELLED)
+
+
+@dataclass(frozen=True)
+class LooseImages:
+    """Images in memory, to be read as a `Split` is."""
+
+    name: str
+    images: Sequence[Pixels]
+
+    def image(self, row: int) -> Pixels:
+        return self.images[row]
+
+    def take(self, rows: Sequence[int]) -> Pixels:
+        return np.stack([self.images[row] for row in rows])
 
 
 @dataclass(frozen=True)
@@ -90,10 +105,10 @@ class FeatureCache:
         return self.features_of_rows(network, split, range(split.count(sample_size)))
 
     def features_of_rows(
-        self, network: Network, split: Split, rows: Sequence[int]
+        self, network: Network, split: Split | LooseImages, rows: Sequence[int]
     ) -> Iterator[Block]:
         # Half is enough to fit on. What is scored and calibrated is computed as inference will.
-        passes = self._passes(network, half=split.name not in _HELD_OUT)
+        passes = self._passes(network, half=split.name in _FITTED_ON)
         # Enough images at a time that few cores wait for the last pass.
         group_size = _BLOCK_IMAGES * max(2, torch.get_num_threads() // 2)
         groups = (
@@ -102,7 +117,7 @@ class FeatureCache:
         )
         with (
             Progress(f"features of {split.name}", len(rows)) as progress,
-            closing(ahead(groups)) as hashed,
+            closing(prefetch(groups)) as hashed,
         ):
             for group, images in hashed:
                 sources, was_stored = [], True
@@ -120,10 +135,10 @@ class FeatureCache:
         return collected(self._apply(network.projection, blocks), split.count(sample_size))
 
     def outputs(
-        self, network: Network, split: Split, sample_size: int | None = None
+        self, network: Network, split: Split | LooseImages, rows: Sequence[int]
     ) -> Iterator[Tensor]:
         """The network's outputs, a block of images at a time."""
-        return self._apply(network.from_features, self.features(network, split, sample_size))
+        return self._apply(network.from_features, self.features_of_rows(network, split, rows))
 
     def reader(self, network: Network) -> Callable[[Pixels], Tensor]:
         """Gives features at whatever precision they are cached in, and encodes any others."""
@@ -132,11 +147,11 @@ class FeatureCache:
             replace(self, hardware=replace(self.hardware, bfloat16=on))._passes(network, half=True)
             for on in {False, self.hardware.bfloat16}
         )
-        ways_by_tower = list(zip(exact, *halves, strict=True))
+        passes_by_tower = list(zip(exact, *halves, strict=True))
 
         def read(pixels: Pixels) -> Tensor:
             images = list(map(image_key, pixels))
-            return torch.cat([self._read_any(ways, pixels, images) for ways in ways_by_tower], 1)
+            return torch.cat([self._read_any(ways, pixels, images) for ways in passes_by_tower], 1)
 
         return read
 
@@ -149,7 +164,7 @@ class FeatureCache:
         reuse: bool = True,
     ) -> Result:
         """A result that follows from `inputs` and this package's code, such as a fitted head."""
-        how = [_code_version(), str(self.hardware), torch.get_num_threads()]
+        how = [code_version(), str(self.hardware), torch.get_num_threads()]
         path = self.store.folder / f"{digest([how, inputs])}.pt"
         if reuse:
             with suppress(Damaged, OSError):
@@ -216,8 +231,9 @@ class FeatureCache:
 
 
 @cache
-def _code_version() -> str:
+def code_version() -> str:
+    """A hash of the libraries' versions, and of the code from image files to a fitted model."""
     package = Path(__file__).parents[1]
-    folders = ("linear", "matching", "metrics", "models", "probe", "tasks")
+    folders = ("images", "linear", "matching", "metrics", "models", "probe", "tasks")
     files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
     return digest([list(map(digest_file, files)), library_versions()])

@@ -11,7 +11,7 @@ from pathlib import Path
 from torch import Tensor
 
 from pipeline_alex.files import check_format, digest
-from pipeline_alex.models.tensor_files import Damaged, read_tensors, write_tensors
+from pipeline_alex.models.tensor_files import Damaged, MissingWeights, read_tensors, write_tensors
 from pipeline_alex.models.weights import weights_digest
 from pipeline_alex.records import Stored
 
@@ -44,7 +44,7 @@ def read_whole(path: Path, keys: set[str]) -> Stored:
     for name, key in stored["weights"].items():
         if isinstance(key, str):
             if (tensor := _tensor_in(folders, key)) is None:
-                raise Damaged(
+                raise MissingWeights(
                     f"{path} is an archived model, and its frozen weights in {shared['folder']} "
                     f"are missing or damaged. Put that folder beside it, or make a file that needs "
                     "no other, in its project: pipeline-alex export model --model ARCHIVED.pt "

@@ -23,6 +23,10 @@ class Damaged(PipelineError):
     """The file is not a whole model."""
 
 
+class MissingWeights(Damaged):
+    """The file is whole, but the frozen weights that it leaves to another file are not at hand."""
+
+
 def write_tensors(path: Path, stored: Stored) -> None:
     # In memory first: torch reports a full disk as a mere position mismatch.
     buffer = io.BytesIO()

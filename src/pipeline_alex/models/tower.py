@@ -13,7 +13,7 @@ from pipeline_alex.models.device import is_device_error, memory_format
 from pipeline_alex.models.encoders.encoder import Encoder, MapPool, Resize
 from pipeline_alex.models.spec import Size, TowerSpec
 from pipeline_alex.models.weights import fixed_images
-from pipeline_alex.models.windows import cut, inside
+from pipeline_alex.models.windows import crop_batch, inside
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -64,7 +64,7 @@ class Tower(nn.Module):
         elif windows is None:
             offset = centre(offset[None], self.crop)
         else:
-            offset = cut(offset[None], torch.zeros_like(windows[:, 0]), windows, self.crop)
+            offset = crop_batch(offset[None], torch.zeros_like(windows[:, 0]), windows, self.crop)
         images.sub_(offset).mul_(self.scale.repeat(self.crop[1], 1))
         if padded and windows is not None:
             images.mul_(inside(windows, self.crop, self.size))
@@ -131,7 +131,7 @@ def is_hierarchical(encoder: Encoder, crop: Size, name: str) -> bool:
 
 
 @torch.no_grad()
-def survives_cut(encoder: Encoder, crop: Size, layers: list[int]) -> bool:
+def can_truncate(encoder: Encoder, crop: Size, layers: list[int]) -> bool:
     """Some families treat whichever layer comes last differently, and some fail without theirs."""
     if max(layers) >= encoder.depth:
         return False

@@ -67,7 +67,7 @@ def one_behind(items: Iterable[Item]) -> Iterator[Item]:
     yield from waiting
 
 
-def ahead(items: Iterable[Item]) -> Generator[Item, None, None]:
+def prefetch(items: Iterable[Item]) -> Generator[Item, None, None]:
     """Make `items` in a thread, a few in advance. Its error is raised here."""
     ready: queue.Queue[tuple[Any, BaseException | None]] = queue.Queue(_AHEAD)
     closed, end = threading.Event(), object()

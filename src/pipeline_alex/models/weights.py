@@ -59,5 +59,5 @@ def fixed_images(size: Size, count: int = 1) -> Tensor:
 
 
 def _encoders(module: nn.Module) -> list[tuple[str, Encoder]]:
-    modules = module.named_modules(remove_duplicate=False)  # two towers may share an encoder
+    modules = module.named_modules(remove_duplicate=False)
     return [(f"{at}.", inner) for at, inner in modules if isinstance(inner, Encoder)]

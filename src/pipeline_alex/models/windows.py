@@ -12,7 +12,7 @@ def _coordinates(windows: Tensor, crop: Size) -> tuple[Tensor, Tensor]:
     return windows[:, :1] + down, windows[:, 1:2] + across  # (N, h), (N, w)
 
 
-def cut(images: Tensor, which: Tensor, windows: Tensor, crop: Size) -> Tensor:
+def crop_batch(images: Tensor, which: Tensor, windows: Tensor, crop: Size) -> Tensor:
     """`images[which]`, each through its window, `(N, h, w, C)`. Edges repeat past the border."""
     _, height, width, channels = images.shape
     rows, columns = _coordinates(windows, crop)

@@ -1,5 +1,6 @@
 """Reading what `pack` wrote: each image once, straight from the mapped batch files."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -98,6 +99,12 @@ class Packed:
     def directed(self) -> bool:
         return any(split.directed for split in self._splits.values())
 
+    def with_first_train_images(self, sample_size: int) -> "Packed":
+        """A train split of the first batches, which are a fair sample."""
+        shorter = copy.copy(self)
+        shorter._splits = self._splits | {"train": self["train"].first(sample_size)}
+        return shorter
+
     def check_rewritten(self) -> None:
         """An interrupted copy can leave zeros in a file of the right size.
 
@@ -158,6 +165,18 @@ class Split:
     def count(self, sample_size: int | None) -> int:
         """How many images `spans(sample_size)` covers."""
         return sum(len(span) for _, span in self.spans(sample_size))
+
+    def first(self, sample_size: int) -> "Split":
+        """The images that `spans(sample_size)` covers."""
+        shorter, count = copy.copy(self), self.count(sample_size)
+        batches = len(self.spans(sample_size))
+        shorter.batches = dict(list(self.batches.items())[:batches])
+        shorter.files = self.files[: batches * len(self.files) // len(self.batches)]
+        shorter.paths = self.paths[:count]
+        for name, values in vars(self).items():
+            if isinstance(values, np.ndarray):
+                setattr(shorter, name, values[:count])
+        return shorter
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "_batches"}

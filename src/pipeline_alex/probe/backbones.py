@@ -1,4 +1,4 @@
-"""What the usual encoders cost, and the input sizes that suit them. `init` asks too: no torch."""
+"""What the usual encoders cost, and the input sizes that suit them. No torch, as `init` uses it."""
 
 import math
 from dataclasses import dataclass

@@ -24,7 +24,7 @@ def cold_start_sources(factory: NetworkFactory, flops: float) -> list[FeatureSou
     Matching photos that are framed alike takes the cheapest one's feature maps as well, and pays
     for them first. Until labels say how to weigh them, further maps only blur those.
     """
-    project, crop, names = factory.project, factory.crop, list(factory.candidates)
+    project, crop, names = factory.project, factory.crop, list(factory.encoder_names)
     flops_per_image = flops / factory.data.images
     if project.config.index.classes:
         names = [name for name in names if has_text_encoder(project, name)][-1:] or names
@@ -37,7 +37,10 @@ def cold_start_sources(factory: NetworkFactory, flops: float) -> list[FeatureSou
         ]
 
     maps: list[FeatureSource] = []
-    if project.task.starts_with_feature_maps and framing_likeness(factory.data) > _FRAMED_ALIKE:
+    if (
+        project.task.starts_with_feature_maps
+        and mean_thumbnail_correlation(factory.data) > _FRAMED_ALIKE
+    ):
         cheapest = factory.backbones(names[0])[0]
         maps = sources_of(cheapest, cheapest.map_layers or [None])
         flops_per_image -= cheapest.flops(maps[0].size or crop)
@@ -49,7 +52,7 @@ def cold_start_sources(factory: NetworkFactory, flops: float) -> list[FeatureSou
     return maps or sources_of(factory.backbones(names[0])[-1], [None])
 
 
-def framing_likeness(data: Packed) -> float:
+def mean_thumbnail_correlation(data: Packed) -> float:
     """The mean correlation between two photos' grey thumbnails."""
 
     def draw(image: tuple[Split, int]) -> int:

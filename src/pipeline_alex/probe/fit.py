@@ -32,7 +32,7 @@ from pipeline_alex.workspace import Project
 # All the settings that are read here. A change to any other reuses the results.
 _SETTINGS = {
     *("model", "pretrained", "candidates", "views", "fit_images", "mirror_average", "embedding"),
-    *("budget", "balance", "precision", "augment"),
+    *("budget", "balance", "precision", "augment", "freeze"),
 }
 Step = TypeVar("Step", bound=Record)
 
@@ -45,22 +45,24 @@ class ProbeFitter:
         self.settings = project.config.train
         # The code of a user's own encoder can change unseen.
         self._reuses = not fresh and not any(":" in name for name in self.settings.model_names)
-        self._network: Network | None = None
+        self._networks: dict[tuple[FeatureSource, ...], Network] = {}
 
     def choice(self) -> EncoderChoice:
         return self._remembered(EncoderChoice, self._choose)
 
-    def reduction(self, sources: list[FeatureSource]) -> Reduction:
+    def reduction(self, choice: EncoderChoice) -> Reduction:
         """Of train and the unlabelled images, up to `train.fit_images` of each, and of val."""
-        return self._remembered(Reduction, lambda: self._reduce(sources), sources)
+        inputs = choice.model_dump(mode="json", include={"views", "train_images"})
+        return self._remembered(Reduction, lambda: self._reduce(choice), inputs)
 
     def checkpoint(self) -> Checkpoint:
         return self._remembered(Checkpoint, self._fit)
 
     def network(self, sources: list[FeatureSource]) -> Network:
         """With no head, and its encoders as they were published."""
-        self._network = self._network or self.cache.hardware.place(self.factory.network(sources))
-        return self._network
+        if (key := tuple(sources)) not in self._networks:
+            self._networks[key] = self.cache.hardware.place(self.factory.network(sources))
+        return self._networks[key]
 
     def _choose(self) -> EncoderChoice:
         settings = self.settings
@@ -73,14 +75,14 @@ class ProbeFitter:
             return EncoderSelection(self.factory, self.cache, flops).run()
         return EncoderChoice(tried=[], views=sources, method="")
 
-    def _reduce(self, sources: list[FeatureSource]) -> Reduction:
-        data = self.data
+    def _reduce(self, choice: EncoderChoice) -> Reduction:
+        data = learnt_from(self.data, choice)
         splits = (
             [data["train"], data.unlabelled] if data.learns_from_unlabelled else [data["train"]]
         )
         splits = [split for split in splits if len(split)] or [data["val"]]
         return reduce_features(
-            self.network(sources),
+            self.network(choice.views),
             self.cache,
             fitted_on=dict.fromkeys(splits, self.settings.fit_images),
             others={data["val"]: None},
@@ -89,24 +91,24 @@ class ProbeFitter:
 
     def _fit(self) -> Checkpoint:
         choice, calibration = self.choice(), None
-        reduction, network = self.reduction(choice.views), self.network(choice.views)
+        reduction, network = self.reduction(choice), self.network(choice.views)
         sources = sources_of(network)
+        if choice.train_images:
+            log.info(f"fit: the budget covers {len(reduction.of('train')):,} training images")
+        elif len(reduction.of("train")) < len(self.data["train"]):
+            log.warning("the fit reads only some training images; train.fit_images allows more")
         if lacks_val(self.data, self.settings):
             probe, calibration = fit_semi_supervised(self.factory, reduction, sources)
         else:
             probe = self._fit_with_val(reduction, sources)
         log.info(f"fit: {' + '.join(map(describe, sources))}; {probe.method}")
         return _with_probe(network, reduction, probe).replace(
-            choice=choice.replace(method=probe.method),
+            choice=choice.replace(method=probe.method, probe_settings=probe.settings),
             calibration=calibration.stored() if calibration else None,
         )
 
     def _fit_with_val(self, reduction: Reduction, sources: list[FeatureSource]) -> LinearProbe:
         objective, train, val = self.factory.objective, reduction.of("train"), reduction.of("val")
-        if len(train) < len(self.data["train"]):
-            log.warning(
-                f"the fit reads {len(train):,} training images; train.fit_images allows more"
-            )
         supervised = objective.fit_probe(train, val, quick=False, widths=reduction.widths)
         if not self.data.learns_from_unlabelled:
             return supervised
@@ -114,12 +116,9 @@ class ProbeFitter:
         return max(supervised, semi_supervised, key=lambda p: objective.validate(p(val))["score"])
 
     def _remembered(
-        self,
-        kind: type[Step],
-        compute: Callable[[], Step],
-        sources: list[FeatureSource] | None = None,
+        self, kind: type[Step], compute: Callable[[], Step], more: object = None
     ) -> Step:
-        inputs = [kind.__name__, self._inputs, [source.model_dump() for source in sources or ()]]
+        inputs = [kind.__name__, self._inputs, more]
         return self.cache.memoised(kind, inputs, compute, reuse=self._reuses)
 
     @cached_property
@@ -132,6 +131,12 @@ class ProbeFitter:
             [encoder_digest(project, name) for name in self.settings.model_names],
             digest_file(data.folder / CONTENTS),
         ]
+
+
+def learnt_from(data: Packed, choice: EncoderChoice | None) -> Packed:
+    """Without the training images that the budget does not cover."""
+    count = choice.train_images if choice else None
+    return data.with_first_train_images(count) if count else data
 
 
 def _with_probe(network: Network, reduction: Reduction, probe: LinearProbe) -> Checkpoint:

@@ -21,7 +21,7 @@ from pipeline_alex.models.spec import (
     Size,
     TowerSpec,
 )
-from pipeline_alex.models.tower import centre, is_hierarchical, survives_cut
+from pipeline_alex.models.tower import can_truncate, centre, is_hierarchical
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
 from pipeline_alex.probe.backbones import BACKBONES, Backbone
@@ -37,7 +37,7 @@ class NetworkFactory:
         self.crop = train.augment.crop or data.framing.size
         self.objective = project.task.objective(data, train)
         names = train.candidates if train.model == "auto" else (train.model,)
-        self.candidates = sorted(names, key=_strength)
+        self.encoder_names = sorted(names, key=_strength)
 
     def network(
         self, sources: list[FeatureSource], *, head: int = 0, for_probe: bool = True
@@ -80,7 +80,7 @@ class NetworkFactory:
         backbones = [each for each in BACKBONES if each.name == name] or self._unlisted(name)
         if not self.config.train.budget:  # nothing needs to be scaled down
             backbones = [replace(each, sides=None) for each in backbones]
-        if task.names_colours:
+        if task.predicts_colour:
             backbones = [replace(b, map_layers=b.colour_layers + b.map_layers) for b in backbones]
         if task.ignores_colour and any(each.grey for each in backbones):
             # A colour map can tie with the grey one on a sample, but gains less from more images.
@@ -120,7 +120,7 @@ class NetworkFactory:
             unit=for_probe,
             grid_numbers=map_values,
             size=source.size,
-            cut=maps == layers and survives_cut(encoder, size, maps),
+            cut=maps == layers and can_truncate(encoder, size, maps),
         )
 
     def _open(self, name: str, size: Size | None = None) -> tuple[Encoder, EncoderSpec]:

@@ -78,7 +78,7 @@ def reduce_features(
     *,
     has_labels: bool,
 ) -> Reduction:
-    """Each split comes with how many of its images to take. With labels, the first has them."""
+    """The values are sample sizes. If `has_labels`, the first split is the labelled one."""
     maps: list[nn.Module] = [nn.Identity() for _ in feature_shapes(network.each_tower)]
     if has_labels:
         train, sample_size = next(iter(fitted_on.items()))

@@ -1,7 +1,8 @@
 """Encoder selection: which feature sources to use, within a budget of FLOPs.
 
-1. Each backbone in turn, cheapest first, encodes a sample of train and of val. It takes the
-   largest input size at which the rest of the budget could encode every image.
+1. Each backbone in turn, weakest first, encodes a sample of train and of val. It takes the
+   usual input size if the rest of the budget could encode every image at it, and else a smaller
+   one. A frozen classifier or tagger first gives up some training images, to keep resolution.
 2. Its pooled output is one candidate, and its feature maps together are another. Each gets a quick
    linear probe, which is scored on val.
 3. Candidates near the best are also tried in combinations, where the budget pays for those.
@@ -34,6 +35,11 @@ _SAMPLE_IMAGES = 400  # of each split
 _IMAGES_PER_CLASS = 5
 _MAX_TRAIN_IMAGES = 3000
 _MAX_COMBINED = 3
+# The training images that are kept, however much resolution the others would buy:
+_MIN_TRAIN_SHARE = 1 / 3
+_MIN_KEPT_PER_CLASS = 10
+_MIN_KEPT_IMAGES = 800
+_MIN_LEFT_OUT_SHARE = 0.05  # of all images. Fewer save too little time.
 _MIN_VAL_IMAGES = 50  # on fewer, a perfect score may be luck
 # Differences in the score on the sample:
 _NOISE = 0.005
@@ -72,10 +78,13 @@ class EncoderSelection:
         self.val_sample = _SAMPLE_IMAGES if has_scored else None
         # In coarse steps, so that a few photos more or less seldom change a size.
         self.images = float(2 ** (round(3 * math.log2(self.data.images)) / 3))
-        self.sampled = min(self.images, self.train_sample + (self.val_sample or 0))
+        self.spare_images = self._spare_images()
+        self.sampled = min(
+            self.images, self.train_sample + (self.val_sample or len(self.data["val"]))
+        )
 
     def run(self) -> EncoderChoice:
-        for rank, name in enumerate(self.factory.candidates):
+        for rank, name in enumerate(self.factory.encoder_names):
             for backbone in self.factory.backbones(name):
                 if reason := self._reason_to_skip(backbone):
                     log.info(f"choose: {name} is not tried, since {reason}")
@@ -99,6 +108,7 @@ class EncoderSelection:
             views=_sources(best),
             method="",
             unaffordable=tuple(self.unaffordable),
+            train_images=self._train_images(best),
         )
 
     def _reason_to_skip(self, backbone: Backbone) -> str | None:
@@ -118,10 +128,34 @@ class EncoderSelection:
 
     def _input_size(self, backbone: Backbone, rank: int) -> Size | None:
         """The first encoder is tried whatever it costs, so any budget ends with a model."""
-        size = backbone.affordable_size(self.factory.crop, self.flops_left / self.images)
+        flops = self.flops_left / self.images
+        if backbone.sides:
+            with_fewer_images = self.flops_left / (self.images - self.spare_images)
+            usual = backbone.flops_per_pixel * backbone.sides.usual**2
+            flops = max(flops, min(usual, with_fewer_images))
+        size = backbone.affordable_size(self.factory.crop, flops)
         if size is None and rank == 0:
             return backbone.least_size(self.factory.crop)
         return size
+
+    def _spare_images(self) -> float:
+        """The training images that are worth less than resolution, and that nothing else needs."""
+        settings, train = self.factory.config.train, len(self.data["train"])
+        classes = len(self.objective.classes)
+        # Matching searches every image, and fine-tuning and self-training go over them all.
+        if not (classes and settings.is_frozen) or self.data.learns_from_unlabelled:
+            return 0
+        kept = max(_MIN_TRAIN_SHARE * train, _MIN_KEPT_PER_CLASS * classes, _MIN_KEPT_IMAGES)
+        return max(0, train - kept) * self.images / self.data.images
+
+    def _train_images(self, combination: Combination) -> int | None:
+        """How many the rest of the budget can encode, if that is not all."""
+        flops = sum(_passes(combination))
+        affordable = self.sampled + self.flops_left / flops if flops else math.inf
+        left_out = min(self.spare_images, self.images - affordable)
+        if left_out < _MIN_LEFT_OUT_SHARE * self.images:
+            return None
+        return round(len(self.data["train"]) - left_out * self.data.images / self.images)
 
     def _add_candidates(self, backbone: Backbone, rank: int, size: Size) -> None:
         grey = " in grey" if backbone.grey else ""
@@ -164,7 +198,7 @@ class EncoderSelection:
         return found
 
     def _score_with_bonuses(self, combination: Combination) -> float:
-        """A small sample is noisy, so differences of about that noise go by what is known."""
+        """Near ties go to stronger encoders and to fewer passes, since a small sample is noisy."""
         probe, passes = self._probe(combination), len(_passes(combination))
         noise = _NOISE / math.sqrt(len(probe.subscores) or 1)
         stronger_encoder_bonus = 2 * noise * max(each.encoder_rank for each in combination)

@@ -14,6 +14,8 @@ from pipeline_alex.workspace import Project
 
 _PROMPTS = ("a photo of a {}.", "this is a photo of {}.", "{}")
 _AT_ONCE = 64
+_MIN_SHARE_OF_USUAL_COSINE = 0.6
+_MIN_USUAL_COSINE = 0.0
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 
 
@@ -36,6 +38,12 @@ def class_name_embeddings(project: Project, model: str, names: list[str]) -> Ten
     embeddings = normalize(each.view(len(words), len(_PROMPTS), -1).mean(dim=1))
     store.add(key, ids, embeddings.numpy())
     return embeddings
+
+
+def outside_classes(cosines: Tensor) -> Tensor:
+    """From each image's cosine with each class name: whether none of the names describes it."""
+    best = cosines.amax(dim=1)
+    return best < _MIN_SHARE_OF_USUAL_COSINE * best.quantile(0.75).clamp(min=_MIN_USUAL_COSINE)
 
 
 @torch.no_grad()

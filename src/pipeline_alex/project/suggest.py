@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline_alex.config.loading import Settings, merged
 from pipeline_alex.config.schema import BUILT_IN_MODELS, ELASTIC, Config
@@ -166,8 +166,10 @@ def _shaped(facts: Facts, area: float, unit: int) -> list[int]:
 
 def selection_settings(facts: Facts, given: Config) -> Settings:
     """For encoder selection: the FLOP budget of the time limit, the candidates and pack.size."""
-    seconds = max(_LEAST_SECONDS, 60 * facts.minutes - _overhead_seconds(facts))
-    budget = float(f"{seconds * facts.flops / TERAFLOP:.2g}")
+    granted = (60 * facts.minutes - _overhead_seconds(facts)) * facts.flops
+    # However short the time, some encoding is done. That is no reason to do more on a fast core.
+    least = _LEAST_SECONDS * replace(facts, core_flops=min(facts.core_flops, USUAL_FLOPS)).flops
+    budget = float(f"{max(granted, least) / TERAFLOP:.2g}")
     per_image, native = budget * TERAFLOP / facts.images, (facts.height, facts.width)
     spare = per_image / (SIGLIP.flops((224, 224)) + DINO_BASE.flops((224, 224)))
     task = task_named(given.task)
@@ -220,12 +222,12 @@ def _pretrained(facts: Facts, given: Config, size: tuple[int, int] | None) -> Se
     task = task_named(given.task)
     train["freeze"] = freeze
     if freeze:
-        rate = task.head_rate
+        rate = task.head_lr
         train |= {"epochs": 5, "lr": rate, "batch_size": 512 if facts.images > 2000 else 128}
     else:
         train |= {
             "epochs": 10,
-            "lr": task.encoder_rate if given.train.fit else 1e-4,
+            "lr": task.encoder_lr if given.train.fit else 1e-4,
             "batch_size": 128 if facts.gpu_gb > 36 else 64 if facts.gpu_gb > 18 else 32,
             "schedule": "cosine",
             "warmup": 0.5,

@@ -1,7 +1,5 @@
 """All that a task is shown before it proposes. The network is opened only if it is needed."""
 
-from functools import cached_property
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,13 +8,14 @@ from pipeline_alex.dataset.corrections import CHECK, CONFIRM, SAMPLE, Correction
 from pipeline_alex.dataset.proposals import FEWEST_SAMPLED, MOST_DRAWN
 from pipeline_alex.dataset.splits import name_hash
 from pipeline_alex.evaluation.baselines import encoder_features
-from pipeline_alex.evaluation.running import all_outputs
-from pipeline_alex.metrics.arrays import Integers
+from pipeline_alex.metrics.arrays import Integers, Mask
 from pipeline_alex.models.checkpoint import Checkpoint
-from pipeline_alex.models.network import Network
-from pipeline_alex.packing.packed import Packed, Split
+from pipeline_alex.packing.packed import Packed
 from pipeline_alex.probe.fit import ProbeFitter
 from pipeline_alex.probe.reduction import Basis, reduce_features
+from pipeline_alex.probe.sources import sources_of
+from pipeline_alex.probe.text import class_name_embeddings, has_text_encoder, outside_classes
+from pipeline_alex.probe.trained import ProjectModel
 from pipeline_alex.tasks.proposing import LabelledFeatures, ProposalInputs
 from pipeline_alex.training.snapshots import MODEL
 from pipeline_alex.training.start import feature_cache
@@ -27,8 +26,9 @@ _BASIS_IMAGES, _MOST_UNFITTED = 1000, 20_000
 
 
 def proposal_inputs(project: Project, data: Packed, answers: list[Correction]) -> ProposalInputs:
-    model = _Model(project, data)
-    train, val, features = data["train"], data["val"], model.features()
+    checkpoint = Checkpoint.read(project.results("train") / MODEL)
+    model = ProjectModel(project, data, checkpoint, feature_cache(project, anywhere=True))
+    train, val, features = data["train"], data["val"], _features(model)
     count = len(features) - len(val)
     paths = train.paths[:count] + val.paths
     settled = {row.target for row in answers if row.action in (CONFIRM, SAMPLE)}
@@ -41,50 +41,44 @@ def proposal_inputs(project: Project, data: Packed, answers: list[Correction]) -
     )
     calibration = model.checkpoint.calibration or {}
     return ProposalInputs(
-        data, labelled, model.outputs, calibration, answers, _drawn(project, data, answers)
+        data,
+        labelled,
+        model.outputs,
+        calibration,
+        answers,
+        _drawn(project, data, answers),
+        _outside_classes(model),
     )
 
 
-class _Model:
-    def __init__(self, project: Project, data: Packed) -> None:
-        self.project, self.data, self.settings = project, data, project.config.train
-        self.path, self.cache = (
-            project.results("train") / MODEL,
-            feature_cache(project, anywhere=True),
-        )
-        self.checkpoint = Checkpoint.read(self.path)
-
-    @cached_property
-    def network(self) -> Network:
-        network = self.checkpoint.network(self.settings.model_names, self.path)
-        return self.cache.hardware.place(network)
-
-    def outputs(self, split: Split) -> Tensor:
-        return all_outputs(self.network, split, self.cache)
-
-    def features(self) -> Tensor:
-        """Of train's first images and of val, as the encoders gave them before any tuning."""
-        data, spec, most = self.data, self.checkpoint.spec, self.settings.fit_images
-        if not spec.projection:
-            return self._unfitted_features(min(most, _MOST_UNFITTED))
-        sources = self.checkpoint.choice.views if self.checkpoint.choice else []
-        if self.settings.start_from or not sources:  # its encoders may no longer be at hand
-            reduction = reduce_features(
-                self.network,
-                self.cache,
-                {data["train"]: most},
-                {data["val"]: None},
-                has_labels=True,
-            )
-        else:
-            reduction = ProbeFitter(self.project, data, self.cache).reduction(sources)
-        return torch.cat([reduction.of("train"), reduction.of("val")])
-
-    def _unfitted_features(self, most: int) -> Tensor:
-        """A net that learnt from these labels has no other features, and will hide some issues."""
-        encode, train, val = encoder_features(self.network, self.cache), *self.data.splits[:2]
-        features = torch.cat([encode(train, most), encode(val, len(val))])
+def _features(model: ProjectModel) -> Tensor:
+    """Of train's first images and of val, as the encoders gave them before any tuning."""
+    project, data, choice = model.project, model.data, model.checkpoint.choice
+    train, val, most = data["train"], data["val"], project.config.train.fit_images
+    if not model.checkpoint.spec.projection:
+        # A net that learnt from these labels has no other features, and will hide some issues.
+        encode = encoder_features(model.network, model.cache)
+        features = torch.cat([encode(train, min(most, _MOST_UNFITTED)), encode(val, len(val))])
         return Basis.fit(features[:_BASIS_IMAGES])(features)
+    if choice and not project.config.train.start_from:
+        reduction = ProbeFitter(project, data, model.cache).reduction(choice)
+    else:  # the published encoders may not be at hand
+        reduction = reduce_features(
+            model.network, model.cache, {train: most}, {val: None}, has_labels=True
+        )
+    return torch.cat([reduction.of("train"), reduction.of("val")])
+
+
+def _outside_classes(model: ProjectModel) -> Mask:
+    """The unlabelled images that none of `index.classes` describes."""
+    project, data, choice = model.project, model.data, model.checkpoint.choice
+    if project.config.index.classes and choice and len(data.unlabelled):
+        for number, source in enumerate(sources_of(model.network)):
+            if source.layer is None and has_text_encoder(project, source.model):
+                names = class_name_embeddings(project, source.model, data.names)
+                blocks = model.cache.features(model.network, data.unlabelled)
+                return outside_classes(torch.cat([b[number] @ names.T for b in blocks])).numpy()
+    return np.zeros(len(data.unlabelled), bool)
 
 
 def _drawn(project: Project, data: Packed, answers: list[Correction]) -> Integers:

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline_alex.console import log
 from pipeline_alex.dataset.layouts.folders import image_files
@@ -12,8 +14,7 @@ from pipeline_alex.dataset.walk import walk
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import replacing, write_csv
 from pipeline_alex.images.box import Box
-from pipeline_alex.metrics.arrays import Floats
-from pipeline_alex.serving.model import Model
+from pipeline_alex.serving.model import Model, RunModel
 from pipeline_alex.text import counted
 
 NOTHING_READ = "none of the images could be read. The warnings above say why."
@@ -37,22 +38,24 @@ def find_images(places: Iterable[Path], out: Path | None = None) -> list[str]:
     return list(dict.fromkeys(paths))
 
 
-def embed_files(model: Model, paths: list[str], box: Box | None = None) -> tuple[list[str], Floats]:
+def run_on_files(
+    model: Model, run: RunModel, paths: list[str], box: Box | None = None
+) -> tuple[list[str], NDArray[Any]]:
     """Those that can be read, and a row for each."""
     read: list[str] = []
-    for chunk in model.stream(paths, model.embed_pixels, lambda path: model.read_file(path, box)):
+    for chunk in model.stream(paths, run, lambda path: model.read_file(path, box)):
         if not read:
-            embeddings = np.empty((len(paths), chunk.values.shape[1]), np.float32)
-        embeddings[len(read) : len(read) + len(chunk.paths)] = chunk.values
+            rows = np.empty((len(paths), *chunk.values.shape[1:]), chunk.values.dtype)
+        rows[len(read) : len(read) + len(chunk.paths)] = chunk.values
         read += chunk.paths
     if not read:
         raise PipelineError(NOTHING_READ)
-    return read, embeddings[: len(read)]
+    return read, rows[: len(read)]
 
 
 def write_embeddings(model: Model, paths: list[str], out: Path) -> None:
     with replacing(out) as partial, partial.open("wb") as file:
-        read, embeddings = embed_files(model, paths)
+        read, embeddings = run_on_files(model, model.embed_pixels, paths)
         np.savez(file, paths=np.array(read), embeddings=embeddings)
     log.info(f"wrote {counted(len(read), 'embedding')} to {out}")
 

@@ -1,24 +1,25 @@
 """Embeddings of files, through the feature cache, so that only what is new is embedded."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline_alex.console import log
 from pipeline_alex.dataset.hashing import hash_files
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest
-from pipeline_alex.images.decode import Pixels
-from pipeline_alex.machine import library_versions
 from pipeline_alex.metrics.arrays import Floats
 from pipeline_alex.models.feature_store import FeatureStore, text_key
+from pipeline_alex.models.features import code_version
 from pipeline_alex.serving.batch import NOTHING_READ
 from pipeline_alex.serving.labelled import hashes_folder
-from pipeline_alex.serving.model import Model, Reader
+from pipeline_alex.serving.model import Model, Reader, RunModel
 
 _ROWS_PER_FILE = 1024
 
@@ -30,20 +31,20 @@ def gallery_embeddings(model: Model, paths: list[str]) -> tuple[list[str], Float
     stamps = {name: stamp(name) for name in absolute.values()}
     hashes = hash_files(Path(), stamps, folder and folder / "gallery.json")
     contents = {path: hashes[name].stored() for path, name in absolute.items()}
-    return cached_embeddings(model, contents, "gallery", model.read_file, model.embed_pixels)
+    return cached_rows(model, contents, "gallery", model.read_file, model.embed_pixels)
 
 
-def cached_embeddings(
+def cached_rows(
     model: Model,
     contents: Mapping[str, str],
     kind: str,
     read: Reader,
-    embed: Callable[[list[Pixels]], Floats],
-) -> tuple[list[str], Floats]:
+    run: RunModel,
+) -> tuple[list[str], NDArray[Any]]:
     """`contents` has a hash for each name. Gives those that can be read, in its order."""
     store, names = FeatureStore(), list(contents)
     # A model whose file was replaced while it was read has no hash, and so nothing is kept for it.
-    key = model.digest and digest([model.digest, kind, library_versions()])
+    key = model.digest and digest([model.digest, kind, code_version()])
     is_done, rows = store.read(key or "", [text_key(contents[name]) for name in names])
     numbers = {names[number]: number for number in np.flatnonzero(~is_done).tolist()}
     unsaved: dict[int, int] = {}
@@ -53,9 +54,9 @@ def cached_embeddings(
             store.add(key, list(unsaved), rows[list(unsaved.values())])
         unsaved.clear()
 
-    for chunk in model.stream(list(numbers), embed, read) if numbers else ():
+    for chunk in model.stream(list(numbers), run, read) if numbers else ():
         if rows is None:
-            rows = np.empty((len(names), chunk.values.shape[1]), np.float32)
+            rows = np.empty((len(names), *chunk.values.shape[1:]), chunk.values.dtype)
         own = [numbers[name] for name in chunk.paths]
         rows[own], is_done[own] = chunk.values, True
         # By the bytes that were decoded: the file may have changed since it was hashed.

@@ -3,7 +3,7 @@
 import copy
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -12,17 +12,18 @@ import numpy as np
 
 from pipeline_alex.dataset.inventory import Shrunk
 from pipeline_alex.errors import explained_os_errors
+from pipeline_alex.images.box import Box
 from pipeline_alex.matching.assignment import NEW, PRECISION
-from pipeline_alex.metrics.arrays import Floats
+from pipeline_alex.matching.reframing import Queries
 from pipeline_alex.serving.catalogue_index import (
     Assignment,
     CatalogueIndex,
     Match,
-    check_can_assign,
 )
 from pipeline_alex.serving.filters import Where
 from pipeline_alex.serving.labelled import LabelledImages
 from pipeline_alex.serving.model import Images, Model
+from pipeline_alex.serving.queries import image_queries
 
 __all__ = ["Assignment", "Catalogue", "Match"]
 
@@ -82,23 +83,31 @@ class Catalogue:
         box: Sequence[float] | None = None,
     ) -> list[list[Match]]:
         """For each image, its likeliest items. `where` maps a column to a value, or to several."""
-        return self.index.search(self.model.embed(images, box), top, where)
+        index, part = self.index, None if box is None else Box.of(box)
+        parts = image_queries(self.model, images, part)
+        return [
+            answer.matches for queries in parts for answer in index.answers(queries, top, where)
+        ]
 
     def assign(
         self, images: Images, precision: float = PRECISION, top: int = 3
     ) -> list[Assignment]:
         """`precision` is how often the decision `known` is to be right."""
-        check_can_assign(self.model)
-        return self.assign_embedded(self.model.embed(images), precision, top)
+        return self.assign_queries(image_queries(self.model, images), precision, top)
 
-    def assign_embedded(self, embeddings: Floats, precision: float, top: int) -> list[Assignment]:
+    def assign_queries(
+        self, parts: Iterable[Queries], precision: float, top: int
+    ) -> list[Assignment]:
         index = self.index
-        found = index.assign(embeddings, precision, top)
-        new = np.flatnonzero([one.decision == NEW for one in found])
+        index.check_can_assign()
+        answers = [one for queries in parts for one in index.answers(queries, top, None, precision)]
+        found = [answer.assignment() for answer in answers]
+        new = [row for row, one in enumerate(found) if one.decision == NEW]
+        groups = index.groups_among(np.array([answers[row].embedding for row in new]))
         taken = set(index.labels)
         unused = (name for number in count(1) if (name := f"new-{number}") not in taken)
         names: dict[int, str] = {}
-        for row, group in zip(new, index.groups_among(embeddings[new]), strict=True):
+        for row, group in zip(new, groups, strict=True):
             names[group] = names.get(group) or next(unused)
             found[row] = replace(found[row], new_name=names[group])
         return found

@@ -1,7 +1,7 @@
 """A catalogue at one moment: its images, their embeddings, and the answers that they give."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -17,17 +17,22 @@ from pipeline_alex.dataset.other_columns import column_names
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.opening import BadImage
-from pipeline_alex.matching.assignment import PRECISION
+from pipeline_alex.matching.assignment import KNOWN, PRECISION, UNSURE, Ranking
 from pipeline_alex.matching.calibration import (
     MAX_FITTED_PHOTOS,
     MatchCalibration,
     calibrate_matching,
 )
-from pipeline_alex.matching.item_index import ItemIndex
+from pipeline_alex.matching.episodes import HeldOut, LabelledCatalogue
+from pipeline_alex.matching.item_index import SCORED_ITEMS, ItemIndex
 from pipeline_alex.matching.labelled import LabelledEmbeddings
-from pipeline_alex.metrics.arrays import Floats
+from pipeline_alex.matching.photos import Photos
+from pipeline_alex.matching.reframing import Queries, rank_reframed
+from pipeline_alex.matching.reranking import RERANKED
+from pipeline_alex.metrics.arrays import Floats, Mask
+from pipeline_alex.metrics.neighbours import nearest
 from pipeline_alex.packing.originals import FileChanged, arrays_kept_open, entry_pixels
-from pipeline_alex.serving.cached import cached_embeddings
+from pipeline_alex.serving.cached import cached_rows
 from pipeline_alex.serving.copies import shared_among_copies
 from pipeline_alex.serving.filters import Filter, Where
 from pipeline_alex.serving.labelled import LabelledImages, in_gallery
@@ -38,8 +43,8 @@ from pipeline_alex.serving.model import Model
 class Match:
     label: str
     path: str  # of the item's photo that is most like the query
-    score: float  # what matches are sorted by: the probability, or without one the cosine
-    probability: float | None  # that the query shows this item
+    score: float  # the probability, or the cosine if the model gives no probabilities at all
+    probability: float | None  # that the query shows this item; only ten items get one
     cosine: float
     columns: Mapping[str, str]  # the table's other cells for that photo
 
@@ -49,8 +54,21 @@ class Assignment:
     label: str  # the likeliest item
     confidence: float  # the probability that it is right
     decision: str  # known, new or unsure
-    runners_up: tuple[tuple[str, float], ...]
+    runners_up: tuple[tuple[str, float | None], ...]
     new_name: str | None = None  # shared by the new photos that seem to show one product
+
+
+@dataclass(frozen=True)
+class Answer:
+    matches: list[Match]
+    embedding: Floats  # of the query, as it was last framed
+    decision: str | None = None  # if there are probabilities
+    probability_new: float | None = None  # that it shows none of the catalogue's items
+
+    def assignment(self) -> Assignment:
+        best, *others = self.matches
+        runners_up = tuple((match.label, match.probability) for match in others)
+        return Assignment(best.label, best.score, self.decision or UNSURE, runners_up)
 
 
 class CatalogueIndex:
@@ -63,7 +81,7 @@ class CatalogueIndex:
         state: str,
         inventory: Known,
         known: list[Entry],
-        embeddings: Floats,
+        photos: Photos,
     ) -> None:
         self.root, self.state, self.inventory, self._model = images.root, state, inventory, model
         self._has_tags = images.task.label_kind == "tag"
@@ -75,12 +93,10 @@ class CatalogueIndex:
         self._by_path = {self.path_of(entry): entry for entry in self.entries}
         self._by_content = {entry.content: entry for entry in self.entries}
         items = _numbered([entry.label for entry in self.entries])
-        self.photos = ItemIndex(embeddings if is_gallery.all() else embeddings[is_gallery], items)
-        self._every_row = np.arange(len(items))
-        self._last_narrowed: tuple[NDArray[np.int64], ItemIndex] | None = None
+        self.items = ItemIndex(photos if is_gallery.all() else photos[is_gallery], items)
         self._matching = model.predictor.matching
         if not (model.classes or (self._matching and self._matching.assigner)):
-            self._matching = _fitted_on(known, embeddings, is_gallery, images.project is not None)
+            self._matching = _fitted_on(known, photos, is_gallery, images.project is not None)
 
     @classmethod
     def of(
@@ -88,10 +104,10 @@ class CatalogueIndex:
     ) -> "CatalogueIndex":
         state = images.state()  # first, so that a change from here on is seen next time
         inventory = images.inventory.check(images.entries, before.inventory if before else None)
-        known, embeddings = _embedded(model, images)
+        known, photos = _described(model, images)
         if len(known) < len(images.labelled):
             images.inventory.check_decoded(images.entries)
-        return cls(model, images, state, inventory, known, embeddings)
+        return cls(model, images, state, inventory, known, photos)
 
     def path_of(self, entry: Entry) -> str:
         return entry.path if entry.url else os.path.join(self.root, entry.path)
@@ -109,14 +125,7 @@ class CatalogueIndex:
                 if any((self.root / file).resolve() == out.resolve() for file in namesakes):
                     raise PipelineError(f"{out} is part of the catalogue. Name another file.")
 
-    @property
-    def caveat(self) -> str | None:
-        return self._matching.caveat if self._matching else None
-
-    def search(self, queries: Floats, top: int, where: Where | None = None) -> list[list[Match]]:
-        return [matches for matches, _ in self.answers(queries, top, where)]
-
-    def assign(self, queries: Floats, precision: float, top: int) -> list[Assignment]:
+    def check_can_assign(self) -> None:
         check_can_assign(self._model)
         if self._has_tags:
             raise PipelineError(
@@ -127,61 +136,85 @@ class CatalogueIndex:
                 f"{self._model.path} holds no probabilities of items, and the catalogue has too "
                 "few items with two photos to fit them on. Use a newly trained match model."
             )
-        return [
-            Assignment(
-                best.label, best.score, decision or "", tuple((m.label, m.score) for m in rest)
-            )
-            for (best, *rest), decision in self.answers(queries, top, None, precision)
-        ]
 
     def answers(
-        self, queries: Floats, top: int, where: Where | None = None, precision: float = PRECISION
-    ) -> list[tuple[list[Match], str | None]]:
-        """Each query's matches, and its decision if there are probabilities."""
+        self, queries: Queries, top: int, where: Where | None = None, precision: float = PRECISION
+    ) -> list[Answer]:
+        """`where` only hides results. Probabilities and decisions are about the whole catalogue."""
         if not 0.5 <= precision < 1:
             raise PipelineError(f"precision is {precision}. Give 0.5 or more, and under 1.")
         if top < 1:
             raise PipelineError(f"top is {top}. Ask for 1 or more.")
-        rows, photos = self._narrowed(where) if where else (self._every_row, self.photos)
-        if not len(queries):
-            return []
-        if not (self._matching and (assigner := self._matching.assigner)):
-            lists = [photos.shortlist(block, top) for block in photos.blocks(queries)]
+        passing = self._filter.passing(where) if where else None
+        assigner = self._matching.assigner if self._matching else None
+        if not assigner:
+            by_cosine = self._by_cosine(queries.photos, top, passing)
             return [
-                ([self._match(*one, None) for one in zip(*row, strict=True)], None)
-                for found in lists
-                for row in zip(rows[found.photos], found.cosines, strict=True)
+                Answer([self._match(row, cosine, None, cosine) for row, cosine in own], embedding)
+                for own, embedding in zip(by_cosine, queries.photos.embeddings, strict=True)
             ]
-        ranked = shared_among_copies(assigner.rank(photos, queries, top), photos.embeddings)
-        decisions = assigner.decisions(ranked.probabilities, precision, photos)
-        parts = rows[ranked.photos], ranked.cosines, ranked.probabilities
-        return [
-            ([self._match(*one) for one in zip(*row, strict=True)][:top], decision)
-            for *row, decision in zip(*parts, decisions, strict=True)
-        ]
+        photos, ranking = rank_reframed(assigner, self.items, queries)
+        ranking = shared_among_copies(ranking, self.items.photos.embeddings)
+        decisions = assigner.decisions(ranking, precision, self.items)
+        needs_more = where or top > SCORED_ITEMS
+        further = self._by_cosine(photos, top + SCORED_ITEMS, passing) if needs_more else None
+        answers = []
+        for number, (embedding, decision) in enumerate(
+            zip(photos.embeddings, decisions, strict=True)
+        ):
+            matches = self._scored(ranking, number, embedding, passing)
+            best = self.entries[ranking.photos[number, 0]].label
+            if decision == KNOWN and not (matches and matches[0].label == best):
+                decision = UNSURE  # or it would seem to speak of the first result that is shown
+            if further:
+                scored = {match.label for match in matches}
+                others = (self._match(row, cosine, None, 0.0) for row, cosine in next(further))
+                matches += (match for match in others if match.label not in scored)
+            of_none = max(0.0, 1 - float(ranking.probabilities[number].sum()))
+            answers.append(Answer(matches[:top], embedding, decision, of_none))
+        return answers
 
-    def groups_among(self, photos: Floats) -> list[int]:
-        """Look-alikes in the catalogue take part, since a few photos cannot show a crowd."""
-        if not (self._matching and len(photos)):
+    def groups_among(self, embeddings: Floats) -> list[int]:
+        """Look-alikes in the catalogue take part, since a few photos cannot show their hubness."""
+        if not (self._matching and len(embeddings)):
             return []
-        together = np.concatenate([photos, self.photos.photos_near(photos)])
-        return self._matching.groups(together, "balanced")[: len(photos)].tolist()
+        gallery = self.items.photos.embeddings
+        near = np.unique(nearest(embeddings, gallery, RERANKED).rows)
+        together = np.concatenate([embeddings, gallery[near]])
+        return self._matching.groups(together, "balanced")[: len(embeddings)].tolist()
 
-    def _match(self, row: int, cosine: float, probability: float | None) -> Match:
-        entry, cosine = self.entries[row], min(float(cosine), 1.0)
-        probability = None if probability is None else float(probability)
-        score = cosine if probability is None else probability
+    def _scored(
+        self, ranking: Ranking, number: int, embedding: Floats, passing: Mask | None
+    ) -> list[Match]:
+        """One query's scored items, each with its nearest photo that passes the filter."""
+        matches = []
+        parts = ranking.photos, ranking.cosines, ranking.probabilities
+        for row, cosine, probability in zip(
+            *(part[number].tolist() for part in parts), strict=True
+        ):
+            found = (
+                (row, cosine)
+                if passing is None
+                else self.items.nearest_photo(embedding, row, passing)
+            )
+            if found:
+                matches.append(self._match(found[0], found[1], probability, score=probability))
+        return matches
+
+    def _by_cosine(
+        self, queries: Photos, count: int, passing: Mask | None
+    ) -> Iterator[list[tuple[int, float]]]:
+        """For each query, the row and cosine of each of its nearest items' nearest photo."""
+        for block in self.items.blocks(queries):
+            found = self.items.nearest_items(block.embeddings, count, passing)
+            for rows, cosines in zip(found.rows.tolist(), found.cosines.tolist(), strict=True):
+                yield [pair for pair in zip(rows, cosines, strict=True) if pair[1] > -np.inf]
+
+    def _match(self, row: int, cosine: float, probability: float | None, score: float) -> Match:
+        entry, path = self.entries[row], self.path_of(self.entries[row])
         return Match(
-            entry.label, self.path_of(entry), score, probability, cosine, dict(entry.columns)
+            entry.label, path, min(score, 1.0), probability, min(cosine, 1.0), dict(entry.columns)
         )
-
-    def _narrowed(self, where: Where) -> tuple[NDArray[np.int64], ItemIndex]:
-        """A filter makes a smaller catalogue. The last is kept, since clients repeat theirs."""
-        rows, last = np.flatnonzero(self._filter.passing(where)), self._last_narrowed
-        if last is None or not np.array_equal(rows, last[0]):
-            last = rows, ItemIndex(self.photos.embeddings[rows], self.photos.items[rows])
-        self._last_narrowed = last
-        return last
 
     @cached_property
     def _filter(self) -> Filter:
@@ -196,7 +229,7 @@ def check_can_assign(model: Model) -> None:
         )
 
 
-def _embedded(model: Model, images: LabelledImages) -> tuple[list[Entry], Floats]:
+def _described(model: Model, images: LabelledImages) -> tuple[list[Entry], Photos]:
     """The labelled images that can be decoded, by label. The others are set aside."""
     entries = sorted(images.labelled, key=lambda entry: entry.label)
     names = [os.path.join(images.root, entry.path) for entry in entries]
@@ -212,16 +245,18 @@ def _embedded(model: Model, images: LabelledImages) -> tuple[list[Entry], Floats
             raise BadImage("unreadable", "it changed while it was being read") from error
 
     with arrays_kept_open():
-        decoded, embeddings = cached_embeddings(
-            model, contents, "catalogue", read, model.embed_trained_pixels
+        decoded, records = cached_rows(
+            model, contents, "catalogue", read, model.describe_trained_pixels
         )
     rows = {name: row for row, name in enumerate(decoded)}
     for name, entry in zip(names, entries, strict=True):
         if name not in rows:
             entry.set_aside("unreadable", "it cannot be decoded")
     if len(named) < len(names):  # a table names one file for several items
-        embeddings = embeddings[[rows[name] for name in names if name in rows]]
-    return [entry for name, entry in zip(names, entries, strict=True) if name in rows], embeddings
+        records = records[[rows[name] for name in names if name in rows]]
+    return [
+        entry for name, entry in zip(names, entries, strict=True) if name in rows
+    ], Photos.from_records(records)
 
 
 def _numbered(values: Sequence[object]) -> NDArray[np.int64]:
@@ -230,24 +265,24 @@ def _numbered(values: Sequence[object]) -> NDArray[np.int64]:
 
 
 def _fitted_on(
-    entries: list[Entry], embeddings: Floats, is_gallery: NDArray[np.bool_], in_project: bool
+    entries: list[Entry], photos: Photos, is_gallery: Mask, in_project: bool
 ) -> MatchCalibration | None:
     """For a model that holds no probabilities: on a project's val, or else on the catalogue."""
     rows = np.flatnonzero([e.used and (e.split == "val" or not in_project) for e in entries])
-    chosen = [entries[row] for row in rows]
-    photos = LabelledEmbeddings(
-        embeddings[rows],
-        _numbered([entry.label for entry in chosen]),
-        _numbered([(entry.label, entry.variant or entry.content) for entry in chosen]),
-        ~is_gallery[rows] | is_gallery.all(),
-        is_gallery[rows],
-    )
-    matching = calibrate_matching(photos.sample(MAX_FITTED_PHOTOS)) if len(rows) else None
-    if not (matching and matching.assigner):
+    if not len(rows):
+        return None
+    labels = _numbered([entry.label for entry in entries])
+    variants = _numbered([(entry.label, entry.variant or entry.content) for entry in entries])
+    rows = rows[:MAX_FITTED_PHOTOS]
+    is_query = ~is_gallery | is_gallery.all()
+    val = LabelledEmbeddings(photos.embeddings, labels, variants, is_query, is_gallery).take(rows)
+    held_out = HeldOut(LabelledCatalogue(photos, labels, variants, is_gallery), rows)
+    matching = calibrate_matching(val, [held_out])
+    if not matching.assigner:
         return None
     if not in_project:
         log.warning(
             "the model holds no probabilities of items, so they were fitted on the catalogue. "
-            "They are too sure of themselves if the model was trained on it."
+            "They are overconfident if the model was trained on it."
         )
     return matching

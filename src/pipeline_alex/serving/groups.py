@@ -24,8 +24,8 @@ def write_groups(model: Model, places: list[Path], out: Path, prefer: str) -> No
         raise PipelineError(
             f"group takes up to {MAX_GROUPED:,} images. Group one category at a time."
         )
-    if matching.caveat:
-        log.warning(matching.caveat)
+    if matching.grouping_caveat:
+        log.warning(matching.grouping_caveat)
     paths, embeddings = gallery_embeddings(model, paths)
     groups = matching.groups(embeddings, prefer).tolist()
     write_csv(out, ("path", "group"), sorted(zip(paths, groups, strict=True), key=lambda r: r[1]))

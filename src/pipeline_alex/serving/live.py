@@ -14,8 +14,10 @@ from pipeline_alex.errors import PipelineError, explained_os_errors
 from pipeline_alex.serving.catalogue import Catalogue
 from pipeline_alex.serving.model import Model
 
-LOOK_SECONDS = 2.0
-_REST = 20  # times as long as a look took, so that looking at a large catalogue costs little
+POLL_SECONDS = 2.0
+_POLL_BACKOFF = (
+    20  # times as long as a look took, so that looking at a large catalogue costs little
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,9 @@ class Live:
         if images:
             self.now, self._waiting = self._with_catalogue(model), None
         else:  # a project without its images or labels can still embed
-            self.look()
+            self.poll()
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Take in a new model or a changed catalogue. What cannot be used leaves the old."""
         if (found := stamp(self.now.model.path)) != self._tried:
             self._tried, self._waiting = found, None
@@ -59,9 +61,9 @@ class Live:
 
         def watch() -> None:
             took = 0.0
-            while not stop.wait(min(max(LOOK_SECONDS, _REST * took), 30 * LOOK_SECONDS)):
+            while not stop.wait(min(max(POLL_SECONDS, _POLL_BACKOFF * took), 30 * POLL_SECONDS)):
                 before, started = self._versions(), time.thread_time()
-                self.look()
+                self.poll()
                 took = time.thread_time() - started if self._versions() == before else 0.0
 
         # A daemon, since embedding a catalogue for a new model must not hold up a stop.

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from pipeline_alex.console import Progress, log
@@ -24,6 +25,7 @@ from pipeline_alex.images.decode import Pixels, decode
 from pipeline_alex.images.opening import BadImage, file_bytes
 from pipeline_alex.images.sources import ImageLike, is_one_image, pixels_of
 from pipeline_alex.machine import usable_cores
+from pipeline_alex.matching.photos import Photos, appearance_of
 from pipeline_alex.metrics.arrays import Floats
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
@@ -33,7 +35,7 @@ from pipeline_alex.models.network import Network
 from pipeline_alex.tasks import task_named
 
 Images: TypeAlias = ImageLike | Iterable[ImageLike]
-RunModel: TypeAlias = Callable[[list[Pixels]], Floats]  # like `Model.embed_pixels`
+RunModel: TypeAlias = Callable[[list[Pixels]], NDArray[Any]]  # like `Model.embed_pixels`
 Reader: TypeAlias = Callable[[str], tuple[str, Pixels]]  # like `Model.read_file`
 _FREE_MEMORY = "Stop what else is using it, or give --device cpu."
 _Source = TypeVar("_Source")
@@ -52,7 +54,7 @@ class Prediction:
 class FileOutputs:
     paths: list[str]
     contents: list[str]  # hashes of the very bytes that were decoded
-    values: Floats
+    values: NDArray[Any]
 
 
 class PredictorModule(nn.Module):
@@ -94,7 +96,7 @@ class Model:
 
     def embed(self, images: Images, box: Sequence[float] | None = None) -> Floats:
         """A row of length 1 for each image, or for its part at `box`: x, y, width and height."""
-        return self._all(images, self.embed_pixels, None if box is None else Box.of(box))
+        return self.run_on(images, self.embed_pixels, None if box is None else Box.of(box))
 
     def predict(self, images: Images, top: int = 5) -> list[Prediction]:
         self.check_has_classes()
@@ -102,7 +104,7 @@ class Model:
 
     def outputs(self, images: Images) -> Floats:
         """What the model is for: a probability for each of its classes, or else embeddings."""
-        return self._all(images, self.outputs_of_pixels)
+        return self.run_on(images, self.outputs_of_pixels)
 
     def embed_pixels(self, images: list[Pixels]) -> Floats:
         return self._forward(PredictorModule(self.network, self.predictor.embeddings), images)
@@ -110,14 +112,19 @@ class Model:
     def outputs_of_pixels(self, images: list[Pixels]) -> Floats:
         return self._forward(PredictorModule(self.network, self.predictor.outputs), images)
 
-    def embed_trained_pixels(self, images: list[Pixels]) -> Floats:
-        """Like `embed_pixels`, from the features that training has cached, where it has.
+    def describe_pixels(self, images: list[Pixels]) -> NDArray[np.void]:
+        """All that a catalogue compares, as `Photos.records`."""
+        return Photos(self.embed_pixels(images), appearance_of(images)).records()
 
-        Some of those are in half precision, so the result can differ by that much.
+    def describe_trained_pixels(self, images: list[Pixels]) -> NDArray[np.void]:
+        """The same, from the features that training has cached, where it has.
+
+        Some of those are in half precision, so an embedding can differ by that much.
         """
         with self.hardware.exclusive(), explained_memory_errors(_FREE_MEMORY), torch.no_grad():
             features = self._read_features(np.stack(images)).to(self.hardware.device)
-            return self.predictor.embeddings(self.network, features).cpu().numpy()
+            embeddings = self.predictor.embeddings(self.network, features).cpu().numpy()
+        return Photos(embeddings, appearance_of(images)).records()
 
     def check_has_classes(self) -> None:
         if not self.classes:
@@ -166,7 +173,11 @@ class Model:
                     names, contents, pixels = map(list, zip(*good, strict=True))
                     yield FileOutputs(names, contents, run(pixels))
 
-    def _all(self, images: Any, run: RunModel, box: Box | None = None) -> Floats:
+    def run_on(
+        self, images: Any, run: RunModel, box: Box | None = None, start: int = 0
+    ) -> NDArray[Any]:
+        """A bad image is an error, which numbers it from `start` if it has no path."""
+
         def load(numbered: tuple[int, ImageLike]) -> Pixels:
             number, image = numbered
             try:
@@ -175,7 +186,7 @@ class Model:
                 name = image if isinstance(image, str | PathLike) else f"image {number}"
                 raise PipelineError(f"{name}: {error.reason}") from error
 
-        chunks = self._loaded(enumerate([images] if is_one_image(images) else images), load)
+        chunks = self._loaded(enumerate([images] if is_one_image(images) else images, start), load)
         parts = [run([pixels for _, pixels in chunk]) for chunk in chunks]
         blank = np.zeros((*self.size, 3), np.uint8)
         return np.concatenate(parts) if parts else run([blank])[:0]

@@ -7,12 +7,13 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.box import Box
 from pipeline_alex.matching.assignment import NEW
 from pipeline_alex.metrics.neighbours import nearest
-from pipeline_alex.serving.batch import embed_files, find_images
+from pipeline_alex.serving.batch import find_images
 from pipeline_alex.serving.cached import gallery_embeddings
 from pipeline_alex.serving.catalogue import Catalogue
 from pipeline_alex.serving.drawing import draw_results
 from pipeline_alex.serving.filters import filters
 from pipeline_alex.serving.model import Model
+from pipeline_alex.serving.queries import file_queries
 from pipeline_alex.serving.tables import search_lines, write_searches
 
 _REMARKS = {
@@ -61,16 +62,16 @@ def search_items(
         raise PipelineError("--draw takes one query. Search for one at a time, or use --out.")
     index = Catalogue(model, place).index
     index.refuse_to_overwrite(out, draw)
-    paths, embeddings = embed_files(model, paths, part or None)
-    answers = index.answers(embeddings, top, wanted)
-    searches = {path: matches for path, (matches, _) in zip(paths, answers, strict=True)}
+    paths, photos = file_queries(model, paths, part or None)
+    answers = index.answers(photos, top, wanted)
+    searches = {path: answer.matches for path, answer in zip(paths, answers, strict=True)}
     if draw:
         draw_results(
-            Path(paths[0]), [(m.path, f"{m.score:.3f} {m.label}") for m in answers[0][0]], draw
+            Path(paths[0]), [(m.path, f"{m.score:.3f} {m.label}") for m in answers[0].matches], draw
         )
     if out:
         write_searches(searches, out)
         return SearchOutput([])
     return SearchOutput(
-        list(search_lines(searches)), _REMARKS.get(answers[0][1]) if len(paths) == 1 else None
+        list(search_lines(searches)), _REMARKS.get(answers[0].decision) if len(paths) == 1 else None
     )

@@ -9,9 +9,9 @@ from pathlib import Path
 from pipeline_alex.console import log
 from pipeline_alex.files import write_csv, write_text
 from pipeline_alex.matching.assignment import DECISIONS
-from pipeline_alex.serving.batch import embed_files
 from pipeline_alex.serving.catalogue import Catalogue
 from pipeline_alex.serving.catalogue_index import Match
+from pipeline_alex.serving.queries import file_queries
 from pipeline_alex.text import counted
 
 Searches = dict[str, list[Match]]  # by the query's path
@@ -23,11 +23,9 @@ def write_assignments(
     catalogue: Catalogue, paths: list[str], out: Path, precision: float, top: int
 ) -> None:
     catalogue.index.refuse_to_overwrite(out)
-    if caveat := catalogue.index.caveat:
-        log.warning(caveat)
-    paths, embeddings = embed_files(catalogue.model, paths)
+    paths, queries = file_queries(catalogue.model, paths)
     found, top = (
-        catalogue.assign_embedded(embeddings, precision, top),
+        catalogue.assign_queries([queries], precision, top),
         min(top, len(catalogue.labels)),
     )
 
@@ -36,7 +34,7 @@ def write_assignments(
             others = (
                 cell
                 for label, probability in one.runners_up
-                for cell in (label, round(probability, 6))
+                for cell in (label, _rounded(probability))
             )
             yield [path, one.label, round(one.confidence, 6), one.decision, *others, one.new_name]
 

@@ -17,6 +17,8 @@ from pipeline_alex.models.device import explained_memory_errors
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.probe.fit import learnt_from
+from pipeline_alex.probe.trained import ProjectModel
 from pipeline_alex.probe.validation import lacks_val
 from pipeline_alex.tasks.parts import Results
 from pipeline_alex.text import counted
@@ -30,21 +32,23 @@ def evaluate(job: Job) -> str:
     project, config = job.project, job.project.config
     data, cache = Packed(project.results("pack")), feature_cache(project, anywhere=True)
     data.check_rewritten()
-    model = Checkpoint.read(path := project.results("train") / MODEL)
+    model = Checkpoint.read(project.results("train") / MODEL)
     _leave_out_seen(data, model)
     if data.lacking or lacks_val(data, config.train):
         return _evaluate_start(job, data, model, cache)
-    network = cache.hardware.place(model.network(config.train.model_names, path))
+    columns, data = data.columns("test"), learnt_from(data, model.choice)
+    trained = ProjectModel(project, data, model, cache)
+    network = trained.network
     with explained_memory_errors():
         sample_sizes = {"train": config.evaluate.train_images}
         outputs = {s: run_model(network, data[s], cache, sample_sizes.get(s)) for s in SPLITS}
         everything = partial(every_output, network, cache, data.splits, outputs.values())
-        results = Results(outputs, everything, data.names, model.calibration or {}, config)
+        results = Results(outputs, everything, data.names, model.calibration or {}, config, trained)
         evaluator = project.task.evaluator(results)
         metrics = measure(
             evaluator, baseline_scores(project, data, model, network, cache, evaluator)
         )
-    audit, slices = Audit.read(data.folder), breakdown(evaluator.cases(), data.columns("test"))
+    audit, slices = Audit.read(data.folder), breakdown(evaluator.cases(), columns)
     evaluation = Evaluation(project, model, evaluator, metrics, audit, slices)
     page = report_page(data, evaluation)
     folder = _emptied(job)

@@ -23,6 +23,6 @@ def checked_config(settings: Mapping[str, object], origin: object) -> Config:
         raise PipelineError(
             f"{origin}: train.loss must be {' or '.join(task.losses)} for the task {task.name}."
         )
-    if objection := task.objection(config):
-        raise PipelineError(f"{origin}: {objection}")
+    if config_error := task.config_error(config):
+        raise PipelineError(f"{origin}: {config_error}")
     return config

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pipeline_alex.config.schema import Config
+from pipeline_alex.images.decode import Framing, Pixels
 from pipeline_alex.images.pictures import Gallery
 from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.metrics.arrays import Integers
@@ -19,7 +20,7 @@ from pipeline_alex.records import Record, Stored
 from pipeline_alex.tasks.outputs import Outputs
 
 Scores = dict[str, float]
-# SplitFeatures of a split's first images, given how many are wanted.
+# Features of a split's first images, given how many are wanted.
 SplitFeatures = Callable[[Split, int], Tensor]
 
 
@@ -34,6 +35,7 @@ class LinearProbe:
     score: float = 0.0  # on val, from 0 to 1; what candidates are compared by
     headline: float = 0.0  # the evaluator's headline score, on val
     subscores: tuple[float, ...] = ()  # if `score` is their mean, as over a tagger's columns
+    settings: dict[str, float] | None = None  # that val chose, if the task will fit it again
 
     def __call__(self, features: Tensor) -> Tensor:
         return features @ self.projection @ self.weight.T + self.bias
@@ -50,6 +52,28 @@ class PartlyLabelled:
 
 
 @dataclass(frozen=True)
+class ProbeInputs:
+    """What a model's linear probe was fitted from."""
+
+    train: Tensor  # of its first images
+    val: Tensor
+    settings: dict[str, float]
+
+
+class TrainedModel(Protocol):
+    """For a task that must run the model itself, to calibrate or to score it."""
+
+    framing: Framing
+
+    def outputs(self, split: Split, sample_size: int | None = None) -> Tensor: ...
+
+    def outputs_of_pixels(self, images: list[Pixels]) -> Tensor: ...
+
+    def probe_inputs(self) -> ProbeInputs | None:
+        """None unless the model is that probe, on encoders that stayed frozen."""
+
+
+@dataclass(frozen=True)
 class Results:
     """What an evaluator is given."""
 
@@ -58,6 +82,7 @@ class Results:
     names: list[str]  # of the labels
     calibration: Stored
     config: Config
+    model: TrainedModel
 
 
 @dataclass(frozen=True)
@@ -86,7 +111,7 @@ class Objective(Protocol):
     """What training asks."""
 
     classes: list[str]  # the names of the head's outputs, if they have names
-    images_per_example: int  # which `order` lists together, and no epoch may part
+    images_per_example: int  # 2 for pairs; never split across epochs
     uncalibrated: Record | None  # what a snapshot's `Predictor` must know
 
     def head_width(self) -> int:
@@ -115,8 +140,8 @@ class Objective(Protocol):
     def fit_semi_supervised(self, images: PartlyLabelled) -> tuple[LinearProbe, Record]:
         """A probe, and a calibration that stands in until there is a val to fit one on."""
 
-    def calibrate(self, outputs: Tensor) -> Record:
-        """What `Predictor` and `Evaluator` need to know, settled on val."""
+    def calibrate(self, outputs: Tensor, model: TrainedModel) -> Record:
+        """What `Predictor` and `Evaluator` need to know, from the outputs for val."""
 
 
 class TagRule(Protocol):

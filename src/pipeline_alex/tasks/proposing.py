@@ -35,6 +35,7 @@ class ProposalInputs:
     calibration: Stored
     answers: list[Correction]  # all that review has been told
     drawn: Integers  # rows of `data.unlabelled` drawn at random for a score, in order
+    is_outside_classes: NDArray[np.bool_]  # for each unlabelled image, by `index.classes`
 
 
 class Proposer(Protocol):

@@ -1,4 +1,4 @@
-"""What the product asks of a task. Planning asks too, so torch is imported only on demand."""
+"""What the product asks of a task. The planner uses it, so torch is imported on demand."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ class Task(Splitting, Batching, Auditing, Protocol):
     purpose: str  # what its model does, and
     commands: tuple[str, ...]  # how it is used, for a project's README
     losses: tuple[str, ...]  # what train.loss may name
-    head_rate: float  # that `init` writes for a head alone
-    encoder_rate: float  # and for an encoder under a fitted head
+    head_lr: float  # that `init` writes for a head alone
+    encoder_lr: float  # and for an encoder under a fitted head
     ignores_colour: bool  # so grey feature maps are worth trying
-    names_colours: bool  # so an early layer is worth adding
+    predicts_colour: bool  # so an early layer is worth adding
     starts_with_feature_maps: bool  # before any labels, if the photos are framed alike
 
-    def objection(self, config: Config) -> str | None:
+    def config_error(self, config: Config) -> str | None:
         """Why these settings do not suit the task."""
 
     def objective(self, data: Packed, settings: TrainSettings) -> Objective: ...

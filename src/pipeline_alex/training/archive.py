@@ -68,7 +68,7 @@ class TrainingRun:
         write_json(folder / RUN_FILE, facts, indent=1)
         if continued and is_other:
             _make_whole(folder)
-        archived.append(self._keep_outgrown_model(folder))
+        archived.append(self._archive_before_extending(folder))
         for run in filter(None, archived):
             share_frozen_weights(run)
         prune_snapshots(project.archive, project.start_file())
@@ -86,7 +86,7 @@ class TrainingRun:
         log.info(f"train: starting again ({why}). The earlier run is kept in {target}")
         return target
 
-    def _keep_outgrown_model(self, folder: Path) -> Path | None:
+    def _archive_before_extending(self, folder: Path) -> Path | None:
         """A run that is now to end elsewhere will write over the model that it ended with."""
         try:
             then = _train_settings(read_tensors(folder / MODEL, {"spec"}))

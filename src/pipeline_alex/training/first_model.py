@@ -15,7 +15,7 @@ from pipeline_alex.probe.networks import NetworkFactory
 
 def untrained_model(factory: NetworkFactory) -> Checkpoint:
     """The encoder's first weights, under a random head."""
-    sources = list(factory.config.train.views or [FeatureSource(model=factory.candidates[0])])
+    sources = list(factory.config.train.views or [FeatureSource(model=factory.encoder_names[0])])
     network = factory.network(sources, head=factory.objective.head_width(), for_probe=False)
     return Checkpoint(spec=network.spec, weights=weights_of(network))
 

@@ -9,6 +9,8 @@ from torch import Tensor
 from pipeline_alex.config.schema import Config
 from pipeline_alex.models.checkpoint import Checkpoint, Provenance
 from pipeline_alex.models.tensor_files import read_tensors, write_tensors
+from pipeline_alex.packing.packed import Packed
+from pipeline_alex.probe.fit import learnt_from
 from pipeline_alex.records import Record
 from pipeline_alex.workspace import Project
 
@@ -33,6 +35,7 @@ class FitJob(Record):
 class TrainingJob(Record):
     """What the training loop needs."""
 
+    root: StoredPath
     config: Config
     folder: StoredPath
     packed: StoredPath
@@ -43,6 +46,13 @@ class TrainingJob(Record):
     seconds: dict[str, float]  # spent before tuning
     provenance: Provenance
     is_final: bool = False  # there is no val to tune by, so `start` is the model
+
+    @property
+    def project(self) -> Project:
+        return Project(self.root, self.config)
+
+    def data(self) -> Packed:
+        return learnt_from(Packed(self.packed), self.start.choice)
 
     @property
     def starts_untrained(self) -> bool:

@@ -16,16 +16,15 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.models.device import Hardware
 from pipeline_alex.models.encode import encode, network_chunk_size
 from pipeline_alex.models.network import Network
-from pipeline_alex.models.transfer import Transfer, ahead, copy_stream
+from pipeline_alex.models.transfer import Transfer, copy_stream, prefetch
 from pipeline_alex.models.weights import as_stored_now, load_weights
-from pipeline_alex.packing.packed import Packed
 from pipeline_alex.tasks import task_named
 from pipeline_alex.training.cuda_graph import CudaGraphStep, Tensors
 from pipeline_alex.training.distributed.single import Single
 from pipeline_alex.training.jobs import TrainingJob
 from pipeline_alex.training.loader import FeatureFeed, PixelFeed
 from pipeline_alex.training.optimise import make_optimizer, update_average
-from pipeline_alex.training.sampler import Sample, Sampler
+from pipeline_alex.training.sampler import Minibatch, Sampler
 from pipeline_alex.training.stopwatch import Stopwatch
 
 _STATISTICS_STEPS = 20
@@ -33,7 +32,7 @@ _STATISTICS_STEPS = 20
 
 @dataclass(frozen=True)
 class DeviceBatch:
-    sample: Sample
+    sample: Minibatch
     transfer: Transfer  # the feed's arrays by name, and the objective's targets by number
 
 
@@ -52,7 +51,7 @@ class Learner:
         strategy: Single,
         clock: Stopwatch,
     ) -> None:
-        config, data, features = job.config, Packed(job.packed), job.features
+        config, data, features = job.config, job.data(), job.features
         self.settings, self.seed = config.train, config.train_seed
         self.val, self.features, self._spec = data["val"], features, network.spec
         self.hardware, self.strategy, self.clock = hardware, strategy, clock
@@ -92,9 +91,9 @@ class Learner:
             self._call = torch.compile(self._call)
 
     def batches(self, epoch: int, steps: Iterable[int]) -> Generator[DeviceBatch, None, None]:
-        return ahead(self._batch(s) for step in steps for s in self.sampler.samples(epoch, step))
+        return prefetch(self._batch(s) for step in steps for s in self.sampler.samples(epoch, step))
 
-    def _batch(self, sample: Sample) -> DeviceBatch:
+    def _batch(self, sample: Minibatch) -> DeviceBatch:
         inputs = self.feed.gather(sample, self.strategy.mine(len(sample.indices)))
         targets = {
             str(n): a for n, a in enumerate(self.objective.targets(sample.indices, sample.random))
@@ -104,7 +103,7 @@ class Learner:
     def learn(self, batch: DeviceBatch, rate: float) -> Tensor:
         """The batch's loss and error, left on the device. A step's last batch moves the weights."""
         sample, tensors = batch.sample, batch.transfer.arrived()
-        step: Callable[[Tensors], Tensor] = partial(self._differentiate, sample)
+        step: Callable[[Tensors], Tensor] = partial(self._forward_backward, sample)
         if self._uses_cuda_graph and len(sample.indices) == self.settings.batch_size:
             step = self._graph_step = self._graph_step or CudaGraphStep(step, self.live, tensors)
         self._seed_dropout(sample)
@@ -120,7 +119,7 @@ class Learner:
                 update_average(self.evaluated, self.live, self.settings.average, steps)
         return loss_and_error
 
-    def _differentiate(self, sample: Sample, tensors: Tensors) -> Tensor:
+    def _forward_backward(self, sample: Minibatch, tensors: Tensors) -> Tensor:
         inputs = self.feed.inputs(tensors)
         targets = [tensor for name, tensor in tensors.items() if name.isdigit()]
         with self.strategy.accumulating(last=sample.last):
@@ -132,7 +131,7 @@ class Learner:
             self.strategy.backward(loss * sample.share)
         return torch.stack([loss.detach(), error])
 
-    def _seed_dropout(self, sample: Sample) -> None:
+    def _seed_dropout(self, sample: Minibatch) -> None:
         place = f"{sample.epoch} {sample.step} {sample.indices[0]} {self.strategy.group.rank}"
         seed = xxhash.xxh32_intdigest(place.encode(), self.seed)
         if self.hardware.device.type == "cuda":

@@ -12,10 +12,10 @@ from pipeline_alex.config.schema import Augment
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.models.encode import chunks
 from pipeline_alex.models.transfer import Arrays
-from pipeline_alex.models.windows import cut
+from pipeline_alex.models.windows import crop_batch
 from pipeline_alex.packing.packed import Split
 from pipeline_alex.training.augment import draw_colours, draw_windows, recolour
-from pipeline_alex.training.sampler import Sample
+from pipeline_alex.training.sampler import Minibatch
 
 _LARGE_CROP = 128 * 128
 
@@ -37,7 +37,7 @@ class PixelFeed:
             for rows in chunks(range(len(split)), 256):
                 self.resident[rows[0] : rows[-1] + 1] = torch.from_numpy(split.take(rows))
 
-    def gather(self, sample: Sample, mine: slice) -> Arrays:
+    def gather(self, sample: Minibatch, mine: slice) -> Arrays:
         """The host's half. It draws for the whole batch, so the worker count changes nothing."""
         indices = sample.indices[mine]
         windows = draw_windows(
@@ -74,7 +74,7 @@ class PixelFeed:
             pixels = tensors["crops"]
         else:
             images = tensors["whole"] if self.resident is None else self.resident
-            pixels = cut(images, tensors["indices"], windows, self.crop)
+            pixels = crop_batch(images, tensors["indices"], windows, self.crop)
         return recolour(pixels, tensors["colours"]) if "colours" in tensors else pixels, windows
 
 
@@ -89,7 +89,7 @@ class FeatureFeed:
 
     features: Tensor
 
-    def gather(self, sample: Sample, mine: slice) -> Arrays:
+    def gather(self, sample: Minibatch, mine: slice) -> Arrays:
         return {"features": self.features.numpy()[sample.indices[mine]]}
 
     def inputs(self, tensors: dict[str, Tensor]) -> tuple[Tensor, ...]:

@@ -10,7 +10,7 @@ _SMALLER_STEPS = "Lower train.batch_size (train.accumulate makes up for it) or p
 
 
 def tune(job: TrainingJob, group: ProcessGroup) -> None:
-    """Train from `order.start` until the last epoch, and write model.pt from the best."""
+    """Train from `job.start` until the last epoch, and write model.pt from the best."""
     settings = job.config.train
     with explained_memory_errors(_SMALLER_STEPS), Trainer(job, group) as trainer:
         state, learner, saver = trainer.state, trainer.learner, trainer.saver

@@ -14,7 +14,7 @@ _ORDER, _BATCH = 0, 1  # separate streams of randomness
 
 
 @dataclass(frozen=True)
-class Sample:
+class Minibatch:
     epoch: int
     step: int
     indices: Integers  # the whole batch, before workers share it out
@@ -55,7 +55,7 @@ class Sampler:
     def images_before(self, step: int) -> int:
         return self._start(step * self.settings.accumulate)
 
-    def samples(self, epoch: int, step: int) -> Iterator[Sample]:
+    def samples(self, epoch: int, step: int) -> Iterator[Minibatch]:
         accumulate = self.settings.accumulate
         batches = range(self.batches)[step * accumulate : (step + 1) * accumulate]
         total = self.images_before(step + 1) - self.images_before(step)
@@ -63,4 +63,6 @@ class Sampler:
             start, stop = self._start(batch), self._start(batch + 1)
             indices = self._cut(epoch * self.images + start, stop - start)
             random = np.random.default_rng([self.seed, _BATCH, epoch, batch])
-            yield Sample(epoch, step, indices, random, len(indices) / total, batch == batches[-1])
+            yield Minibatch(
+                epoch, step, indices, random, len(indices) / total, batch == batches[-1]
+            )

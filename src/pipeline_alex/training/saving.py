@@ -3,18 +3,20 @@
 import time
 
 import numpy as np
+from torch import Tensor
 
 from pipeline_alex.console import log
 from pipeline_alex.files import write_array, write_csv
 from pipeline_alex.models.checkpoint import (
     Checkpoint,
-    Resumption,
+    ResumeState,
     fixed_image_features,
     share_frozen,
 )
+from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.weights import Weights, as_stored_now, weights_of
-from pipeline_alex.records import Record
+from pipeline_alex.probe.trained import ProjectModel
 from pipeline_alex.training.jobs import TrainingJob
 from pipeline_alex.training.learner import Learner
 from pipeline_alex.training.snapshots import HISTORY, MODEL, note_seconds, save_snapshot
@@ -48,22 +50,25 @@ class Saver:
                 known = self.learner.objective.uncalibrated
                 snapshot = self._checkpoint(weights).replace(
                     calibration=known and known.stored(),
-                    training=self._resumption(state),
+                    training=self._resume_state(state),
                     frozen=self._frozen,
                 )
                 save_snapshot(self.job.folder, snapshot, self.settings.keep_snapshots)
         self._saved_position, self._saved_at = state.position, time.monotonic()
 
-    def model(self, state: TrainState, calibration: Record) -> None:
-        """From the weights that `evaluated` holds now."""
+    def model(self, state: TrainState, val_outputs: Tensor) -> None:
+        """From the weights that `evaluated` holds now, calibrated."""
         whole = self.network if self.job.features else self.learner.evaluated
         assert isinstance(whole, Network)
-        self._checkpoint(self._start | self._tuned()).replace(
-            calibration=calibration.stored(),
-            epoch=state.best_row["epoch"],
-            seconds=self.learner.clock.read(),
-            probe=fixed_image_features(whole),
-        ).save(self.job.folder / MODEL)
+        model = self._checkpoint(self._start | self._tuned()).replace(
+            epoch=state.best_row["epoch"], probe=fixed_image_features(whole)
+        )
+        with self.learner.clock("calibrating"):
+            cache = FeatureCache(self.learner.hardware)
+            trained = ProjectModel(self.job.project, self.job.data(), model, cache)
+            calibration = self.learner.objective.calibrate(val_outputs, trained)
+        model = model.replace(calibration=calibration.stored(), seconds=self.learner.clock.read())
+        model.save(self.job.folder / MODEL)
 
     def history(self, state: TrainState) -> None:
         if not self.is_leader:
@@ -85,9 +90,9 @@ class Saver:
             spec=start.spec, weights=weights, choice=start.choice, provenance=provenance
         )
 
-    def _resumption(self, state: TrainState) -> Resumption:
+    def _resume_state(self, state: TrainState) -> ResumeState:
         moments = self.learner.optimizer.state_dict()["state"]
-        return Resumption(
+        return ResumeState(
             run=self.job.run_key,
             epoch=state.epoch,
             step=state.step,

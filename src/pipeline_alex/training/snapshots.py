@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline_alex.console import log
 from pipeline_alex.files import read_json, write_json
 from pipeline_alex.models.checkpoint import Checkpoint
-from pipeline_alex.models.tensor_files import Damaged
+from pipeline_alex.models.tensor_files import Damaged, MissingWeights
 
 MODEL, HISTORY, RUN_FILE = "model.pt", "history.csv", "run.json"
 _NAME = re.compile(r"epoch(\d+)-step(\d+)-\w+\.pt")
@@ -38,6 +38,9 @@ def newest_snapshot(folder: Path, run_key: str) -> Checkpoint | None:
     for _, path in reversed(positions(folder)):
         try:
             snapshot = Checkpoint.read(path)
+        except MissingWeights as error:
+            log.warning(f"training cannot carry on from its snapshots. {error}")
+            return None
         except Damaged:
             log.warning(f"{path} is damaged, so training goes back to the snapshot before it")
             path.unlink()

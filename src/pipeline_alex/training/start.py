@@ -13,7 +13,7 @@ from pipeline_alex.models.checkpoint import Checkpoint, Provenance
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
 from pipeline_alex.models.features import FeatureCache
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.probe.fit import ProbeFitter
+from pipeline_alex.probe.fit import ProbeFitter, learnt_from
 from pipeline_alex.probe.networks import NetworkFactory
 from pipeline_alex.probe.validation import can_fit, lacks_val
 from pipeline_alex.training.distributed.group import under_torchrun
@@ -53,8 +53,13 @@ def prepare(fit_job: FitJob) -> TrainingJob:
             newest_snapshot(fit_job.continued, fit_job.run_key) if fit_job.continued else None
         )
         start = snapshot or _first_model(fit_job, data, cache)
-        features = None if is_final else _frozen_features(project, start, data, cache)
+        features = (
+            None
+            if is_final
+            else _frozen_features(project, start, learnt_from(data, start.choice), cache)
+        )
     return TrainingJob(
+        root=project.root,
         config=project.config,
         folder=project.results("train"),
         packed=data.folder,
@@ -87,9 +92,10 @@ def choose_ahead(fit_job: FitJob) -> None:
 def encode_ahead(fit_job: FitJob, part: int) -> None:
     """One job's share of the images, into the cache where training and scoring will look."""
     if fitter := _fitter(fit_job):
-        data, jobs = fitter.data, fit_job.config.train.jobs
+        jobs = fit_job.config.train.jobs
         with explained_memory_errors():
-            network = fitter.network(fitter.choice().views)
+            choice = fitter.choice()
+            data, network = learnt_from(fitter.data, choice), fitter.network(choice.views)
             for split in (*data.splits, data.unlabelled):
                 rows = range(part, len(split), jobs)
                 deque(fitter.cache.features_of_rows(network, split, rows), maxlen=0)

@@ -17,7 +17,7 @@ from pipeline_alex.training.distributed.group import ProcessGroup
 from pipeline_alex.training.jobs import TrainingJob
 from pipeline_alex.training.learner import DeviceBatch, Learner
 from pipeline_alex.training.optimise import learning_rate
-from pipeline_alex.training.sampler import Sample
+from pipeline_alex.training.sampler import Minibatch
 from pipeline_alex.training.saving import Saver
 from pipeline_alex.training.state import Row, TrainState
 from pipeline_alex.training.stopwatch import Stopwatch
@@ -102,14 +102,14 @@ class Trainer:
                     if self.strategy.should_break(self.asked_to_stop or self.saver.is_overdue):
                         return
 
-    def watch(self, sample: Sample, loss_and_error: Tensor) -> None:
+    def watch(self, sample: Minibatch, loss_and_error: Tensor) -> None:
         """Check, log and trace a batch."""
         steps_per_epoch, every = self.learner.sampler.steps, self.settings.log_every
         steps = sample.epoch * steps_per_epoch + sample.step + 1
         if loss_and_error.is_cpu or steps % _GPU_CHECK_STEPS == 0:
             self.state.check_finite(self.state.tally[0])
         if sample.last and every and steps % every == 0:
-            self._say("step {}: cost {:.4f}, error {:.4f}".format(steps, *loss_and_error.tolist()))
+            self._say("step {}: loss {:.4f}, error {:.4f}".format(steps, *loss_and_error.tolist()))
         if self._trace and sample.last:
             self._trace.step(last=sample.step + 1 == steps_per_epoch)
 
@@ -143,7 +143,7 @@ class Trainer:
         self.strategy.finish()
 
     def keep_best(self) -> None:
-        """Write model.pt from the best epoch, calibrated on val."""
+        """Write model.pt from the best epoch."""
         state, patience = self.state, self.settings.patience
         if state.has_stalled(patience):
             self._say(f"stopping early: no better score in {patience} validations")
@@ -153,9 +153,7 @@ class Trainer:
         self.strategy.finish()
         if not self.group.is_leader:
             return
-        with self.clock("validating"):
-            calibration = self.learner.objective.calibrate(outputs)
-        self.saver.model(state, calibration)
+        self.saver.model(state, outputs)
         self.saver.history(state)
         best, seconds = state.best_row, self.clock.read()
         self._say(f"kept epoch {best['epoch']}, with a val score of {best['val_score']:.4f}")

@@ -50,7 +50,7 @@ class Embedded:
 @dataclass(frozen=True)
 class Guess:
     label: str
-    confidence: float
+    confidence: float | None  # none past the tenth item of a catalogue
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class Result(Match):
 @dataclass(frozen=True)
 class SearchReply:
     decision: str | None
+    probability_new: float | None  # that the photo shows none of the catalogue's items
     results: list[Result]
 
 
@@ -88,5 +89,5 @@ def predicted(best: Prediction) -> dict[str, object]:
     return with_runners_up(best) | ({} if best.tags is None else {"tags": _guesses(best.tags)})
 
 
-def _guesses(pairs: Iterable[tuple[str, float]]) -> list[dict[str, object]]:
+def _guesses(pairs: Iterable[tuple[str, float | None]]) -> list[dict[str, object]]:
     return [{"label": label, "confidence": probability} for label, probability in pairs]

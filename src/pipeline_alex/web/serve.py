@@ -8,18 +8,21 @@ from dataclasses import asdict
 from typing import Annotated, Any
 from urllib.parse import quote
 
+import numpy as np
 from fastapi import Depends, FastAPI, File, Form, HTTPException, Request, Response, UploadFile
+from numpy.typing import NDArray
 
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.box import Box
-from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.sources import pixels_of
 from pipeline_alex.machine import usable_cores
 from pipeline_alex.matching.assignment import PRECISION
-from pipeline_alex.metrics.arrays import Floats
+from pipeline_alex.matching.reframing import Queries
 from pipeline_alex.serving.catalogue_index import CatalogueIndex, check_can_assign
 from pipeline_alex.serving.filters import filters
 from pipeline_alex.serving.live import Live, Serving
+from pipeline_alex.serving.model import RunModel
+from pipeline_alex.serving.queries import queries_of
 from pipeline_alex.web import replies
 from pipeline_alex.web.batching import Batcher
 from pipeline_alex.web.guards import Access
@@ -48,13 +51,15 @@ def serve_app(live: Live, access: Access) -> FastAPI:
     async def in_a_worker(function: Callable[..., Any], *arguments: object) -> Any:
         return await asyncio.wrap_future(workers.submit(function, *arguments))
 
-    async def through(
-        now: Serving, forward: Callable[[list[Pixels]], Floats], image: UploadFile, box: str
-    ) -> Floats:
+    async def through(now: Serving, forward: RunModel, image: UploadFile, box: str) -> NDArray[Any]:
         """One row of outputs."""
         part = Box.of(box) if box else None
         pixels = await in_a_worker(pixels_of, image.file, now.model.framing, part)
-        return (await batcher.through(forward, pixels, now.model.batch_size))[None]
+        return np.array([await batcher.through(forward, pixels, now.model.batch_size)])
+
+    async def as_query(now: Serving, image: UploadFile, box: str) -> Queries:
+        records = await through(now, now.model.describe_pixels, image, box)
+        return queries_of(now.model, records, [image.file], Box.of(box) if box else None)
 
     @app.get("/health", response_model=replies.Health)
     async def health() -> Response:
@@ -87,13 +92,19 @@ def serve_app(live: Live, access: Access) -> FastAPI:
     ) -> Response:
         """The catalogue's likeliest items, best first, each once."""
         index, wanted = _index(now := live.now), filters(list(filter(None, where or ())))
-        query = await through(now, now.model.embed_pixels, image, box)
-        [(matches, decision)] = await in_a_worker(index.answers, query, top, wanted, precision)
+        query = await as_query(now, image, box)
+        [answer] = await in_a_worker(index.answers, query, top, wanted, precision)
         results = [
             asdict(match) | {"picture": f"pictures/{quote(index.entry_of(match).content)}"}
-            for match in matches
+            for match in answer.matches
         ]
-        return Json({"decision": decision, "results": results})
+        return Json(
+            {
+                "decision": answer.decision,
+                "probability_new": answer.probability_new,
+                "results": results,
+            }
+        )
 
     @app.post("/assign", response_model=replies.Assigned)
     async def assign(
@@ -102,8 +113,10 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         """The likeliest item, the probability that it is right, and known, new or unsure."""
         now = live.now
         check_can_assign(now.model)
-        index, query = _index(now), await through(now, now.model.embed_pixels, image, box)
-        [best] = await in_a_worker(index.assign, query, precision, top)
+        (index := _index(now)).check_can_assign()
+        query = await as_query(now, image, box)
+        [answer] = await in_a_worker(index.answers, query, top, None, precision)
+        best = answer.assignment()
         return Json(replies.with_runners_up(best) | {"decision": best.decision})
 
     @app.get("/pictures/{key}", response_class=Response)

@@ -1,4 +1,4 @@
-"""Each shop's export, described for the one reader in exports.py.
+"""Each shop's export, described for the one reader in shop_exports.py.
 
 Headers are given as `header_key` spells them, with a space between alternatives.
 """

@@ -20,12 +20,12 @@ class ClassifyTask(ClassifyData):
     purpose = "names the class of a photo"
     commands: tuple[str, ...] = ("predict NEW_PHOTOS --out classes.csv",)
     losses: tuple[str, ...] = ("nll", "squared_error")
-    head_rate, encoder_rate = 1e-3, 1e-5
+    head_lr, encoder_lr = 1e-3, 1e-5
     ignores_colour = False  # some classes differ in nothing else
-    names_colours = False
+    predicts_colour = False
     starts_with_feature_maps = False
 
-    def objection(self, config: Config) -> str | None:
+    def config_error(self, config: Config) -> str | None:
         return None
 
     def objective(self, data: Packed, settings: TrainSettings) -> Objective:

@@ -14,7 +14,7 @@ _FOLDS = 5
 _DIMENSIONS = 384
 _SHRINKAGES = (0.3, 3.0)
 _MOST_LOGITS = 20_000_000  # that the temperature is settled on
-MIN_CLASS_IMAGES = 5  # images of a class, for the others to speak for it
+MIN_CLASS_IMAGES = 5  # smaller classes are not checked
 
 
 def find_label_issues(features: Tensor, labels: Integers, classes: int) -> tuple[Doubles, Integers]:

@@ -18,7 +18,7 @@ from pipeline_alex.tasks.classify.fit import fit_probe
 from pipeline_alex.tasks.classify.predictor import ClassifyCalibration
 from pipeline_alex.tasks.classify.self_training import self_train
 from pipeline_alex.tasks.outputs import Outputs
-from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores
+from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores, TrainedModel
 
 
 class ClassifyObjective:
@@ -74,6 +74,6 @@ class ClassifyObjective:
     def fit_semi_supervised(self, images: PartlyLabelled) -> tuple[LinearProbe, Record]:
         return self_train(images, len(self.classes)), ClassifyCalibration(temperature=1.0)
 
-    def calibrate(self, outputs: Tensor) -> ClassifyCalibration:
+    def calibrate(self, outputs: Tensor, model: TrainedModel) -> ClassifyCalibration:
         val = Outputs.of(self.val, outputs)
         return ClassifyCalibration(temperature=best_temperature(val.values, val.labels))

@@ -54,7 +54,7 @@ class _Predictions:
         rows, classes = (
             {spelling(name): n for n, name in enumerate(s)} for s in (self.paths, self.names)
         )
-        self.refused = set()
+        self.refused, self.is_outside = set(), inputs.is_outside_classes
         for path, name in refusals(inputs.answers):
             if path in rows and name in classes:
                 logits[rows[path], classes[name]] = logits[rows[path]].min() - 100
@@ -65,7 +65,8 @@ class _Predictions:
         self.margins = (best.values[:, 0] - best.values[:, 1]).numpy()
 
     def proposals(self) -> Iterator[Proposal]:
-        for row in np.argsort(-self.margins, kind="stable"):
+        order = np.argsort(-self.margins, kind="stable")
+        for row in order[~self.is_outside[order]]:
             name = self.names[self.classes[row, 0]]
             yield Proposal(self.paths[row], name, float(self.probabilities[row]), UNLABELLED)
 
@@ -74,6 +75,7 @@ class _Predictions:
         order = np.argsort(self.margins, kind="stable")
         order = order[~np.isin(order, self.drawn)]
         is_sure = (self.probabilities[order] >= _SURE) & ~np.isin(order, list(self.refused))
+        is_sure &= ~self.is_outside[order]
         yield from (self.which(row, CONFIRM) for row in order[~is_sure][:MOST_QUESTIONS])
         lots: dict[str, list[int]] = defaultdict(list)
         for row in order[is_sure][: MOST_QUESTIONS * _AT_ONCE]:
@@ -88,7 +90,7 @@ class _Predictions:
             text="Which class is this?",
             pictures=[Picture(path=path)],
             options=[*(labelling(name, [path], name, action) for name in names), excluding(path)],
-            confidence=float(self.probabilities[row]),
+            confidence=None if self.is_outside[row] else float(self.probabilities[row]),
             typed=Correction(action, path),
             about=[path],
         )

@@ -40,7 +40,7 @@ def self_train(images: PartlyLabelled, classes: int) -> LinearProbe:
     first_labels = labels.where(has_label, (features @ weight + bias).argmax(dim=1))
     for _ in range(_ROUNDS):
         weight, bias = fitted(*_pseudo_labels(features @ weight + bias))
-    # Self-training is overconfident, so it is softened by how often it left the first labels.
+    # Self-training is overconfident, so the temperature is fitted against the first labels.
     temperature = best_temperature(features @ weight + bias, first_labels.numpy())
     return LinearProbe(
         method=f"self-training on {len(labels):,} images, {has_label.sum():,} with a label",

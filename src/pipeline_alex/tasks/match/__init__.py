@@ -24,12 +24,12 @@ class MatchTask(MatchData):
         "group UNSORTED_PHOTOS --out groups.csv",
     )
     losses: tuple[str, ...] = ("contrastive", "rolled")
-    head_rate, encoder_rate = 1e-4, 4e-5
-    names_colours = False
+    head_lr, encoder_lr = 1e-4, 4e-5
+    predicts_colour = False
     ignores_colour = True
     starts_with_feature_maps = True
 
-    def objection(self, config: Config) -> str | None:
+    def config_error(self, config: Config) -> str | None:
         train = config.train
         if config.index.classes:
             return "index.classes is for the task classify. Matching needs no names."

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from pipeline_alex.matching.assignment import Assigner
+from pipeline_alex.matching.assignment import MIN_CALIBRATED_ITEMS, Assigner
 from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.matching.grouping import Csls, GroupingRule, pair_probabilities
 from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.matching.linkage import average_linkage, symmetric_graph
+from pipeline_alex.matching.photos import Photos
 from pipeline_alex.matching.reranking import RERANKED
 from pipeline_alex.metrics.arrays import Doubles, Floats, Integers, Mask
 from pipeline_alex.metrics.knn_graph import knn_graph
@@ -58,7 +59,7 @@ def unsupervised_calibration(embeddings: Floats) -> MatchCalibration:
 
 
 def cluster_photos(
-    embeddings: Floats,
+    photos: Photos,
     labels: Integers,
     items: int,
     calibration: MatchCalibration,
@@ -66,7 +67,8 @@ def cluster_photos(
     refused_items: Pairs,
 ) -> Clustering:
     """`refused_items` are pairs of a photo and an item that it does not show."""
-    graph, count = knn_graph(embeddings, RERANKED), len(embeddings)
+    embeddings, count = photos.embeddings, len(photos)
+    graph = knn_graph(embeddings, RERANKED)
     reranker, threshold = calibration.reranker, _LINK_THRESHOLD
     if reranker and not calibration.grouping.correction:
         threshold = calibration.grouping.thresholds["balanced"]
@@ -89,8 +91,11 @@ def cluster_photos(
 
     # 1. A photo that shows a known item goes there, before it can draw in a look-alike.
     assigned_confidences = np.zeros(count)
-    if calibration.assigner:
-        best, probabilities, joins = _assigned(calibration.assigner, embeddings, labels)
+    assigner = calibration.assigner
+    if assigner and assigner.calibrated_items < MIN_CALIBRATED_ITEMS:
+        assigner = None
+    if assigner:
+        best, probabilities, joins = _assigned(assigner, photos, labels)
         joins &= mean_links()[unlabelled, best] >= 0
         assigned_confidences[unlabelled[joins]] = probabilities[joins]
     else:
@@ -104,7 +109,7 @@ def cluster_photos(
         groups[rest[absorbed]] = groups[rest[kept]]
 
     # 3. Without an assigner, a whole group may yet link to an item where none of its photos did.
-    if items and not calibration.assigner:
+    if items and not assigner:
         membership = _membership(groups, items + count)
         best, sums = _row_maxima((membership.T @ mean_links())[:, :items])
         joins = sums >= threshold * membership.sum(axis=0).clip(min=1)
@@ -121,15 +126,15 @@ def cluster_photos(
 
 
 def _assigned(
-    assigner: Assigner, embeddings: Floats, labels: Integers
+    assigner: Assigner, photos: Photos, labels: Integers
 ) -> tuple[Integers, Doubles, Mask]:
     """For each unlabelled photo: its likeliest item, how likely, and whether that beats none."""
     known = np.flatnonzero(labels != NO_LABEL)
     known = known[np.argsort(labels[known], kind="stable")]
-    catalogue = ItemIndex(embeddings[known], labels[known])
-    ranking = assigner.rank(catalogue, embeddings[labels == NO_LABEL])
+    catalogue = ItemIndex(photos[known], labels[known])
+    ranking = assigner.rank(catalogue, photos[labels == NO_LABEL])
     best, of_none = ranking.probabilities[:, 0], 1 - ranking.probabilities.sum(axis=1)
-    return labels[known[ranking.photos[:, 0]]], best, best > of_none
+    return labels[known[ranking.photos[:, 0]]], best, (best > of_none) & ranking.is_calibrated
 
 
 def _hubness_neighbours(graph: Neighbours) -> int:

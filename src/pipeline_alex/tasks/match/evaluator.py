@@ -1,5 +1,6 @@
 """Scores and pictures for a matching model."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,50 +9,82 @@ from torch.nn.functional import normalize
 
 from pipeline_alex.files import write_csv
 from pipeline_alex.images.pictures import Gallery, Tile
+from pipeline_alex.matching.assignment import MIN_CALIBRATED_ITEMS, Assigner
 from pipeline_alex.matching.assignment_scores import AssignmentScores
 from pipeline_alex.matching.calibration import MatchCalibration
+from pipeline_alex.matching.episodes import HeldOut, LabelledCatalogue
 from pipeline_alex.matching.grouping import pairwise_scores
+from pipeline_alex.matching.reframing import rank_reframed
 from pipeline_alex.matching.reranking import reranked_hits
 from pipeline_alex.metrics.intervals import score_interval
 from pipeline_alex.metrics.retrieval import Retrieval, one_of_n, retrieve
+from pipeline_alex.tasks.match.held_out import MAX_SPLIT_PHOTOS, ChangedCopies, ProjectCatalogue
 from pipeline_alex.tasks.match.search import (
     LEAD,
     CatalogueHits,
+    cap_photos_per_item,
     photos_of,
     search_catalogue,
     search_split,
-    without_excess,
 )
 from pipeline_alex.tasks.outputs import Outputs
 from pipeline_alex.tasks.parts import Cases, Results, Scores, SplitFeatures
 
 _NEAREST_SHOWN = 5
 _RERANKED = "reranked_recall_at_1"
-_MOST_FILED = 20_000  # photos
 
 
 def _prefixed(searches: dict[str, Retrieval]) -> Scores:
     return {p + name: v for p, found in searches.items() for name, v in found.scores().items()}
 
 
+def _keeping_first(parts: Iterable[Outputs], kept: list[Outputs]) -> Iterator[Outputs]:
+    """Passes them on, and keeps each split's first photos, so that one pass serves two searches."""
+    for part in parts:
+        count = int(np.searchsorted(part.rows, MAX_SPLIT_PHOTOS))
+        kept.append(replace(part, rows=part.rows[:count], values=part.values[:count].clone()))
+        yield part
+
+
+def _changed_scores(
+    assigner: Assigner, catalogue: LabelledCatalogue, copies: ChangedCopies
+) -> Scores:
+    """How often `assign` puts the right item first, for photos as they are and for their copies."""
+    rankings = {
+        "unchanged_top1": assigner.rank(copies.index, catalogue.photos[copies.rows]),
+        "changed_top1": rank_reframed(assigner, copies.index, copies.queries)[1],
+    }
+    labels = catalogue.labels[copies.rows]
+    return {"changed_queries": len(labels)} | {
+        name: float(np.mean(copies.index_labels[ranking.photos[:, 0]] == labels))
+        for name, ranking in rankings.items()
+    }
+
+
 class MatchEvaluator:
     lead, val_score_title = LEAD, "MAP@R"
+    min_calibrated_items = MIN_CALIBRATED_ITEMS
 
     def __init__(self, results: Results) -> None:
-        self.outputs = {split: without_excess(o) for split, o in results.outputs.items()}
+        self.outputs = {split: cap_photos_per_item(o) for split, o in results.outputs.items()}
         self.names, self.config = results.names, results.config
         self.calibration = MatchCalibration.from_stored(results.calibration, "the model")
         self.found = {split: search_split(outputs) for split, outputs in self.outputs.items()}
         held_out = {split: self.outputs[split] for split in ("val", "test")}
-        self.catalogue = search_catalogue(held_out, results.everything())
+        parts: list[Outputs] = []
+        self.catalogue = search_catalogue(held_out, _keeping_first(results.everything(), parts))
         self._reranked, self.assignment_scores = {}, {}
+        self.changed_scores: Scores = {}
         if assigner := self.calibration.assigner:
+            project = ProjectCatalogue.of(parts)
             for split, outputs in held_out.items():
-                photos = photos_of(outputs)
-                self._reranked[split] = reranked_hits(photos, assigner.reranker)
-                self.assignment_scores[split] = AssignmentScores.of(
-                    assigner, photos.sample(_MOST_FILED)
-                )
+                self._reranked[split] = reranked_hits(photos_of(outputs), assigner.reranker)
+                queries = HeldOut(project.catalogue, project.rows_of(outputs.split))
+                self.assignment_scores[split] = AssignmentScores.of(assigner, queries)
+            if assigner.calibrated_items >= MIN_CALIBRATED_ITEMS:
+                rows = project.rows_of(held_out["test"].split)
+                if copies := ChangedCopies.of(project, rows, results.model, self.config.train):
+                    self.changed_scores = _changed_scores(assigner, project.catalogue, copies)
         self.directed = self.outputs["test"].split.directed
         self._prefix = "query_to_gallery_" if self.directed else ""
         self.headline = f"{self._prefix}recall_at_1"
@@ -85,6 +118,8 @@ class MatchEvaluator:
             "one_of_n_error": one_of_n(*labelled, train.negatives, train.temperature)[0],
         }
         scores |= {f"group_{k}": v for k, v in pairwise_scores(groups, outputs.labels).items()}
+        if split == "test":
+            scores |= self.changed_scores
         if split in self._reranked:
             hits = self._reranked[split][1]
             scores[_RERANKED] = float(hits.mean()) if len(hits) else 0.0
@@ -122,7 +157,7 @@ class MatchEvaluator:
     def baseline(self, features: SplitFeatures, sample_size: int) -> Scores:
         """By cosine, about the mean."""
         split = self.outputs["test"].split
-        test = without_excess(Outputs.of(split, features(split, sample_size)))
+        test = cap_photos_per_item(Outputs.of(split, features(split, sample_size)))
         test = replace(test, values=test.values - test.values.mean(dim=0))
         return _prefixed(self._searches(test, search_split(test))) | {"images": len(test.rows)}
 

@@ -2,9 +2,11 @@
 
 Whitening scales down what differs between the photos of one item, such as their colour. PCA then
 keeps the directions in which items differ most. MAP@R on val chooses the shrinkage and the width.
+Both steps make the projection. The layer after it starts as the identity, for training to tune.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 
 import torch
 from torch import Tensor
@@ -35,16 +37,14 @@ def fit_probe(
 ) -> LinearProbe:
     """`width` is the embedding's, if the user has set one."""
     within = WithinClass.of(class_residuals(train, labels))
-    covariance = train.T @ train
+    scatter = train.T @ train
     settings = list(_QUICK_PCA_SETTINGS if quick else _PCA_SETTINGS)
     if width:
         settings = list(dict.fromkeys(replace(each, dimensions=width) for each in settings))
     probes = []
     for shrinkage in _QUICK_SHRINKAGES if quick else _SHRINKAGES:
-        whitening = within.whitening(shrinkage)
-        whitening /= whitening.norm(dim=0).max()
-        pca = Pca.of_covariance(whitening.T @ covariance @ whitening)
-        if not quick and len(train) < min(MAX_DIMENSIONS, len(covariance)):
+        whitening, pca = _whitening_and_pca(within, scatter, shrinkage)
+        if not quick and len(train) < min(MAX_DIMENSIONS, len(scatter)):
             pca = _with_seeded_null_space(pca, whitening)
         for setting in settings:
             projection = whitening @ pca.first(setting.dimensions).whitening(setting.whiten_power)
@@ -57,9 +57,28 @@ def fit_probe(
                 bias=torch.zeros(width or kept),
                 score=scores["map_at_r"],
                 headline=scores["recall_at_1"],
+                settings={"shrinkage": shrinkage, **asdict(setting)},
             )
             probes.append(probe)
     return max(probes, key=lambda probe: probe.score)
+
+
+def refit_projection(train: Tensor, labels: Tensor, settings: Mapping[str, float]) -> Tensor:
+    """On other images, with the settings that `fit_probe` chose."""
+    within = WithinClass.of(class_residuals(train, labels))
+    whitening, pca = _whitening_and_pca(within, train.T @ train, settings["shrinkage"])
+    dimensions = int(settings["dimensions"])
+    if len(train) < dimensions:
+        pca = _with_seeded_null_space(pca, whitening)
+    return whitening @ pca.first(dimensions).whitening(settings["whiten_power"])
+
+
+def _whitening_and_pca(
+    within: WithinClass, scatter: Tensor, shrinkage: float
+) -> tuple[Tensor, Pca]:
+    whitening = within.whitening(shrinkage)
+    whitening /= whitening.norm(dim=0).max()
+    return whitening, Pca.of_covariance(whitening.T @ scatter @ whitening)
 
 
 def _describe(shrinkage: float, dimensions: int, setting: _PcaSetting) -> str:

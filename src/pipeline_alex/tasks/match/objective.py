@@ -16,10 +16,11 @@ from pipeline_alex.metrics.retrieval import one_of_n
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.records import Record
 from pipeline_alex.tasks.match.fit import fit_probe
-from pipeline_alex.tasks.match.search import photos_of, search_split, without_excess
+from pipeline_alex.tasks.match.held_out import calibration_sets
+from pipeline_alex.tasks.match.search import cap_photos_per_item, photos_of, search_split
 from pipeline_alex.tasks.match.semi_supervised import fit_semi_supervised
 from pipeline_alex.tasks.outputs import Outputs
-from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores
+from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores, TrainedModel
 
 _SCRATCH_WIDTH = 128
 _MASKED = -1e4
@@ -31,10 +32,11 @@ class MatchObjective:
 
     def __init__(self, data: Packed, settings: TrainSettings) -> None:
         self.train, self.val, self.settings = data["train"], data["val"], settings
+        self.data = data
         self.classes: list[str] = []
         labels, roles = self.train.labels, self.train.roles
-        # Photos of one kind are no positives for each other: one variant, or one side of a search.
-        self._kinds = self.train.variants
+        # Photos of one kind, which is one variant or one role, are not positives for each other.
+        self._variant_or_role = self.train.variants
         self._has_both_roles = np.zeros(
             len(labels), bool
         )  # whether its item has queries and a gallery
@@ -42,8 +44,8 @@ class MatchObjective:
             share = np.bincount(labels, roles == "A") / np.bincount(labels).clip(min=1)
             self._has_both_roles = (share[labels] > 0) & (share[labels] < 1)
             sides = len(labels) + 2 * labels + (roles == "A")
-            self._kinds = np.where(self._has_both_roles, sides, self._kinds)
-        firsts = np.unique(self._kinds, return_index=True)[1]
+            self._variant_or_role = np.where(self._has_both_roles, sides, self._variant_or_role)
+        firsts = np.unique(self._variant_or_role, return_index=True)[1]
         # An item of one kind can only be paired with itself, differently augmented.
         self._has_one_kind = np.bincount(labels[firsts])[labels] == 1
 
@@ -69,8 +71,8 @@ class MatchObjective:
         second = np.where(self._has_both_roles[photos[first]], (start + half)[first] + turn, second)
         # Two pairs of an item travel together, which gives each photo more positives.
         together = 1 if self.settings.loss == "rolled" else 2
-        clump = first - (first - start[first]) % together
-        place = random.permutation(count)[clump] if random else photos[clump]
+        pair_block = first - (first - start[first]) % together
+        place = random.permutation(count)[pair_block] if random else photos[pair_block]
         pairs = np.stack([photos[first], photos[second]], axis=1)
         return pairs[np.argsort(place, kind="stable")].ravel()
 
@@ -78,7 +80,9 @@ class MatchObjective:
         labels = self.train.labels[indices]
         if self.settings.loss != "rolled":
             variants = np.where(
-                self._has_one_kind[indices], -1 - np.arange(len(indices)), self._kinds[indices]
+                self._has_one_kind[indices],
+                -1 - np.arange(len(indices)),
+                self._variant_or_role[indices],
             )
             return [labels, variants]
         pairs = len(indices) // 2
@@ -93,7 +97,7 @@ class MatchObjective:
         return function(normalize(outputs), targets[0], targets[1], self.settings.temperature)
 
     def _scored(self, outputs: Tensor) -> Outputs:
-        return without_excess(Outputs.of(self.val, outputs))
+        return cap_photos_per_item(Outputs.of(self.val, outputs))
 
     def validate(self, outputs: Tensor) -> Scores:
         val, settings = self._scored(outputs), self.settings
@@ -115,8 +119,10 @@ class MatchObjective:
     def fit_semi_supervised(self, images: PartlyLabelled) -> tuple[LinearProbe, Record]:
         return fit_semi_supervised(images, self.settings.embedding)
 
-    def calibrate(self, outputs: Tensor) -> MatchCalibration:
-        return calibrate_matching(photos_of(self._scored(outputs)))
+    def calibrate(self, outputs: Tensor, model: TrainedModel) -> MatchCalibration:
+        val = self._scored(outputs)
+        held_out = calibration_sets(self.data, val, model, self.settings)
+        return calibrate_matching(photos_of(val), held_out)
 
 
 def contrastive_loss(

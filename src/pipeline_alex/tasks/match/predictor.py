@@ -6,7 +6,12 @@ from torch.nn.functional import normalize
 from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.models.network import Network
 from pipeline_alex.records import Stored
-from pipeline_alex.tasks.match.search import LEAD, search_catalogue, search_split, without_excess
+from pipeline_alex.tasks.match.search import (
+    LEAD,
+    cap_photos_per_item,
+    search_catalogue,
+    search_split,
+)
 from pipeline_alex.tasks.parts import Cases, ComparedOutputs, TagRule
 
 
@@ -24,7 +29,7 @@ class MatchPredictor:
     outputs = embeddings
 
     def compared(self, found: ComparedOutputs, classes: list[str]) -> dict[str, Cases]:
-        test = without_excess(found.test)
+        test = cap_photos_per_item(found.test)
         catalogue, own = (
             search_catalogue({"test": test}, found.everything())["test"],
             search_split(test),

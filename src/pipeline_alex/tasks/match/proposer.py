@@ -24,6 +24,7 @@ from pipeline_alex.dataset.proposals import (
     Question,
 )
 from pipeline_alex.matching.calibration import MatchCalibration
+from pipeline_alex.matching.photos import Photos, appearance_of
 from pipeline_alex.metrics.arrays import l2_normalised
 from pipeline_alex.models.feature_store import image_key
 from pipeline_alex.tasks.label_noise import MIN_ISSUE_PROBABILITY
@@ -58,10 +59,11 @@ def _cluster_unlabelled(
     paths = [path for split in splits for path in split.paths]
     labels = np.concatenate([split.labels for split in splits])
     embeddings = l2_normalised(torch.cat([inputs.outputs(split) for split in splits]))
+    appearances = [appearance_of(list(map(s.image, range(len(s))))) for s in splits]
     rows = {spelling(path): row for row, path in enumerate(paths)}
     items = {spelling(name): number for number, name in enumerate(data.names)}
     clustering = cluster_photos(
-        embeddings,
+        Photos(embeddings, np.concatenate(appearances)),
         labels,
         len(items),
         MatchCalibration.from_stored(inputs.calibration, "the model"),

@@ -17,7 +17,7 @@ LEAD = "catalogue_recall_at_1"
 _RANKS = (1, 5)
 
 
-def without_excess(outputs: Outputs) -> Outputs:
+def cap_photos_per_item(outputs: Outputs) -> Outputs:
     labels = outputs.labels
     keep = np.ones(len(labels), bool)
     for item in np.flatnonzero(np.bincount(labels) > MOST_OF_AN_ITEM):

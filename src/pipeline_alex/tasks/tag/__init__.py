@@ -20,12 +20,12 @@ class TagTask(TagData):
     purpose = "gives a photo all the tags that apply"
     commands: tuple[str, ...] = ("predict NEW_PHOTOS --out tags.csv",)
     losses: tuple[str, ...] = ("nll",)
-    head_rate, encoder_rate = 1e-3, 1e-5
+    head_lr, encoder_lr = 1e-3, 1e-5
     ignores_colour = False  # it may be what a tag names
-    names_colours = True
+    predicts_colour = True
     starts_with_feature_maps = False
 
-    def objection(self, config: Config) -> str | None:
+    def config_error(self, config: Config) -> str | None:
         if config.index.classes:
             return "index.classes is for the task classify. Tags come from a table."
         if config.train.balance:

@@ -13,7 +13,7 @@ from pipeline_alex.metrics.arrays import Integers
 from pipeline_alex.packing.packed import NO_LABEL, Packed
 from pipeline_alex.records import Record
 from pipeline_alex.tasks.outputs import Outputs
-from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores
+from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores, TrainedModel
 from pipeline_alex.tasks.tag.calibration import TagCalibration, calibrate
 from pipeline_alex.tasks.tag.columns import Labels, all_tags, columns_of
 from pipeline_alex.tasks.tag.fit import Examples, factored, fit_probe
@@ -79,7 +79,7 @@ class TagObjective:
         probe = LinearProbe(method, projection, weight, fitted.bias)
         return probe, calibrate(self.columns, fitted.logits, truth, rows)
 
-    def calibrate(self, outputs: Tensor) -> TagCalibration:
+    def calibrate(self, outputs: Tensor, model: TrainedModel) -> TagCalibration:
         val = Outputs.of(self.val, outputs)
         return calibrate(self.columns, val.values, self.labels.truth(val.labels), val.groups)
 

@@ -32,7 +32,7 @@ class Heartbeat:
         self, group: ProcessGroup, lost: Callable[[int], None], seconds: float = SILENCE_SECONDS
     ) -> None:
         self._rank, self._lost, self._interval = group.rank, lost, seconds / _BEATS
-        self._store = group.store.clone()  # the team's own connection is held by each long wait
+        self._store = group.store.clone()  # the group's own connection is held by each long wait
         watched = range(1, group.size) if group.is_leader else [0]
         self._beats = dict.fromkeys(watched, 0)  # heard from each so far
         self._stopped = threading.Event()
