@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,14 +9,18 @@ from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import squareform
 from sklearn.linear_model import LogisticRegression
 
-from pipeline_alex.matching.assignment import episodes
+from pipeline_alex.matching.assignment import fit_assigner
 from pipeline_alex.matching.assignment_scores import AssignmentScores
 from pipeline_alex.matching.calibration import MatchCalibration, calibrate_matching
+from pipeline_alex.matching.episodes import HeldOut, LabelledCatalogue, episodes
 from pipeline_alex.matching.grouping import choose_rule, find_groups, pairwise_scores
+from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.matching.labelled import LabelledEmbeddings
 from pipeline_alex.matching.linkage import average_linkage
+from pipeline_alex.matching.photos import Photos, appearance_of
 from pipeline_alex.matching.reranking import partial_correlations, reranked_hits
 from pipeline_alex.metrics import knn_graph
+from pipeline_alex.metrics.arrays import l2_normalised
 from pipeline_alex.metrics.logit import fit_logit_model
 
 
@@ -32,9 +38,23 @@ def shop(seed, items, width=48):
     return LabelledEmbeddings(unit, labels, np.arange(len(labels)), everyone, everyone)
 
 
+def held_out(photos, colours=None):
+    """All the photos, each of one flat colour."""
+    if colours is None:
+        colours = np.random.default_rng(0).integers(256, size=(len(photos), 3))
+    images = np.broadcast_to(colours.astype(np.uint8)[:, None, None], (len(photos), 8, 8, 3))
+    described = Photos(photos.embeddings, appearance_of(images))
+    catalogue = LabelledCatalogue(described, photos.labels, photos.variants, photos.is_gallery)
+    return HeldOut(catalogue, np.arange(len(photos)))
+
+
+def calibrated(photos):
+    return calibrate_matching(photos, [held_out(photos)])
+
+
 @pytest.fixture(scope="module")
 def matching():
-    return MatchCalibration.from_stored(calibrate_matching(shop(1, 200)).stored(), "the model")
+    return MatchCalibration.from_stored(calibrated(shop(1, 200)).stored(), "the model")
 
 
 def test_the_reranker_beats_the_cosine_on_other_items(matching):
@@ -56,20 +76,54 @@ def test_groups_by_the_reranker_are_as_good_as_those_by_csls(matching):
 
 @pytest.mark.parametrize("items", [200, 2000])
 def test_confidence_and_precision_hold_in_a_catalogue_ten_times_the_size(matching, items):
-    filing = AssignmentScores.of(matching.assigner, shop(3, items))
+    filing = AssignmentScores.of(matching.assigner, held_out(shop(3, items)))
     assert filing.confidences.mean() == pytest.approx(filing.right.mean(), abs=0.05)
     usual = next(filed for filed in filing.operating_points() if filed.precision == 0.95)
     assert usual.right == pytest.approx(0.95, abs=0.03)
     assert usual.share > 0.1
 
 
-def test_an_episode_hides_the_new_photos_variant_and_a_third_of_the_items():
+def test_an_episode_hides_each_query_and_a_third_of_the_items():
     photos = shop(4, 30)
-    twice = photos.take(np.repeat(np.arange(len(photos)), 2))  # two photos of each variant
-    for episode in episodes(twice, 100):
+    for episode in episodes([held_out(photos)], 100):
         assert sorted(episode.query_labels) == list(range(30))
-        assert len(set(episode.catalogue_labels)) == 20
-        assert (episode.queries @ episode.catalogue.embeddings.T).max() < 0.999
+        assert episode.is_new.sum() == 10
+        assert (episode.queries.embeddings @ episode.catalogue.photos.embeddings.T).max() < 0.999
+
+
+def test_an_episode_does_not_give_its_queries_items_away_by_their_size():
+    photos = shop(4, 60)
+    some = HeldOut(held_out(photos).catalogue, np.flatnonzero(photos.labels < 12))
+    for episode in episodes([some], 100):
+        items, sizes = np.unique(episode.catalogue_labels, return_counts=True)
+        assert set(episode.query_labels) == set(range(12))
+        assert (sizes == np.bincount(photos.labels)[items] - 1).all()
+
+
+def test_colour_counts_where_a_variant_has_other_sides(matching):
+    def with_sides(seed):
+        """Each item is in one colour, and its embeddings say little."""
+        photos, random = shop(seed, 150, width=12), np.random.default_rng(seed)
+        colours = random.integers(256, size=(150, 3))[photos.labels]
+        return held_out(replace(photos, variants=photos.labels), colours)
+
+    fitted = fit_assigner([with_sides(1)], matching.reranker, 150)
+    by_colour, without = (
+        AssignmentScores.of(a, with_sides(2)) for a in (fitted, matching.assigner)
+    )
+    assert by_colour.right[~by_colour.absent].mean() > without.right[~without.absent].mean() + 0.2
+
+
+def test_a_photo_of_a_kind_that_the_catalogue_has_just_one_of_is_unsure(matching):
+    photos, random = shop(9, 200), np.random.default_rng(0)
+    kind = np.hstack([np.zeros((6, 48)), 3 + random.normal(size=(6, 16))])
+    wider = np.vstack([np.pad(photos.embeddings, ((0, 0), (0, 16))), kind])
+    colours = random.integers(256, size=(len(wider), 1, 1, 3), dtype=np.uint8)
+    described = Photos(l2_normalised(wider), appearance_of(colours.repeat(8, 1).repeat(8, 2)))
+    catalogue = ItemIndex(described[:-5], np.append(photos.labels, 200))
+    ranking = matching.assigner.rank(catalogue, described[-5:])
+    assert ranking.probabilities[:, 0].min() > 0.9
+    assert matching.assigner.decisions(ranking, 0.95, catalogue) == ["unsure"] * 5
 
 
 def test_only_queries_ask_and_only_the_gallery_answers():
@@ -84,8 +138,8 @@ def test_only_queries_ask_and_only_the_gallery_answers():
 
 
 def test_too_few_items_give_no_probabilities():
-    assert calibrate_matching(shop(6, 2)).assigner is None
-    assert calibrate_matching(shop(6, 3)).assigner is not None
+    assert calibrated(shop(6, 2)).assigner is None
+    assert calibrated(shop(6, 3)).assigner is not None
 
 
 def test_a_partial_correlation_is_that_of_the_residuals():

@@ -69,6 +69,15 @@ def test_a_model_keeps_its_shape_when_new_models_get_another(tmp_path, encoders,
     assert stored(root)["spec"]["towers"][0]["grid_numbers"] == 64
 
 
+def test_snapshots_whose_frozen_weights_are_missing_are_kept(root, said):
+    before = [path.name for path in snapshots(root)]
+    for path in (*root.glob("results/train/frozen-*"), root / "results/train/model.pt"):
+        path.unlink()
+    build(root, "train")
+    assert any("cannot carry on from its snapshots" in line for line in said)
+    assert sorted(path.name for path in root.glob("results/archive/*/snapshots/*")) == before
+
+
 def test_features_are_computed_again_once_the_code_gives_others(root, monkeypatch):
     build(root, "train", fresh=True)
     before = cached_features()

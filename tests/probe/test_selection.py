@@ -201,6 +201,42 @@ def test_the_usual_encoders_are_tried_weakest_first_however_they_are_listed(root
     assert factory.encoder_names == ["resnet18.a1_in1k", "facebook/dinov2-small", "mine"]
 
 
+def test_a_classifier_gives_up_training_images_to_keep_its_resolution(root, encoded, monkeypatch):
+    for name, value in (
+        ("_MIN_KEPT_IMAGES", 0),
+        ("_MIN_KEPT_PER_CLASS", 2),
+        ("_SAMPLE_IMAGES", 16),
+    ):
+        monkeypatch.setattr(f"pipeline_alex.probe.selection.{name}", value)
+    dear = networks.BACKBONES[1]
+    train = {
+        "model": dear.name,
+        "freeze": True,
+        "epochs": 1,
+        "budget": 190e-12 * dear.flops((28, 28)),
+    }
+    other = hard_project(root / "other", "classify", pack={"size": [32, 32]}, train=train)
+    build(other)
+    build(other, "propose")
+    choice, data = stored(other)["choice"], Packed(other / "results/pack")
+    assert {tuple(view["size"]) for view in choice["views"]} == {(28, 28)}
+    assert 48 <= choice["train_images"] < 0.8 * len(data["train"])
+    assert sum(encoded) <= 200 < data.images
+    assert metrics(other)["test"]["images"] == len(data["test"])
+
+
+def test_the_report_scores_changed_copies_and_train_is_cross_fitted(root):
+    train = Project.open(root).config.train.model_dump(include={"candidates"}, mode="json")
+    train |= {"model": "auto", "freeze": True, "epochs": 0, "budget": 1}
+    build(other := hard_project(root / "other", pack={"size": [32, 32]}, train=train))
+    assigner, scores = stored(other)["calibration"]["assigner"], metrics(other)["test"]
+    assert assigner["items"] == 12
+    assert assigner["scope"]["items"] == assigner["scope"]["catalogue_items"] == 48
+    assert scores["changed_queries"] == 36
+    assert scores["unchanged_top1"] > max(0.7, scores["changed_top1"])
+    assert "With an everyday change" in (other / "results/evaluate/report.html").read_text()
+
+
 def candidate(share, *, layer=None, rank=0):
     return share, [FeatureSource(model=f"encoder{rank}", layer=layer)], rank
 

@@ -23,7 +23,8 @@ from support import (
 import pipeline_alex
 from pipeline_alex import PipelineError
 from pipeline_alex.probe import semi_supervised
-from pipeline_alex.probe.text import class_name_embeddings, has_text_encoder
+from pipeline_alex.probe.text import class_name_embeddings, has_text_encoder, outside_classes
+from pipeline_alex.review import proposal_inputs
 from pipeline_alex.workspace import Project
 
 
@@ -179,6 +180,11 @@ def test_names_get_the_vectors_that_the_whole_model_gives_them(siglip, tmp_path)
     assert torch.allclose(found[0], torch.nn.functional.normalize(each.mean(0), dim=0), atol=1e-5)
 
 
+def test_an_image_that_no_name_describes_is_outside_the_classes():
+    cosines = torch.tensor([[0.11, 0.03], [0.02, 0.09], [0.12, 0.1], [0.08, 0.0], [0.02, 0.01]])
+    assert outside_classes(cosines).tolist() == [False] * 4 + [True]
+
+
 def test_class_names_alone_give_labels_and_a_classifier(start, siglip, tmp_path, monkeypatch):
     """A random text side knows nothing, so each name stands for one photo of its class."""
     import transformers
@@ -194,7 +200,11 @@ def test_class_names_alone_give_labels_and_a_classifier(start, siglip, tmp_path,
     monkeypatch.setattr(
         semi_supervised, "class_name_embeddings", lambda *_: torch.nn.functional.normalize(vectors)
     )
+    monkeypatch.setattr(
+        proposal_inputs, "outside_classes", lambda cosines: torch.arange(len(cosines)) < 5
+    )
     build(root, "propose", train={"model": str(siglip)})
+    assert len(groups(root)) == 55
     assert np.mean([label == names[truth_of(p)] for p, label in groups(root).items()]) > 0.7
     assert pipeline_alex.load(model_of(root)).classes == names
     questions = json.loads((root / "results/propose/questions.json").read_text())["questions"]

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import threading
@@ -20,6 +21,7 @@ from support import (
 
 import pipeline_alex
 from pipeline_alex import Catalogue, PipelineError
+from pipeline_alex.serving.queries import image_queries
 
 
 @pytest.fixture(scope="module")
@@ -53,14 +55,36 @@ def without_probabilities(root, path):
     return path
 
 
-def test_probabilities_from_few_items_come_with_a_warning(cli, model, shop, tmp_path):
-    assert model.predictor.matching.caveat is None
-    rough = stored(model.path.parents[2])
-    rough["calibration"]["assigner"]["items"] = 4
-    torch.save(rough, path := tmp_path / "rough.pt")
-    for command in (["group"], ["assign", "--catalogue", shop]):
-        done = cli(*command, shop, "--model", path, "--out", f"{command[0]}.csv")
-        assert "fitted on only 4 items" in done.err
+def test_with_too_little_to_calibrate_on_only_a_copy_is_known(cli, model, finished, shop):
+    few = pipeline_alex.load(model_of(finished["match"]))
+    queries = [pixels(105, 77), pixels(999), shop / "105-0.png"]
+    decisions = {
+        name: [one.decision for one in Catalogue(each, shop).assign(queries)]
+        for name, each in (("few", few), ("many", model))
+    }
+    assert decisions == {"few": ["unsure", "unsure", "known"], "many": ["known", "new", "known"]}
+    assert "groups may be far off" in cli("group", shop, "--model", few.path, "--out", "g.csv").err
+    assert "far off" not in cli("group", shop, "--model", model.path, "--out", "g.csv").err
+
+
+def test_a_misframed_photo_is_reframed_and_an_ordinary_one_is_embedded_once(
+    model, shop, monkeypatch
+):
+    catalogue, embedded, embed = Catalogue(model, shop), [], model.embed_pixels
+    monkeypatch.setattr(model, "embed_pixels", lambda x: embedded.append(len(x)) or embed(x))
+    photos = [pixels(item, 77, (96, 96)) for item in range(100, 112)]
+    plain = catalogue.assign(photos)
+    assert sum(one.decision == "known" for one in plain) >= 10
+    assert sum(embedded) <= 12 + 2 * 3
+    framed = [np.pad(photo, ((20, 30), (30, 20), (0, 0)), constant_values=255) for photo in photos]
+    assert (model.embed(framed) * model.embed(photos)).sum(axis=1).mean() < 0.5
+    found = catalogue.assign([io.BytesIO(as_png(photo)) for photo in framed])
+    assert sum(a.label == b.label for a, b in zip(found, plain, strict=True)) >= 10
+
+
+def as_png(image):
+    Image.fromarray(image).save(saved := io.BytesIO(), "PNG")
+    return saved.getvalue()
 
 
 def test_search_gives_each_item_once_with_its_nearest_photo_and_its_columns(model, shop):
@@ -68,8 +92,11 @@ def test_search_gives_each_item_once_with_its_nearest_photo_and_its_columns(mode
     [found] = Catalogue(model, shop).search(query, top=50)
     assert sorted(match.label for match in found) == [f"p{item}" for item in range(100, 112)]
     assert (found[0].label, found[0].columns) == ("p105", {"category": "Tops", "name": "=Name 105"})
-    assert [m.score for m in found] == sorted((m.probability for m in found), reverse=True)
-    assert sum(match.probability for match in found) <= 1
+    scored, further = found[:10], found[10:]
+    assert scored == sorted(scored, key=lambda match: (-match.probability, -match.cosine))
+    assert sum(match.probability for match in scored) <= 1
+    assert [(match.probability, match.score) for match in further] == [(None, 0)] * 2
+    assert further[0].cosine >= further[1].cosine
     for match in found:
         own = sorted(shop.glob(f"{match.label[1:]}-*.png"))
         cosines = model.embed(own) @ model.embed(query)[0]
@@ -77,14 +104,20 @@ def test_search_gives_each_item_once_with_its_nearest_photo_and_its_columns(mode
         assert match.cosine == pytest.approx(cosines.max(), abs=1e-5)
 
 
-def test_a_filter_equals_a_catalogue_of_only_those_images(model, shop):
-    filtered = Catalogue(model, shop).search(pixels(105, 77), where={"Category": "tops"})[0]
-    rows = (shop / "products.csv").read_text().splitlines()
-    (shop / "tops.csv").write_text("\n".join(row for row in rows if "Bags" not in row))
-    catalogue = Catalogue(model, shop / "tops.csv")
-    [alone] = catalogue.search(pixels(105, 77))
-    assert [match.path for match in filtered] == [match.path for match in alone]
-    assert [m.probability for m in filtered] == pytest.approx([m.score for m in alone], abs=1e-4)
+def test_a_filter_hides_results_and_changes_no_probability(model, shop):
+    catalogue, query = Catalogue(model, shop), pixels(105, 77)
+    [everything] = catalogue.search(query, top=50)
+    for category in ("Tops", "Bags"):
+        [filtered] = catalogue.search(query, where={"Category": category.lower()})
+        expected = [match for match in everything if match.columns["category"] == category]
+        assert [(m.path, m.probability) for m in filtered] == [
+            (m.path, m.probability) for m in expected
+        ]
+    [queries] = image_queries(model, query)
+    decisions = [
+        catalogue.index.answers(queries, 3, {"category": c})[0].decision for c in ("Tops", "Bags")
+    ]
+    assert decisions == ["known", "unsure"]
     with pytest.raises(PipelineError, match="It has: label, category, name"):
         catalogue.search(pixels(105), where={"colour": "red"})
     with pytest.raises(PipelineError, match="values include: tops"):
@@ -163,9 +196,9 @@ def test_a_model_without_probabilities_gets_them_from_the_catalogue(finished, sh
     old = without_probabilities(finished["match"], tmp_path / "old.pt")
     [known] = Catalogue(old, finished["match"]).assign(pixels(5, 77))
     assert known.label == "label5"
-    assert not any("too sure" in line for line in said)  # a project has a val split
+    assert not any("overconfident" in line for line in said)  # a project has a val split
     assert Catalogue(old, shop).assign(pixels(105, 77))[0].label == "p105"
-    assert any("too sure" in line for line in said)
+    assert any("overconfident" in line for line in said)
     for item in range(3):
         photo(tmp_path / f"single/p{item}/0.png", item)
     single = Catalogue(old, tmp_path / "single")

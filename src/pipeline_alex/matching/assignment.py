@@ -196,16 +196,17 @@ def _cases(drawn: Iterable[Episode], reranker: Reranker, fitted_size: int) -> _C
 def _scope(cases: _Cases, probabilities: Doubles, items: int, catalogue_items: int) -> Scope:
     is_catalogued, is_plain = cases.is_full_size & ~cases.is_new, ~cases.is_changed
     of_none = 1 - probabilities[is_catalogued].sum(axis=1)
-    density, log_items = cases.features["density"][is_plain, 0], cases.log_items[is_plain]
-    has_sizes = np.ptp(log_items) > math.log(2)
-    slope = np.polyfit(log_items, density, 1)[0] if has_sizes else 0.0
+    density, log_items = cases.features["density"][:, 0], cases.log_items
+    has_sizes = np.ptp(log_items[is_plain]) > math.log(2)
+    slope = np.polyfit(log_items[is_plain], density[is_plain], 1)[0] if has_sizes else 0.0
+    intercepts = (density - slope * log_items)[is_plain & cases.is_full_size]
     return Scope(
         items=items,
         catalogue_items=catalogue_items,
         new_threshold=max(_MIN_NEW_THRESHOLD, np.quantile(of_none, 1 - _MAX_DENIED)),
         usual_cosine=np.median(cases.features["cosine"][is_catalogued & is_plain].max(axis=1)),
         density_slope=slope,
-        density_intercept=np.quantile(density - slope * log_items, _UNLIKE_SHARE),
+        density_intercept=np.quantile(intercepts, _UNLIKE_SHARE),
     )
 
 

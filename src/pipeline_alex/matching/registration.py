@@ -40,6 +40,8 @@ _MAX_SURROUND = 0.3  # of the height or width, on each side
 _MIN_STRAIGHTNESS = 0.6  # the share of a line that is an edge, with none just inside it
 _MIN_EXPOSURE_ERROR = 0.14  # as a log ratio. Two studio backdrops differ by less.
 _MAX_EXPOSURE_GAIN = 2.5
+_BURNT_OUT = 275
+_MAX_BURNT_OUT_SHARE = 0.02
 _PLAIN_BACKDROP = 12  # in grey levels: the usual difference between two photos' backdrops
 
 
@@ -189,5 +191,7 @@ def _exposure_gains(pixels: Pixels, references: Appearance) -> Floats | None:
     if np.median(abs(references["backdrop"] - usual)) > _PLAIN_BACKDROP:
         return None
     gains = (usual + 1) / (backdrop(pixels) + 1)
-    error = abs(np.log(gains)).max()
-    return gains if _MIN_EXPOSURE_ERROR < error < np.log(_MAX_EXPOSURE_GAIN) else None
+    is_off = _MIN_EXPOSURE_ERROR < abs(np.log(gains)).max() < np.log(_MAX_EXPOSURE_GAIN)
+    # A dim photo has no bright parts. One that has is of a pale product on a darker backdrop.
+    burnt_out = np.mean(pixels[::4, ::4] * gains > _BURNT_OUT)
+    return gains if is_off and burnt_out <= _MAX_BURNT_OUT_SHARE else None

@@ -90,9 +90,8 @@ class Tower(nn.Module):
         for pool, layer in zip(self.pools, self.encoder.layers(images, self.layers), strict=True):
             source = pool(layer).flatten(1).float()
             if layer.ndim == 4 and self.spec.root:
-                source = (
-                    source * (source.abs() + 1e-4).rsqrt()
-                )  # a signed square root, finite in slope
+                # A signed square root, finite in slope.
+                source = source * (source.abs() + 1e-4).rsqrt()
             sources.append(source)
         return sources
 

@@ -156,9 +156,8 @@ class TagRule(Protocol):
 class Predictor(Protocol):
     """What inference asks. `features` are those of `Network.features`."""
 
-    matching: (
-        MatchCalibration | None
-    )  # how to tell items apart by their embeddings, if it has learnt that
+    # How to tell items apart by their embeddings, if it has learnt that.
+    matching: MatchCalibration | None
     tag_rule: TagRule | None
 
     def embeddings(self, network: Network, features: Tensor) -> Tensor:

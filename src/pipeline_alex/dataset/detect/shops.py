@@ -30,7 +30,9 @@ _FEWEST_MATCHABLE = 6  # two items for each split
 
 def shop_by_headers(keys: Collection[str]) -> Format | None:
     for name, shop in SHOPS.items():
-        if shop.marks and all(any(key in keys for key in mark.split()) for mark in shop.marks):
+        if shop.signature_headers and all(
+            any(key in keys for key in mark.split()) for mark in shop.signature_headers
+        ):
             return name
     return None
 
@@ -81,14 +83,14 @@ def export_chooser(
         _choose_variant(chooser, export)
     else:
         chooser.one("group", (export.item.key,))
-    if shop.kept != "*" and "label" not in rest:
+    if shop.metadata_headers != "*" and "label" not in rest:
         if kind == "class":
             _choose_class(chooser, export)
         elif kind == "tag":
             units = chooser.table.cells(export.item.key)
             tags = [c.name for c in attribute_columns(chooser, units) if c.key != "categories"]
             chooser.named["label"] = tags or None
-    if shop.kept != "*" and kind == "class":
+    if shop.metadata_headers != "*" and kind == "class":
         _choose_variant(chooser, export)
     return own.named, chooser
 

@@ -26,9 +26,8 @@ class FolderTableJoin:
     def with_folders_labels(self) -> ParsedLayout:
         """The folders give the labels. The tables add metadata, splits, boxes and more images."""
         folders, tables = self.folders, self.tables
-        names = dict(
-            zip(self.table_labels, self.folder_labels, strict=True)
-        )  # the folders' for the tables'
+        # From a table's label to its folder's name.
+        names = dict(zip(self.table_labels, self.folder_labels, strict=True))
         folders.details += tables.details
         folders.folds |= tables.folds
         if not any(map(self._adds_something, tables.entries)):

@@ -34,7 +34,7 @@ _NAME, _VALUE = re.compile("name|nom|naam"), re.compile("valu|valeur|valor|wert|
 _ENTITY = re.compile(r"&(#\d{1,7};|#[xX][0-9a-fA-F]{1,6};|\w+;)")
 _NO_CATEGORY = re.compile(
     r"uncategori[sz]ed|unkategorisiert|non classé|sin categor(ía|izar)|senza categoria"
-    r"|sem categoria|geen categorie|ongecategoriseerd|bez kategorii|default category|home",
+    r"|sem categoria|geen categorie|ongecategoriseerd|bez kategorii|default category",
     re.IGNORECASE,
 )
 
@@ -86,7 +86,7 @@ class ShopExport:
             )
         self.item, self.path = item, self.photos[0].name
         wanted = [n for m, names in named.items() if m not in EXPORT_COLUMNS for n in listed(names)]
-        keys = {*shop.kept.split(), *map(header_key, wanted)}
+        keys = {*shop.metadata_headers.split(), *map(header_key, wanted)}
         row_types = row_type_column(table, shop)
         self.row_types = [cell.lower() for cell in row_types.values] if row_types else table.cells()
         self.kept = []  # the metadata columns
@@ -121,7 +121,7 @@ class ShopExport:
         parents, choices = self._parents(codes)
         categories, options = self._categories(), self._option_columns()
         attribute_columns = [
-            column for column in table.columns if column.key in shop.attributes.split()
+            column for column in table.columns if column.key in shop.attribute_headers.split()
         ]
         own_photos = columns_matching(table, shop.variant_photos)
         translations = table.cells(*shop.translation.split())
@@ -285,9 +285,8 @@ def _colourways(products: dict[str, Cells]) -> Cells:
 def _as_metadata(column: TableColumn) -> TableColumn:
     """Whatever a shop separates a list with, a bar does so here."""
     if _METAFIELD in column.name:
-        cells = [
-            _pipe_separated(_unescaped(cell), ";") for cell in column.values
-        ]  # an entity ends in ; too
+        # Unescaped first, since an entity ends in ; too.
+        cells = [_pipe_separated(_unescaped(cell), ";") for cell in column.values]
         is_colour = column.name.endswith(".color-pattern)")  # under a name in the shop's language
         return TableColumn("Color" if is_colour else column.name.partition(_METAFIELD)[0], cells)
     if column.key in _TAGS:
@@ -297,7 +296,7 @@ def _as_metadata(column: TableColumn) -> TableColumn:
     if column.key in ("type", "productcategory"):
         return TableColumn(
             column.name,
-            ["" if _NO_CATEGORY.fullmatch(c) and c.lower() != "home" else c for c in column.values],
+            ["" if _NO_CATEGORY.fullmatch(c) else c for c in column.values],
         )
     return column
 
@@ -326,6 +325,7 @@ def _deepest_path(cell: str, shop: ShopFormat) -> tuple[str, ...]:
         [step for step in _parts(path, shop.category_step) if step]
         for path in _parts(_unescaped(cell), shop.between_categories)
     ]
+    paths = [path[1:] if path[:1] == [shop.root_category] else path for path in paths]
     filed = [path for path in paths if path and not _NO_CATEGORY.fullmatch(path[-1])]
     return tuple(
         step for step in max(filed, key=len, default=[]) if not _NO_CATEGORY.fullmatch(step)
@@ -334,7 +334,9 @@ def _deepest_path(cell: str, shop: ShopFormat) -> tuple[str, ...]:
 
 def _attributes(shop: ShopFormat, cells: Iterable[str]) -> Cells:
     attributes: Cells = {}
-    for name, value in (pair for cell in cells for pair in re.findall(shop.attribute, cell)):
+    for name, value in (
+        pair for cell in cells for pair in re.findall(shop.attribute_pattern, cell)
+    ):
         if value := value.replace('"', ""):
             attributes[name] = f"{attributes[name]}|{value}" if name in attributes else value
     return attributes

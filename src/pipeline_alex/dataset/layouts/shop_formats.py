@@ -11,7 +11,7 @@ from pipeline_alex.config.schema import Format
 @dataclass(frozen=True)
 class ShopFormat:
     title: str
-    marks: tuple[str, ...]  # what identifies it: one header from each of these
+    signature_headers: tuple[str, ...]  # what identifies it: one header from each of these
     item: str  # a row's own code
     photos: str  # a regular expression, as are the next two
     numbered_photos: str = ""  # as many columns as the product with the most photos needs
@@ -24,14 +24,15 @@ class ShopFormat:
     child_types: str = ""  # these belong to the product above them
     translation: str = ""  # filled in a row that repeats a product in another language
     category: str = ""
+    root_category: str = ""  # that every product is in
     category_step: str = ">"
     between_categories: str = ","
     colour: str = "Color"  # what the colour's column is called here
     options: str = ""  # a regular expression for the numbered columns of names and their values
     options_describe: bool = False  # the options are the product's attributes too
-    attributes: str = ""  # columns with several in a cell
-    attribute: str = ""  # a regular expression for one of those, with its name and value
-    kept: str = ""  # of dozens of columns, those that describe a product; "*" for all
+    attribute_headers: str = ""  # columns with several in a cell
+    attribute_pattern: str = ""  # a regular expression for one of those, with its name and value
+    metadata_headers: str = ""  # of dozens of columns, those that describe a product; "*" for all
 
 
 _USUAL = """name title vendor brand brands manufacturer type productcategory tags categories price
@@ -45,17 +46,17 @@ WOO_ROW_TYPES = "simple variable variation grouped external bundle subscription 
 SHOPS: dict[Format, ShopFormat] = {
     "shopify": ShopFormat(
         "Shopify",
-        marks=("handle urlhandle", "imagesrc productimageurl"),
+        signature_headers=("handle urlhandle", "imagesrc productimageurl"),
         item="handle urlhandle",
         photos="imagesrc|productimageurl",
         variant_photos="variantimage(url)?",
         joins_by_title=True,
         options=r"option\d(name|value)",
-        kept=_USUAL,
+        metadata_headers=_USUAL,
     ),
     "magento": ShopFormat(
         "Magento",
-        marks=("sku", "baseimage additionalimages", "baseimage producttype"),
+        signature_headers=("sku", "baseimage additionalimages", "baseimage producttype"),
         item="sku",
         photos="(base|small|thumbnail)?image|additionalimages",
         parent="configurablevariations",
@@ -65,13 +66,17 @@ SHOPS: dict[Format, ShopFormat] = {
         category="categories",
         category_step="/",
         colour="color",
-        attributes="additionalattributes",
-        attribute=r"(?s)(?:^|,)(?!(?:has|required)_options=)(\w+)=(.*?)(?=,\w+=|$)",
-        kept=_USUAL,
+        attribute_headers="additionalattributes",
+        attribute_pattern=r"(?s)(?:^|,)(?!(?:has|required)_options=)(\w+)=(.*?)(?=,\w+=|$)",
+        metadata_headers=_USUAL,
     ),
     "feed": ShopFormat(
         "product feed",
-        marks=("id gid", "imagelink gimagelink image0url", "title gtitle itemgroupid link"),
+        signature_headers=(
+            "id gid",
+            "imagelink gimagelink image0url",
+            "title gtitle itemgroupid link",
+        ),
         item="id gid",
         photos="g?imagelink",
         numbered_photos=r"g?(additional|lifestyle)imagelinks?\d*|image\d+url",
@@ -80,12 +85,16 @@ SHOPS: dict[Format, ShopFormat] = {
             fbproductcategory""",
         between_categories="",
         colour="color",
-        kept="""title brand price gender agegroup material pattern gtitle gbrand gprice ggender
+        metadata_headers="""title brand price gender agegroup material pattern gtitle gbrand
+            gprice ggender
             gagegroup gmaterial gpattern""",
     ),
     "bigcommerce": ShopFormat(
         "BigCommerce",
-        marks=("itemtype item", "productimagefile1 productimageurl1 internalimageurlexport"),
+        signature_headers=(
+            "itemtype item",
+            "productimagefile1 productimageurl1 internalimageurlexport",
+        ),
         item="productid id",
         photos="internalimageurlexport|variantimageurl",
         numbered_photos=r"productimage(file|url)\d+",
@@ -94,25 +103,27 @@ SHOPS: dict[Format, ShopFormat] = {
         category="category categories",
         category_step="/",
         between_categories=";",
-        attributes="productname options",
-        attribute=r"(?:\[\w+\]|Name=)([^=|]+)(?:=|\|Value=)([^,:|]+?)(?=[,:|]|Type=|$)",
-        kept="productname name brandname price productcodesku sku",
+        attribute_headers="productname options",
+        attribute_pattern=r"(?:\[\w+\]|Name=)([^=|]+)(?:=|\|Value=)([^,:|]+?)(?=[,:|]|Type=|$)",
+        metadata_headers="productname name brandname price productcodesku sku",
     ),
     "prestashop": ShopFormat(
         "PrestaShop",
-        marks=("productid id", "imageurlsxyz"),
+        signature_headers=("productid id", "imageurlsxyz"),
         item="productid id",
         photos="imageurlsxyz",
         category="categoriesxyz",
+        root_category="Home",
         category_step="/",
-        attributes="featurenamevalueposition featurenamevaluepositioncustomized",
-        attribute=r"([^:,]+):([^:,]+)[^,]*",
-        kept="name manufacturer brand tagsxyz pricetaxexcluded pricetaxincluded reference",
+        attribute_headers="featurenamevalueposition featurenamevaluepositioncustomized",
+        attribute_pattern=r"([^:,]+):([^:,]+)[^,]*",
+        metadata_headers="""name manufacturer brand tagsxyz pricetaxexcluded pricetaxincluded
+            reference""",
     ),
     # Its rows' types define it, since they stay English in every language.
     "woocommerce": ShopFormat(
         "WooCommerce",
-        marks=(),
+        signature_headers=(),
         item="sku artikelnummer ugs",
         photos="images|bilder|imágenes|immagini|afbeeldingen|imagens|obrazki",
         parent="parent übergeordnetesprodukt superior genitore hoofd ascendente nadrzędny",
@@ -120,17 +131,17 @@ SHOPS: dict[Format, ShopFormat] = {
         options=r"(?!meta)\D*\d+\D*",
         options_describe=True,
         is_translated=True,
-        kept=f"{_USUAL} {_WOO_KEPT}",
+        metadata_headers=f"{_USUAL} {_WOO_KEPT}",
     ),
     # Any table with a row for each product or variant, and a link to the parent, as Akeneo's.
     "products": ShopFormat(
         "product",
-        marks=(),
+        signature_headers=(),
         item="""sku identifier code productid itemid productcode variantsku variantid
             artikelnummer reference asin itemsku sellersku id""",
         photos="",
         parent="""parent parentid parentsku parentcode parentproduct parentproductid parentitem
             parentitemid parentasin parentreference variantof mastersku masterid itemgroupid""",
-        kept="*",
+        metadata_headers="*",
     ),
 }

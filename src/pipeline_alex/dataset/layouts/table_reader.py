@@ -89,7 +89,7 @@ class TableReader:
             named["path"] = export.path
             if not schema.is_product_id:
                 named.setdefault("group", export.item.name)
-            if shop.kept != "*":
+            if shop.metadata_headers != "*":
                 named.setdefault("split", None)
                 separator = separator or "|"
         elif source.format == "class_lists":

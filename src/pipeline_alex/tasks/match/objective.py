@@ -37,9 +37,8 @@ class MatchObjective:
         labels, roles = self.train.labels, self.train.roles
         # Photos of one kind, which is one variant or one role, are not positives for each other.
         self._variant_or_role = self.train.variants
-        self._has_both_roles = np.zeros(
-            len(labels), bool
-        )  # whether its item has queries and a gallery
+        # Whether its item has both queries and a gallery.
+        self._has_both_roles = np.zeros(len(labels), bool)
         if self.train.directed:
             share = np.bincount(labels, roles == "A") / np.bincount(labels).clip(min=1)
             self._has_both_roles = (share[labels] > 0) & (share[labels] < 1)
