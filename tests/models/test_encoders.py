@@ -12,7 +12,7 @@ from pipeline_alex.models.encoders.built_in import BUILT_IN
 from pipeline_alex.models.encoders.classic import Maxout
 from pipeline_alex.models.encoders.encoder import Encoder, MapPool
 from pipeline_alex.models.tower import layer_shapes
-from pipeline_alex.models.windows import cut, inside
+from pipeline_alex.models.windows import crop_batch, inside
 
 OPTIONS = {"maxout": 1, "dropout": 0.5, "width": 1.0}
 
@@ -99,7 +99,7 @@ def test_grid_pooling_equals_torchs(rows, columns):
 @given(st.integers(-2, 4), st.integers(-2, 5), st.integers(0, 1))
 def test_a_window_equals_pad_slice_and_flip(top, left, mirrored):
     images, windows = torch.rand(3, 6, 8, 3), torch.tensor([[top, left, mirrored]])
-    found = cut(images, torch.tensor([2]), windows, (4, 5)) * inside(windows, (4, 5), (6, 8))
+    found = crop_batch(images, torch.tensor([2]), windows, (4, 5)) * inside(windows, (4, 5), (6, 8))
     expected = np.pad(images[2], ((2, 2), (2, 2), (0, 0)))[top + 2 : top + 6, left + 2 : left + 7]
     assert (found[0].numpy() == (expected[:, ::-1] if mirrored else expected)).all()
 
