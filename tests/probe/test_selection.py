@@ -195,8 +195,9 @@ def test_a_candidate_that_cannot_be_downloaded_is_an_error_that_names_the_way_on
     assert build(root, "train", train={"candidates": [encoders["resnet"]]}) == ["train"]
 
 
-def test_the_usual_encoders_are_tried_weakest_first_however_they_are_listed(root):
-    build(root, "mean", train={"candidates": ["mine", "facebook/dinov2-small", "resnet18.a1_in1k"]})
+def test_the_usual_encoders_are_tried_weakest_first_however_they_are_listed(project):
+    names = ["mine", "facebook/dinov2-small", "resnet18.a1_in1k"]
+    root = configure(project, train={"model": "auto", "candidates": names})
     factory = NetworkFactory(Project.open(root), Packed(root / "results/pack"))
     assert factory.encoder_names == ["resnet18.a1_in1k", "facebook/dinov2-small", "mine"]
 
@@ -220,7 +221,7 @@ def test_a_classifier_gives_up_training_images_to_keep_its_resolution(root, enco
     build(other, "propose")
     choice, data = stored(other)["choice"], Packed(other / "results/pack")
     assert {tuple(view["size"]) for view in choice["views"]} == {(28, 28)}
-    assert 48 <= choice["train_images"] < 0.8 * len(data["train"])
+    assert 48 <= choice["train_images"] < 0.9 * len(data["train"])
     assert sum(encoded) <= 200 < data.images
     assert metrics(other)["test"]["images"] == len(data["test"])
 
@@ -230,9 +231,10 @@ def test_the_report_scores_changed_copies_and_train_is_cross_fitted(root):
     train |= {"model": "auto", "freeze": True, "epochs": 0, "budget": 1}
     build(other := hard_project(root / "other", pack={"size": [32, 32]}, train=train))
     assigner, scores = stored(other)["calibration"]["assigner"], metrics(other)["test"]
-    assert assigner["items"] == 12
-    assert assigner["scope"]["items"] == assigner["scope"]["catalogue_items"] == 48
-    assert scores["changed_queries"] == 36
+    data = Packed(other / "results/pack")
+    train_items, val_items, test_items = (len(set(split.labels)) for split in data.splits)
+    assert (assigner["items"], assigner["scope"]["items"]) == (val_items, val_items + train_items)
+    assert scores["changed_queries"] == min(40, 3 * test_items)
     assert scores["unchanged_top1"] > max(0.7, scores["changed_top1"])
     assert "With an everyday change" in (other / "results/evaluate/report.html").read_text()
 

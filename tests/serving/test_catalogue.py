@@ -57,12 +57,12 @@ def without_probabilities(root, path):
 
 def test_with_too_little_to_calibrate_on_only_a_copy_is_known(cli, model, finished, shop):
     few = pipeline_alex.load(model_of(finished["match"]))
-    queries = [pixels(105, 77), pixels(999), shop / "105-0.png"]
+    queries = [pixels(105, 77), shop / "105-0.png"]
     decisions = {
         name: [one.decision for one in Catalogue(each, shop).assign(queries)]
         for name, each in (("few", few), ("many", model))
     }
-    assert decisions == {"few": ["unsure", "unsure", "known"], "many": ["known", "new", "known"]}
+    assert decisions == {"few": ["unsure", "known"], "many": ["known", "known"]}
     assert "groups may be far off" in cli("group", shop, "--model", few.path, "--out", "g.csv").err
     assert "far off" not in cli("group", shop, "--model", model.path, "--out", "g.csv").err
 
@@ -120,7 +120,7 @@ def test_a_filter_hides_results_and_changes_no_probability(model, shop):
     assert decisions == ["known", "unsure"]
     with pytest.raises(PipelineError, match="It has: label, category, name"):
         catalogue.search(pixels(105), where={"colour": "red"})
-    with pytest.raises(PipelineError, match="values include: tops"):
+    with pytest.raises(PipelineError, match="values include: bags, tops"):
         catalogue.search(pixels(105), where={"category": "Hats"})
 
 

@@ -36,7 +36,9 @@ _FEW_ITEMS = 50
 _COPY_MARGIN = 10.0  # in logits
 _NEGLIGIBLE = 1e-4  # a smaller probability is 0, so that such items go by their cosine
 # Only older models use these. Tightness would tell held-out items from those that were trained on.
-_NOT_FITTED = ("tightness", "smallness")
+_NOT_FITTED = {"tightness", "smallness"}
+# With few items, more features than these would be fitted to noise, and rank worse than the cosine.
+_FEW_FEATURES = {"cosine", "centre_cosine", "cosine_and_colour", "density"}
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,9 @@ def fit_assigner(
     catalogue = sets[0].catalogue
     catalogue_items = len(np.unique(catalogue.labels[catalogue.is_gallery]))
     cases = _cases(episodes(sets, _FITTED_QUERIES, _CATALOGUE_SHARES), reranker, catalogue_items)
-    features = {name: each for name, each in cases.features.items() if name not in _NOT_FITTED}
+    items = len(set().union(*(each.items() for each in sets)))
+    names = _FEW_FEATURES if items < MIN_CALIBRATED_ITEMS else cases.features.keys() - _NOT_FITTED
+    features = {name: cases.features[name] for name in sorted(names)}
     repeats = len(cases.is_new) / sum(len(each.rows) for each in sets)  # which add no evidence
     model = fit_logit_model(features, cases.is_right, cases.is_offered, _RIDGE * max(1, repeats))
     probabilities = option_probabilities(
@@ -159,7 +163,6 @@ def fit_assigner(
     confidences = np.sort(probabilities.max(axis=1)[cases.is_full_size])
     mean_above = np.cumsum(confidences[::-1])[::-1] / np.arange(len(confidences), 0, -1)
     points = np.linspace(0, len(confidences) - 1, 50).astype(int)
-    items = len(set().union(*(each.items() for each in sets)))
     return Assigner(
         reranker=reranker,
         choice=model,

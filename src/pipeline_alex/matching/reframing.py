@@ -15,7 +15,7 @@ from pipeline_alex.metrics.neighbours import nearest
 
 Describe = Callable[[list[Pixels]], Photos]
 _REFERENCES = 128  # nearest photos. A misframed query is still near its own kind of product.
-_MIN_COSINE_GAIN = 0.02  # or the best of several tries would flatter a new product
+_MIN_COSINE_GAIN = 0.04  # or the best of several tries would flatter a new product
 _QUERIES_AT_ONCE = 32
 
 

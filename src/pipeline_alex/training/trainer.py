@@ -109,7 +109,7 @@ class Trainer:
         if loss_and_error.is_cpu or steps % _GPU_CHECK_STEPS == 0:
             self.state.check_finite(self.state.tally[0])
         if sample.last and every and steps % every == 0:
-            self._say("step {}: loss {:.4f}, error {:.4f}".format(steps, *loss_and_error.tolist()))
+            self._say("step {}: cost {:.4f}, error {:.4f}".format(steps, *loss_and_error.tolist()))
         if self._trace and sample.last:
             self._trace.step(last=sample.step + 1 == steps_per_epoch)
 
