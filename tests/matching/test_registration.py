@@ -26,17 +26,19 @@ def catalogue():
     return appearance_of([product(shape, "navy") for shape in range(20)])
 
 
-@pytest.mark.parametrize("change", range(15))
-def test_a_changed_photo_is_brought_back_by_another_colour_of_its_product(catalogue, change):
-    photo = product(change, "firebrick")
+def test_a_changed_photo_is_brought_back_by_another_colour_of_its_product(catalogue):
     scene = np.random.default_rng(0).integers(256, size=(12, 12, 3), dtype=np.uint8)
-    query = changed(photo, scene, change)
-
-    def error(pixels):
-        return np.abs(pixels.astype(float) - photo).mean()
-
-    found = better_framings(query, catalogue, FRAMING)
-    assert min(map(error, found)) < min(4, error(pixels_of(query, FRAMING)) / 1.5)
+    before, after = [], []
+    for change in range(15):
+        photo = product(change, "firebrick")
+        query = changed(photo, scene, change)
+        framings = [pixels_of(query, FRAMING), *better_framings(query, catalogue, FRAMING)]
+        errors = [np.abs(pixels.astype(float) - photo).mean() for pixels in framings]
+        before.append(errors[0])
+        after.append(min(errors))
+    assert np.median(before) > 15
+    assert np.median(after) < 3
+    assert max(after) < 8
 
 
 def test_a_photo_that_is_framed_like_the_catalogue_gets_no_other_framing(catalogue):

@@ -221,6 +221,6 @@ def _features(
     ones = np.ones(found.photos.shape)
     return {
         **catalogue.features(queries, found, reranker),
-        "log_size": ones * np.log(np.clip(size, 1 / 9, 2)),  # not far past what was fitted
+        "log_size": ones * np.log(np.clip(size, 1 / 9, 1)),  # the sizes that were fitted
         "smallness": ones * min(1 / size, 3),
     }

@@ -3,8 +3,8 @@
 1. Each backbone in turn, weakest first, encodes a sample of train and of val. It takes the
    usual input size if the rest of the budget could encode every image at it, and else a smaller
    one. A frozen classifier or tagger first gives up some training images, to keep resolution.
-2. Its pooled output is one candidate, and its feature maps together are another. Each gets a quick
-   linear probe, which is scored on val.
+2. Its pooled output is one candidate, and its feature maps are another (one each, for an encoder
+   that is not in `BACKBONES`). Each candidate gets a quick linear probe, which is scored on val.
 3. Candidates near the best are also tried in combinations, where the budget pays for those.
 4. The best score wins, with small bonuses that settle near ties.
 
@@ -49,7 +49,7 @@ _FAR_BEHIND = 0.15
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A backbone's pooled output, or its feature maps together."""
+    """A backbone's pooled output, or feature maps of it."""
 
     sources: list[FeatureSource]
     encoder_rank: int  # higher for a stronger encoder
@@ -182,7 +182,10 @@ class EncoderSelection:
 
         if pooled in sources:
             add([pooled], flops)
-        if maps:
+        if not backbone.flops_per_pixel:  # an unlisted encoder, whose best layer is not known
+            for each in maps:
+                add([each], flops)
+        elif maps:
             add(maps, flops * backbone.map_cost_share)
         self.flops_left -= flops * self.sampled
 
