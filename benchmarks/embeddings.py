@@ -4,9 +4,11 @@ import numpy as np
 from measuring import argument_parser, fastest_of_each, peak_megabytes, timed
 
 from pipeline_alex.matching.calibration import MAX_FITTED_PHOTOS, calibrate_matching
+from pipeline_alex.matching.episodes import HeldOut, LabelledCatalogue
 from pipeline_alex.matching.grouping import pairwise_scores
 from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.matching.labelled import LabelledEmbeddings
+from pipeline_alex.matching.photos import Photos, appearance_of
 from pipeline_alex.matching.reranking import RERANKED
 from pipeline_alex.metrics.knn_graph import knn_graph
 from pipeline_alex.metrics.neighbours import nearest
@@ -31,6 +33,18 @@ def catalogue(count):
     return LabelledEmbeddings(embeddings, rows // PHOTOS_PER_ITEM, rows, everyone, everyone)
 
 
+def coloured(photos):
+    """Each photo is of one flat colour."""
+    colours = random.integers(256, size=(256, 1, 1, 3), dtype=np.uint8)
+    palette = appearance_of(np.broadcast_to(colours, (len(colours), 8, 8, 3)))
+    return Photos(photos.embeddings, random.choice(palette, len(photos)))
+
+
+def calibrated(val):
+    searched = LabelledCatalogue(coloured(val), val.labels, val.variants, val.is_gallery)
+    return calibrate_matching(val, [HeldOut(searched, np.arange(len(val)))])
+
+
 def index_recall(photos):
     """Against exact search: of the 10 nearest, and of those among them that show the same item."""
     queries = random.choice(len(photos), RECALL_QUERIES, replace=False)
@@ -43,11 +57,11 @@ def index_recall(photos):
 
 def compare_searches(photos, assigner):
     gallery, query = photos.embeddings, photos.embeddings[:1]
-    items = ItemIndex(gallery, photos.labels)
+    items = ItemIndex(coloured(photos), photos.labels)
     bare, *searches = fastest_of_each(
         lambda: gallery @ query[0],
         lambda: nearest(query, gallery, 10),
-        lambda: assigner.rank(items, query),
+        lambda: assigner.rank(items, items.photos[:1]),
         repeats=10,
     )
     for title, seconds in zip(("nearest photos", "likeliest items"), searches, strict=True):
@@ -58,7 +72,7 @@ def compare_searches(photos, assigner):
 
 
 def main(counts):
-    calibration, times = calibrate_matching(catalogue(MAX_FITTED_PHOTOS)), []
+    calibration, times = calibrated(catalogue(MAX_FITTED_PHOTOS)), []
     photos = catalogue(min(SCORED, *counts))
     _, seconds = timed(retrieve, photos.embeddings, photos.labels, photos.variants)
     print(f"score {len(photos):,}: {seconds:.0f} CPU s")

@@ -24,6 +24,7 @@ from measuring import (
 
 from pipeline_alex.metrics.intervals import score_interval
 from pipeline_alex.metrics.retrieval import retrieve
+from pipeline_alex.probe.backbones import SIGLIP
 from pipeline_alex.workspace import Project
 
 MEASURES = {
@@ -61,9 +62,9 @@ def scores_of(root):
     return {k: (v, *bounds.get(k, {}).values()) for k, v in metrics["test"].items()}
 
 
-def peer(name, scratch, images, task):
+def peer(name, scratch, images, task, *options):
     script = absolute(__file__).with_name(name)
-    seconds = command([sys.executable, script, task, images, "peer.npz"], scratch).seconds
+    seconds = command([sys.executable, script, task, images, "peer.npz", *options], scratch).seconds
     outputs, labels = np.load(scratch / "peer.npz").values()
     rows = np.arange(len(labels))
     values, clusters = {"top1": (outputs.argmax(axis=1) == labels).astype(float)}, rows
@@ -87,7 +88,8 @@ def main(images, scratch, earlier):
         "then a new `train.lr`": with_a_new_rate(scratch / "usual"),
         f"`init --minutes {HURRIED_MINUTES}`": product(scratch / "hurried", images, task, *hurried),
         "the fine-tuning peer": peer("peer.py", scratch, images, task),
-        "the frozen peer": peer("frozen_peer.py", scratch, images, task),
+        "frozen DINOv2-small": peer("frozen_peer.py", scratch, images, task),
+        "frozen SigLIP 2": peer("frozen_peer.py", scratch, images, task, "--model", SIGLIP.name),
     }
     if earlier:
         rows["the earlier release"] = earlier_release(earlier, scratch / "earlier", images, task)
