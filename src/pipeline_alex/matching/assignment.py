@@ -27,7 +27,7 @@ KNOWN, NEW, UNSURE = DECISIONS = ("known", "new", "unsure")
 PRECISION = 0.95
 MIN_CALIBRATED_ITEMS = 30
 _MIN_NEW_THRESHOLD = 0.7  # on the probability of none of the items
-_MAX_DENIED = 0.04  # the share of catalogued products' photos that may be answered `new`
+_MAX_FALSE_NEW_RATE = 0.04  # among the photos of catalogued products
 _UNLIKE_SHARE = 0.02  # of the episodes' own queries, that count as unlike the rest
 _CATALOGUE_SHARES = (1, 1 / 3, 1, 1 / 9)  # several sizes teach how the odds change with size
 _FITTED_QUERIES = 4000
@@ -45,14 +45,17 @@ _FEW_FEATURES = {"cosine", "centre_cosine", "cosine_and_colour", "density"}
 class Ranking:
     """The first three are `(queries, items)`, the likeliest item first."""
 
-    photos: Integers
+    photos: Integers  # the catalogue's row of each item's nearest photo
     cosines: Floats
     probabilities: Doubles
-    is_calibrated: Mask  # for each query, whether its probabilities can be relied on
+    is_in_distribution: Mask  # for each query, whether it is like those of the episodes
 
 
 class Scope(Record):
-    """What the episodes were like. Models that were calibrated without colour have none."""
+    """What the episodes were like, and thresholds from them.
+
+    Models that were calibrated without colour have none.
+    """
 
     items: int  # that gave queries
     catalogue_items: int
@@ -87,9 +90,16 @@ class Assigner(Record):
             probabilities = option_probabilities(np.where(found.is_copy, certain, logits))
             probabilities[probabilities < _NEGLIGIBLE] = 0
             order = np.arange(len(block))[:, None], np.lexsort((-found.cosines, -probabilities))
-            is_calibrated = found.is_copy.any(axis=1) | self._is_like_episodes(found, catalogue)
+            is_in_distribution = found.is_copy.any(axis=1) | self._is_like_episodes(
+                found, catalogue
+            )
             parts.append(
-                (found.photos[order], found.cosines[order], probabilities[order], is_calibrated)
+                (
+                    found.photos[order],
+                    found.cosines[order],
+                    probabilities[order],
+                    is_in_distribution,
+                )
             )
         return Ranking(*map(np.concatenate, zip(*parts, strict=True)))
 
@@ -99,21 +109,23 @@ class Assigner(Record):
         The episodes give it. The fewer they are, and the more the catalogue has outgrown theirs,
         the nearer it comes to the one that would suit confidences that are spread evenly.
         """
-        measured = np.interp(precision, self.precisions, self.confidences, right=precision)
+        from_episodes = np.interp(precision, self.precisions, self.confidences, right=precision)
         if_spread_evenly = 2 * precision - 1
         growth = max(0, len(catalogue) - (self.scope.catalogue_items if self.scope else 0))
         trust = self.calibrated_items / (self.calibrated_items + _FEW_ITEMS + growth / 2)
-        return float(np.clip(trust * measured + (1 - trust) * if_spread_evenly, 0.5, precision))
+        return float(
+            np.clip(trust * from_episodes + (1 - trust) * if_spread_evenly, 0.5, precision)
+        )
 
     def decisions(self, ranking: Ranking, precision: float, catalogue: ItemIndex) -> list[str]:
         new_threshold = self.scope.new_threshold if self.scope else _MIN_NEW_THRESHOLD
         is_known = ranking.probabilities[:, 0] >= self.threshold(precision, catalogue)
         is_new = 1 - ranking.probabilities.sum(axis=1) > new_threshold
-        conditions = [~ranking.is_calibrated, is_known, is_new]
+        conditions = [~ranking.is_in_distribution, is_known, is_new]
         return np.select(conditions, [UNSURE, KNOWN, NEW], UNSURE).tolist()
 
     def is_weak(self, ranking: Ranking, catalogue: ItemIndex) -> Mask:
-        """The queries that are worth reframing. Episodes without reframing do not allow for it."""
+        """The queries that are worth reframing. A model with no scope never reframes."""
         if not self.scope:
             return np.zeros(len(ranking.photos), bool)
         is_known = np.array(self.decisions(ranking, PRECISION, catalogue)) == KNOWN
@@ -206,7 +218,7 @@ def _scope(cases: _Cases, probabilities: Doubles, items: int, catalogue_items: i
     return Scope(
         items=items,
         catalogue_items=catalogue_items,
-        new_threshold=max(_MIN_NEW_THRESHOLD, np.quantile(of_none, 1 - _MAX_DENIED)),
+        new_threshold=max(_MIN_NEW_THRESHOLD, np.quantile(of_none, 1 - _MAX_FALSE_NEW_RATE)),
         usual_cosine=np.median(cases.features["cosine"][is_catalogued & is_plain].max(axis=1)),
         density_slope=slope,
         density_intercept=np.quantile(intercepts, _UNLIKE_SHARE),
@@ -216,11 +228,12 @@ def _scope(cases: _Cases, probabilities: Doubles, items: int, catalogue_items: i
 def _features(
     catalogue: ItemIndex, queries: Photos, found: Shortlist, reranker: Reranker, fitted_size: int
 ) -> Features:
-    """The catalogue's own, and its size against that of the episodes."""
+    """The catalogue's own features, and its size."""
     size = len(catalogue) / fitted_size
     ones = np.ones(found.photos.shape)
     return {
         **catalogue.features(queries, found, reranker),
+        # Both are the size against that of the episodes, under the names that models store.
         "log_size": ones * np.log(np.clip(size, 1 / 9, 1)),  # the sizes that were fitted
         "smallness": ones * min(1 / size, 3),
     }

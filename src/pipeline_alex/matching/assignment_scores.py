@@ -28,7 +28,7 @@ class AssignmentScores:
     confidences: Doubles
     right: Mask  # whether its likeliest item is its own
     absent: Mask  # whether the catalogue lacks its item
-    is_calibrated: Mask
+    is_in_distribution: Mask
     catalogue: ItemIndex  # of one episode
 
     @classmethod
@@ -38,12 +38,14 @@ class AssignmentScores:
             ranking = assigner.rank(episode.catalogue, episode.queries)
             right = episode.catalogue_labels[ranking.photos[:, 0]] == episode.query_labels
             parts.append(
-                (ranking.probabilities[:, 0], right, episode.is_new, ranking.is_calibrated)
+                (ranking.probabilities[:, 0], right, episode.is_new, ranking.is_in_distribution)
             )
         if not parts:
             return None
-        confidences, right, absent, is_calibrated = map(np.concatenate, zip(*parts, strict=True))
-        return cls(assigner, confidences, right, absent, is_calibrated, episode.catalogue)
+        confidences, right, absent, is_in_distribution = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
+        return cls(assigner, confidences, right, absent, is_in_distribution, episode.catalogue)
 
     def scores(self) -> dict[str, float]:
         decided = np.where(self.confidences >= 0.5, self.right, self.absent)
@@ -57,7 +59,7 @@ class AssignmentScores:
         points = []
         for precision in PRECISIONS:
             threshold = self.assigner.threshold(precision, self.catalogue)
-            right = self.right[self.is_calibrated & (self.confidences >= threshold)]
+            right = self.right[self.is_in_distribution & (self.confidences >= threshold)]
             share = float(right.sum() / (~self.absent).sum())
             points.append(OperatingPoint(precision, share, right.mean() if len(right) else None))
         return points

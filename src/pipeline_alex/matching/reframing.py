@@ -30,7 +30,7 @@ class Queries:
 def rank_reframed(
     assigner: Assigner, catalogue: ItemIndex, queries: Queries
 ) -> tuple[Photos, Ranking]:
-    """The queries as they were last tried, and their ranking. Only weak ones cost any more."""
+    """The queries in their best framing, and their ranking. Only weak ones cost any more."""
     ranking = assigner.rank(catalogue, queries.photos)
     weak = np.flatnonzero(assigner.is_weak(ranking, catalogue))
     if not len(weak):

@@ -46,7 +46,7 @@ _PLAIN_BACKDROP = 12  # in grey levels: the usual difference between two photos'
 
 
 def better_framings(photo: Pixels, references: Appearance, framing: Framing) -> list[Pixels]:
-    """None to three. `photo` is in its own proportions, and `references` may look like it."""
+    """Up to three crops of `photo`, in which it lies as one of the `references` does."""
     inner = without_surround(photo)
     search, as_it_is = _Search(inner, references, framing), np.zeros(4)
     starts = _GRID[np.argsort(-search.scores(_GRID, coarse=True))[:_STARTS]]

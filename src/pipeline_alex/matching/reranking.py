@@ -98,6 +98,7 @@ def pair_features(neighbours: Neighbours, gallery: Floats, floor: float) -> Feat
         "cosine": np.where(is_pair[:, 0], cosines[:, 0], floor),
         "crowding": hubness[:, :1] + hubness,  # with the cosine, this gives CSLS
         "overlap": np.minimum(weights[:, :1], weights).sum(axis=2),  # of their neighbourhoods
+        # How much the two differ in their cosines to the other neighbours:
         "discord": disagreement / third_weights.sum(axis=2),
         "partial_correlation": partial_correlations(gram, _PARTIAL_CORRELATION_RIDGE),
     }

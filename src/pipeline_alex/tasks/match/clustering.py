@@ -134,7 +134,7 @@ def _assigned(
     catalogue = ItemIndex(photos[known], labels[known])
     ranking = assigner.rank(catalogue, photos[labels == NO_LABEL])
     best, of_none = ranking.probabilities[:, 0], 1 - ranking.probabilities.sum(axis=1)
-    return labels[known[ranking.photos[:, 0]]], best, (best > of_none) & ranking.is_calibrated
+    return labels[known[ranking.photos[:, 0]]], best, (best > of_none) & ranking.is_in_distribution
 
 
 def _hubness_neighbours(graph: Neighbours) -> int:
