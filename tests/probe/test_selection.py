@@ -222,7 +222,7 @@ def test_a_classifier_gives_up_training_images_to_keep_its_resolution(root, enco
     choice, data = stored(other)["choice"], Packed(other / "results/pack")
     assert {tuple(view["size"]) for view in choice["views"]} == {(28, 28)}
     assert 48 <= choice["train_images"] < 0.9 * len(data["train"])
-    assert sum(encoded) <= 200 < data.images
+    assert 190 <= sum(encoded) < data.images  # a feature map costs less than a whole pass
     assert metrics(other)["test"]["images"] == len(data["test"])
 
 
