@@ -44,6 +44,8 @@ class CorrectionResult:
     # Images that an answer gave their first label, by path, with its action.
     first_labelled: dict[str, str] = field(default_factory=dict)
     moved: set[str] = field(default_factory=set)  # and those that it gave another
+    # The labels that images would have without their `confirm` rows, by path.
+    unreviewed: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -197,6 +199,7 @@ class Corrector:
             shops_copy = self._shops_copy(entry, images, value)
             label_now = self.finder.given[shops_copy.path]
             replaced = self._replaced(label_now, action, value)
+            self._track_unreviewed(entry, action, value, label_then)
             if not replaced or replaced in overruled:
                 self._give_label(entry, action, value)
                 is_retired = False
@@ -211,6 +214,15 @@ class Corrector:
                 own = shops_copy if entry.status == "duplicate" else entry
                 row.today = Correction(action, spelling(own.path), value)
         row.is_retired = is_retired
+
+    def _track_unreviewed(self, entry: Entry, action: str, value: str, label_then: str) -> None:
+        """Call it before the row is applied."""
+        unreviewed, given = self.done.unreviewed, self.finder.given[entry.path]
+        label = unreviewed.get(entry.path, entry.label)
+        is_imported = label_then not in ("", given) and self.task.amended(given, value) == given
+        if action == CONFIRM and is_imported:
+            label = self.task.reverted(label, value, label_then)
+        unreviewed[entry.path] = label
 
     def _label_when_written(self, row: _Row, entry: Entry, value: str) -> str:
         """The label that the data gave the photo when the correction was written."""
@@ -243,6 +255,9 @@ class Corrector:
             self.done.first_labelled[entry.path] = action
         elif action != RELABEL and label != entry.label:
             self.done.moved.add(entry.path)
+        if action != CONFIRM:
+            before = "" if action == RELABEL else self.done.unreviewed[entry.path]
+            self.done.unreviewed[entry.path] = self.task.amended(before, value) if before else label
         entry.label_as(label)
         entry.source = CONFIRMED
 
@@ -276,6 +291,8 @@ class Corrector:
             renamed = {label: self.task.renamed(label, self.merged_names) for label in labels}
             for entry in self.entries:
                 entry.label = renamed.get(entry.label, "")
+            for path, label in self.done.unreviewed.items():
+                self.done.unreviewed[path] = label and self.task.renamed(label, self.merged_names)
 
     def _follow(self, row: _Row) -> None:
         """For a row that changes no entry: its paths and labels as they are today."""

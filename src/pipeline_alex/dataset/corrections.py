@@ -30,6 +30,9 @@ class LabelEditing(Protocol):
     def amended(self, label: str, answer: str) -> str:
         """An image's label, or "", after a reviewer's answer."""
 
+    def reverted(self, label: str, answer: str, earlier: str) -> str:
+        """The label, with the part that an answer is about as it was in an earlier label."""
+
     def renamed(self, label: str, names: Mapping[str, str]) -> str:
         """The label after merges, which give some names new ones."""
 

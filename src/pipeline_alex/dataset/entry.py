@@ -44,6 +44,8 @@ class Entry:
     source: str = ""  # "confirmed" if its label comes from the corrections
     # The `content` of an earlier file with the same photo, since resized or recompressed.
     original: str = ""
+    # For a test image whose label review has mended: the label before that, which is scored.
+    unreviewed_label: str = ""
     # The table's other cells, without the blank ones. It stays last, as it is stored apart.
     columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)
 
@@ -59,6 +61,10 @@ class Entry:
     def photo(self) -> str:
         """Equal for the files of one photo, whatever they are called and however often saved."""
         return self.original or self.content
+
+    @property
+    def packed_label(self) -> str:
+        return self.unreviewed_label or self.label
 
     @property
     def box_text(self) -> str:

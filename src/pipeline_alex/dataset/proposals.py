@@ -18,6 +18,8 @@ class Proposal(NamedTuple):
     label: str
     confidence: float
     reason: str
+    product: str = ""  # that the image is of now, if the data says
+    present: str = ""  # the label, or the cell, that the proposal would replace
 
 
 class Merger(NamedTuple):

@@ -92,6 +92,7 @@ def assign_splits(
             if entry.split in ("", "train"):
                 entry.split = unit.split
     _place_answered(list(units.values()), entries, corrected, draw.val)
+    _keep_answers_unscored(entries, corrected, draw.by)
     for unit in units.values():
         _keep_leaks_unscored([*unit.members, *unit.answered], draw.by)
     return notes
@@ -254,11 +255,24 @@ def _place_answered(
             split = "val" if to_val else "train"
         for entry in unit.answered:
             entry.split = split
-        for entry in (*unit.members, *unit.answered):
-            action = corrected.first_labelled.get(entry.path)
-            is_proposed = entry.path in corrected.moved or action not in (None, SAMPLE)
-            if entry.split == "test" and is_proposed:
-                entry.scored, entry.reason = False, "a model proposed its label"
+
+
+def _keep_answers_unscored(entries: list[Entry], corrected: CorrectionResult, by: str) -> None:
+    """A test image is scored against the label that it had before a model questioned it.
+
+    Only the labels that a model disagrees with are mended. So scoring the mended label would
+    flatter the model, and so would leaving the image out.
+    """
+    for entry in entries:
+        if not (entry.used and entry.split == "test"):
+            continue
+        is_proposed = corrected.first_labelled.get(entry.path) not in (None, SAMPLE)
+        # A photo is packed in pairs with its item, so it cannot be scored as another's.
+        if is_proposed or (by == "item" and entry.path in corrected.moved):
+            entry.scored, entry.reason = False, "a model proposed its label"
+        elif by != "item" and (label := corrected.unreviewed.get(entry.path)):
+            if label != entry.label:
+                entry.unreviewed_label, entry.reason = label, "scored as it was before review"
 
 
 def _keep_leaks_unscored(members: Sequence[Entry], by: str) -> None:

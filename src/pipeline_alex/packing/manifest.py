@@ -31,7 +31,8 @@ def packed_entries(batches: Finished) -> list[Entry]:
 def describe_contents(
     batches: Finished, task: str, framing: Framing, classes: Iterable[str] = ()
 ) -> Contents:
-    names = sorted({*classes, *(e.label for e in packed_entries(batches))}, key=label_order)
+    labels = {entry.packed_label for entry in packed_entries(batches)}
+    names = sorted({*classes, *labels}, key=label_order)
     numbers = {name: number for number, name in enumerate(names)}
     splits = {
         split: _describe_split(
@@ -66,10 +67,10 @@ def _describe_split(batches: Finished, label_numbers: dict[str, int]) -> SplitCo
         file=[file for file, _ in places],
         row=[row for _, row in places],
         path=[entry.path for entry in entries],
-        label=[label_numbers[entry.label] for entry in entries],
+        label=[label_numbers[entry.packed_label] for entry in entries],
         variant=[
-            first.setdefault((entry.label, entry.variant), index) if entry.variant else index
-            for index, entry in enumerate(entries)
+            first.setdefault((e.packed_label, e.variant), index) if e.variant else index
+            for index, e in enumerate(entries)
         ],
         role=[_SIDES.get(entry.role, entry.role) for entry in entries],
         directed=_SIDES.keys() <= {entry.role for entry in entries},

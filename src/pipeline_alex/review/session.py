@@ -167,7 +167,7 @@ class Review:
             paths = [picture.path for picture in question.pictures]
             cells = {cell for option in question.options for row in option.rows for cell in row[1:]}
             return gone.isdisjoint(cells) and all(
-                path in by_path and queue.labels.get(path) in (None, by_path[path].label)
+                path in by_path and queue.labels.get(path) in (None, by_path[path].packed_label)
                 for path in paths
             )
 

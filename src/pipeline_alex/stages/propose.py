@@ -1,7 +1,8 @@
 from collections import Counter
 
 from pipeline_alex.console import log
-from pipeline_alex.dataset.entry import UNLABELLED
+from pipeline_alex.dataset.entry import UNLABELLED, load_entries
+from pipeline_alex.dataset.index import ENTRIES
 from pipeline_alex.dataset.proposals import DOUBTFUL, Merger, Proposal
 from pipeline_alex.files import digest, digest_file, write_csv, write_json
 from pipeline_alex.models.device import explained_memory_errors
@@ -10,7 +11,7 @@ from pipeline_alex.packing.packed import Packed
 from pipeline_alex.review.proposal_inputs import proposal_inputs
 from pipeline_alex.review.queue import QUESTIONS, ReviewQueue
 from pipeline_alex.text import counted
-from pipeline_alex.workspace import Job
+from pipeline_alex.workspace import Job, Project
 
 PROPOSALS, MERGES = "proposals.csv", "merges.csv"
 
@@ -21,7 +22,11 @@ def propose(job: Job) -> str:
     with explained_memory_errors():
         found = job.project.task.proposer().propose(proposal_inputs(job.project, data, answers))
     folder = job.start_writing()
-    rows = (row._replace(confidence=round(row.confidence, 4)) for row in found.rows)
+    products = _products(job.project)
+    rows = (
+        row._replace(confidence=round(row.confidence, 4), product=products.get(row.path, ""))
+        for row in found.rows
+    )
     write_csv(folder / PROPOSALS, Proposal._fields, rows)
     mergers = (row._replace(confidence=round(row.confidence, 4)) for row in found.mergers)
     write_csv(folder / MERGES, Merger._fields, mergers)
@@ -34,3 +39,11 @@ def propose(job: Job) -> str:
         f"{folder}. To go through them: pipeline-alex review"
     )
     return digest([digest_file(folder / name) for name in (PROPOSALS, QUESTIONS)])
+
+
+def _products(project: Project) -> dict[str, str]:
+    entries, is_item = (
+        load_entries(project.results("index") / ENTRIES),
+        project.task.label_kind == "item",
+    )
+    return {entry.path: entry.label if is_item else entry.group for entry in entries}

@@ -10,6 +10,9 @@ class OneLabel:
     def amended(self, label: str, answer: str) -> str:
         return answer
 
+    def reverted(self, label: str, answer: str, earlier: str) -> str:
+        return earlier
+
     def renamed(self, label: str, names: Mapping[str, str]) -> str:
         return names.get(label, label)
 

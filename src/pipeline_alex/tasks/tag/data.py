@@ -41,6 +41,15 @@ class TagData(ClassifyData):
             + unknown_tags_of(answer),
         )
 
+    def reverted(self, label: str, answer: str, earlier: str) -> str:
+        columns = cells_in(answer)[1]
+        yes, unknown = (
+            [tag for tag in of(label) if column_of(tag) not in columns]
+            + [tag for tag in of(earlier) if column_of(tag) in columns]
+            for of in (tags_of, unknown_tags_of)
+        )
+        return label_of(yes, unknown)
+
     def renamed(self, label: str, names: Mapping[str, str]) -> str:
         yes, unknown = ([names.get(t, t) for t in of(label)] for of in (tags_of, unknown_tags_of))
         return label_of(yes, unknown)
