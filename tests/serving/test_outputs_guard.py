@@ -18,6 +18,7 @@ OUTPUTS = {  # by the kind and the file's name: the command
     ("assign", "filed.csv"): ["assign", QUERY, "--out"],
     ("predict", "classes.csv"): ["predict", QUERY, "--model", "classify.pt", "--out"],
     ("group", "groups.csv"): ["group", "photos", "--out"],
+    ("similar", "similar.csv"): ["similar", "--out"],
     ("embed", "vectors.npz"): ["embed", QUERY, "--out"],
     ("search", "found.csv"): ["search", QUERY, "--out"],
     ("search", "found.json"): ["search", QUERY, "--out"],

@@ -44,9 +44,11 @@ def test_its_answers_equal_the_librarys(address, project, tmp_path):
     fields = {"top": 2, "where": [f"label={name}" for name in where["label"]], "box": "1,1,22,22"}
     results = post(address, "search", paths[4], **fields).json()["results"]
     for result, match in zip(results, wanted, strict=True):
-        picture = requests.get(f"{address}/{result.pop('picture')}")
-        assert Image.open(io.BytesIO(picture.content)).size == (24, 24)
-        assert result == asdict(match)
+        for shown in (result, *result["colours"]):
+            picture = requests.get(f"{address}/{shown.pop('picture')}")
+            assert Image.open(io.BytesIO(picture.content)).size == (24, 24)
+        assert result == asdict(match) | {"colours": [*map(asdict, match.colours)]}
+        assert len(match.colours) == len(list((project / "photos" / match.label).iterdir()))
     [best], answer = catalogue.assign(paths[4]), post(address, "assign", paths[4]).json()
     assert [answer[k] for k in ("label", "confidence", "decision")] == [*asdict(best).values()][:3]
     assert requests.get(f"{address}/health").json()["catalogue"]["images"] == 72

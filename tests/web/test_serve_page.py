@@ -10,10 +10,11 @@ from PIL import ExifTags, Image
 from support import model_of, photo, pixels
 
 import pipeline_alex
+from pipeline_alex.serving.leading_columns import leading_columns
 from pipeline_alex.serving.live import Live
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.serve import serve_app
-from pipeline_alex.web.serve_page import leading_columns, page_routes
+from pipeline_alex.web.serve_page import page_routes
 from pipeline_alex.web.site import new_app
 
 MARKUP = "<b id=bold>Tee</b> & co"
@@ -32,6 +33,8 @@ def live(finished, tmp_path):
     for item in range(8):
         photo(tmp_path / f"shop/{item}.png", item)
         rows.append(f"{item}.png,<i>p{item},wool,Red,{item}.50,{MARKUP} p{item}")
+    photo(tmp_path / "shop/4b.png", 4, 1)
+    rows.append(f"4b.png,<i>p4,wool,{MARKUP},4.50,{MARKUP} p4")
     (tmp_path / "shop/products.csv").write_text("\n".join(rows))
     return Live(lambda: pipeline_alex.load(model_of(finished["match"])), tmp_path / "shop")
 
@@ -121,6 +124,7 @@ def test_a_photo_is_chosen_dropped_or_pasted_and_names_stay_text(shop, tmp_path)
     name, probability, *rest = filter(None, shop.inner_text("#results li").splitlines())
     assert (name, rest) == (f"{MARKUP} p3", ["Price 3.50 · Red", "<i>p3", "Details"])
     assert probability in shop.inner_text("#remark")
+    assert sorted(shop.locator(".colours figcaption").all_inner_texts()) == [MARKUP, "Red"]
     assert shop.locator("#bold, #answer i").count() == 0
     assert shop.evaluate(
         "(i => i.decode().then(() => i.naturalWidth))(results.querySelector('img'))"

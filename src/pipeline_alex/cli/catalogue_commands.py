@@ -127,6 +127,27 @@ def search(
         log.info(found.remark)
 
 
+def similar(
+    out: Out,
+    top: Annotated[int, Option(min=1, max=1000, help="How many for each product.")] = 10,
+    same: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Only those that share its value here.")
+    ] = None,
+    catalogue: CataloguePlace = None,
+    model: ModelFile = None,
+    device: Device = "auto",
+    trust: Trust = None,
+) -> None:
+    """Write, for each product, the others that look most like it to a CSV file."""
+    from pipeline_alex.serving.catalogue import Catalogue
+    from pipeline_alex.serving.outputs import check_output
+    from pipeline_alex.serving.similar import write_similar
+
+    check_output(out, "similar")
+    index = Catalogue(open_model(model, device, trust), catalogue).index
+    write_similar(index, out, top, same or [])
+
+
 def serve(
     catalogue: CataloguePlace = None,
     port: Port = 8000,
@@ -173,6 +194,7 @@ def add_to(app: typer.Typer) -> None:
     app.command(epilog=example + "assign new-photos --out filed.csv")(assign)
     searching = example + "search red.jpg --where category=Tops --draw found.png"
     app.command(cls=_SearchCommand, epilog=searching)(search)
+    app.command(epilog=example + "similar --out similar.csv --same category")(similar)
     app.command(epilog=example + "serve --port 8000")(serve)
     app.command(epilog=example + "accept")(accept)
     app.command(epilog=example + "review --port 8001")(review)

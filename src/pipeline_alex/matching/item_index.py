@@ -73,6 +73,16 @@ class ItemIndex:
         cosines = self.photos.embeddings[rows] @ query
         return (int(rows[cosines.argmax()]), float(cosines.max())) if len(rows) else None
 
+    def photos_like(self, photo: int) -> Integers:
+        """The rows of the item that has `photo`, nearest to it first."""
+        item, embeddings = self.items[photo], self.photos.embeddings
+        rows = self._starts[item] + np.arange(self._sizes[item])
+        return rows[np.argsort(-(embeddings[rows] @ embeddings[photo]), kind="stable")]
+
+    def centroids(self) -> Floats:
+        """Each item's mean embedding, L2-normalised."""
+        return self._sums / np.linalg.norm(self._sums, axis=1, keepdims=True).clip(min=1e-6)
+
     def shortlist(self, queries: Photos, *, with_colour: bool) -> Shortlist:
         cosines = queries.embeddings @ self.photos.embeddings.T
         item_cosines = self._item_maxima(cosines)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.inventory import Known
+from pipeline_alex.dataset.layouts.cell_values import label_key
 from pipeline_alex.dataset.other_columns import column_names
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import Pixels
@@ -36,7 +37,16 @@ from pipeline_alex.serving.cached import cached_rows
 from pipeline_alex.serving.copies import shared_among_copies
 from pipeline_alex.serving.filters import Filter, Where
 from pipeline_alex.serving.labelled import LabelledImages, in_gallery
+from pipeline_alex.serving.leading_columns import leading_columns
 from pipeline_alex.serving.model import Model
+
+_MOST_UNNAMED_COLOURS = 12
+
+
+@dataclass(frozen=True)
+class Colour:
+    name: str  # empty if the data names no colours
+    path: str  # of its photo that is most like the match's, and so usually from the same side
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Match:
     probability: float | None  # that the query shows this item; only ten items get one
     cosine: float
     columns: Mapping[str, str]  # the table's other cells for that photo
+    colours: tuple[Colour, ...] = ()  # all of the item's, starting with that photo's
 
 
 @dataclass(frozen=True)
@@ -112,8 +123,8 @@ class CatalogueIndex:
     def path_of(self, entry: Entry) -> str:
         return entry.path if entry.url else os.path.join(self.root, entry.path)
 
-    def entry_of(self, match: Match) -> Entry:
-        return self._by_path[match.path]
+    def entry_of(self, found: Match | Colour) -> Entry:
+        return self._by_path[found.path]
 
     def entry_with(self, content: str) -> Entry | None:
         return self._by_content.get(content)
@@ -125,12 +136,15 @@ class CatalogueIndex:
                 if any((self.root / file).resolve() == out.resolve() for file in namesakes):
                     raise PipelineError(f"{out} is part of the catalogue. Name another file.")
 
-    def check_can_assign(self) -> None:
-        check_can_assign(self._model)
+    def check_has_products(self) -> None:
         if self._has_tags:
             raise PipelineError(
                 "the catalogue's labels are tags, not products. Use predict with its own model."
             )
+
+    def check_can_assign(self) -> None:
+        check_can_assign(self._model)
+        self.check_has_products()
         if not self._matching:
             raise PipelineError(
                 f"{self._model.path} holds no probabilities of items, and the catalogue has too "
@@ -145,7 +159,7 @@ class CatalogueIndex:
             raise PipelineError(f"precision is {precision}. Give 0.5 or more, and under 1.")
         if top < 1:
             raise PipelineError(f"top is {top}. Ask for 1 or more.")
-        passing = self._filter.passing(where) if where else None
+        passing = self.filter.passing(where) if where else None
         assigner = self._matching.assigner if self._matching else None
         if not assigner:
             by_cosine = self._by_cosine(queries.photos, top, passing)
@@ -212,12 +226,34 @@ class CatalogueIndex:
 
     def _match(self, row: int, cosine: float, probability: float | None, score: float) -> Match:
         entry, path = self.entries[row], self.path_of(self.entries[row])
-        return Match(
-            entry.label, path, min(score, 1.0), probability, min(cosine, 1.0), dict(entry.columns)
-        )
+        score, cosine, colours = min(score, 1.0), min(cosine, 1.0), self._colours(row)
+        return Match(entry.label, path, score, probability, cosine, dict(entry.columns), colours)
+
+    def _colours(self, row: int) -> tuple[Colour, ...]:
+        if self._model.classes:
+            return ()
+        rows, names = self.items.photos_like(row).tolist(), self._colour_names
+        if not names:  # then each photo counts as a colour, as it does in training
+            shown = [("", other) for other in rows[:_MOST_UNNAMED_COLOURS]]
+        else:
+            nearest_of: dict[str, tuple[str, int]] = {}
+            for other in filter(names.__getitem__, rows):
+                nearest_of.setdefault(label_key(names[other]), (names[other], other))
+            shown = list(nearest_of.values())
+        return tuple(Colour(name, self.path_of(self.entries[other])) for name, other in shown)
 
     @cached_property
-    def _filter(self) -> Filter:
+    def _colour_names(self) -> list[str]:
+        """Each photo's, or an empty list if no photo has one."""
+        headers = leading_columns(self.columns)["colour"]
+        names = [
+            next((entry.columns[h] for h in headers if h in entry.columns), entry.variant)
+            for entry in self.entries
+        ]
+        return names if any(names) else []
+
+    @cached_property
+    def filter(self) -> Filter:
         return Filter(self.entries)
 
 

@@ -46,13 +46,8 @@ class Filter:
     def passing(self, where: Where) -> NDArray[np.bool_]:
         passing = np.ones(self._count, bool)
         for column, wanted in where.items():
-            if _plain(column) not in self._cells:
-                raise PipelineError(
-                    f"the catalogue has no column {column!r:.80} to filter by. "
-                    f"It has: {', '.join(self._names)}."
-                )
             values = [*map(str, [wanted] if isinstance(wanted, str | int | float) else wanted)]
-            holders, cells = self._cells[_plain(column)]
+            holders, cells = self._column(column)
             fits = np.isin(cells, [n for value in values for n in holders.get(_plain(value), ())])
             if not (passing := passing & fits).any():
                 some = ", ".join(list(filter(None, holders))[:8])
@@ -61,6 +56,23 @@ class Filter:
                     + ("Drop a filter." if fits.any() else f"Its values include: {some:.300}.")
                 )
         return passing
+
+    def values(self, column: str) -> list[list[str]]:
+        """For each image, the values that it passes by."""
+        holders, cells = self._column(column)
+        in_cell: dict[int, list[str]] = {}
+        for value in filter(None, holders):
+            for number in holders[value]:
+                in_cell.setdefault(number, []).append(value)
+        return [in_cell.get(number, []) for number in cells.tolist()]
+
+    def _column(self, column: str) -> tuple[dict[str, list[int]], NDArray[np.int64]]:
+        if _plain(column) not in self._cells:
+            raise PipelineError(
+                f"the catalogue has no column {column!r:.80} to filter by. "
+                f"It has: {', '.join(self._names)}."
+            )
+        return self._cells[_plain(column)]
 
 
 def _plain(text: str) -> str:

@@ -103,6 +103,7 @@ _IS_OUTPUT: dict[str, Callable[[Path], bool]] = {
     ),
     "predict": _table(f"path,label,confidence{_RUNNERS_UP}", confidence=_NUMBER),
     "group": _table("path,group", group=r"\d+"),
+    "similar": _table("label,similar,rank,cosine", rank=r"\d+", cosine=_NUMBER),
     "search": _is_search_result,
     "search --draw": _is_drawing,
     "embed": _is_embeddings,

@@ -1,9 +1,10 @@
 """The shapes of `serve`'s answers."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from urllib.parse import quote
 
-from pipeline_alex.serving.catalogue_index import Assignment, Match
+from pipeline_alex.serving.catalogue_index import Assignment, CatalogueIndex, Colour, Match
 from pipeline_alex.serving.live import Live
 from pipeline_alex.serving.model import Prediction
 
@@ -69,7 +70,13 @@ class Assigned(Predicted):
 
 
 @dataclass(frozen=True)
+class PicturedColour(Colour):
+    picture: str
+
+
+@dataclass(frozen=True)
 class Result(Match):
+    colours: tuple[PicturedColour, ...] = field(kw_only=True)
     picture: str
 
 
@@ -78,6 +85,13 @@ class SearchReply:
     decision: str | None
     probability_new: float | None  # that the photo shows none of the catalogue's items
     results: list[Result]
+
+
+def result(match: Match, index: CatalogueIndex) -> dict[str, object]:
+    def pictured(found: Match | Colour) -> dict[str, object]:
+        return asdict(found) | {"picture": f"pictures/{quote(index.entry_of(found).content)}"}
+
+    return pictured(match) | {"colours": list(map(pictured, match.colours))}
 
 
 def with_runners_up(best: Prediction | Assignment) -> dict[str, object]:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import numpy as np
 from fastapi import Depends, FastAPI, File, Form, HTTPException, Request, Response, UploadFile
@@ -94,15 +93,11 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         index, wanted = _index(now := live.now), filters(list(filter(None, where or ())))
         query = await as_query(now, image, box)
         [answer] = await in_a_worker(index.answers, query, top, wanted, precision)
-        results = [
-            asdict(match) | {"picture": f"pictures/{quote(index.entry_of(match).content)}"}
-            for match in answer.matches
-        ]
         return Json(
             {
                 "decision": answer.decision,
                 "probability_new": answer.probability_new,
-                "results": results,
+                "results": [replies.result(match, index) for match in answer.matches],
             }
         )
 

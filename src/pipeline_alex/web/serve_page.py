@@ -1,37 +1,21 @@
 """The routes that only `serve`'s page uses. They are no part of the API, so /docs omits them."""
 
-import re
 from collections.abc import Awaitable, Callable
 from typing import IO, Any
 
 from fastapi import APIRouter, Response, UploadFile
 
-from pipeline_alex.dataset.layouts.shop_exports import COLOUR
-from pipeline_alex.dataset.tables import header_key
 from pipeline_alex.images.box import Box
 from pipeline_alex.images.budget import MAX_PIXELS, in_flight
 from pipeline_alex.images.decode import decode, decoded_size
 from pipeline_alex.images.pictures import data_url
+from pipeline_alex.serving.leading_columns import leading_columns
 from pipeline_alex.serving.live import Live
 from pipeline_alex.web.pictures import as_jpeg, framing_within
 from pipeline_alex.web.site import Json
 
 _PREVIEW_SIDE = 1280
 _WHOLE_PHOTO = Box(0, 0, MAX_PIXELS, MAX_PIXELS)  # a box is clipped to its photo
-_PRICE = "price|preis|prijs|prix|tarif|precio|prezzo|preço|cena"
-# Regular expressions for a whole header, as `header_key` spells it. The best come first.
-_HEADERS = {
-    "name": (
-        "(g|prod|product|item|article)?(display)?(name|title)",
-        "nom|nombre|nome|naam|nazwa|titel|titre|(produkt|artikel)name",
-    ),
-    "price": (
-        f"g?({_PRICE})",
-        f"(variant|regular|regulärer|reguliere|retail|list|unit|product)({_PRICE})",
-        f"({_PRICE}).+",
-    ),
-    "colour": (f"(g|main|base|product)?({COLOUR.pattern})(group)?(name)?",),
-}
 
 
 def page_routes(live: Live, in_a_worker: Callable[..., Awaitable[Any]]) -> APIRouter:
@@ -47,15 +31,6 @@ def page_routes(live: Live, in_a_worker: Callable[..., Awaitable[Any]]) -> APIRo
         return Json(leading_columns(catalogue.index.columns if catalogue else []))
 
     return routes
-
-
-def leading_columns(columns: list[str]) -> dict[str, list[str]]:
-    """The columns that may hold a product's name, price and colour, the likeliest first."""
-    leading = {}
-    for fact, patterns in _HEADERS.items():
-        found = [c for pattern in patterns for c in columns if re.fullmatch(pattern, header_key(c))]
-        leading[fact] = list(dict.fromkeys(found))
-    return leading
 
 
 def _preview(file: IO[bytes]) -> dict[str, object]:

@@ -56,7 +56,7 @@ function decisionInWords({ decision, probability_new: probabilityNew }, { name, 
   };
 }
 
-function product({ label, probability, picture, columns }, leading) {
+function product({ label, probability, picture, columns, colours }, leading) {
   const others = new Map(Object.entries(columns).filter(([, value]) => value));
   const take = (candidates) => {
     const column = candidates.find((candidate) => others.has(candidate));
@@ -65,14 +65,15 @@ function product({ label, probability, picture, columns }, leading) {
     return value;
   };
   const [name, price, colour] = [leading.name, leading.price, leading.colour].map(take);
-  return { label, probability, picture, name: name ?? label, price, colour, others };
+  return { label, probability, picture, name: name ?? label, price, colour, colours, others };
 }
 
-function productCard({ label, probability, picture, name, price, colour, others }) {
+function productCard({ label, probability, picture, name, price, colour, colours, others }) {
   const facts = [price && `Price ${price}`, colour].filter(Boolean);
   const lines = [];
   if (facts.length) lines.push(element("p", { className: "facts" }, facts.join(" · ")));
   if (name !== label) lines.push(element("p", { className: "quiet" }, label));
+  if (colours.length > 1) lines.push(element("div", { className: "colours" }, ...colours.map(colourFigure)));
   if (others.size) {
     const cells = [...others].flatMap(([column, value]) => [element("dt", {}, column), element("dd", {}, value)]);
     const open = name === label && others.size <= COLUMNS_UNFOLDED;
@@ -83,6 +84,11 @@ function productCard({ label, probability, picture, name, price, colour, others 
   const made = card(name, probability, lines);
   made.prepend(element("img", { src: picture, alt: "" }));
   return made;
+}
+
+function colourFigure({ name, picture }) {
+  const image = element("img", { src: picture, alt: "", loading: "lazy" });
+  return element("figure", {}, image, element("figcaption", { className: "quiet" }, name));
 }
 
 function card(name, probability, lines = []) {
