@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 from support import model_of, photo, pixels
 
 import pipeline_alex
-from pipeline_alex.serving.leading_columns import leading_columns
+from pipeline_alex.dataset.other_columns import leading_columns
 from pipeline_alex.serving.live import Live
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.serve import serve_app

@@ -14,7 +14,7 @@ from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.inventory import Known
 from pipeline_alex.dataset.layouts.cell_values import label_key
-from pipeline_alex.dataset.other_columns import column_names
+from pipeline_alex.dataset.other_columns import column_names, leading_columns
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.images.opening import BadImage
@@ -37,7 +37,6 @@ from pipeline_alex.serving.cached import cached_rows
 from pipeline_alex.serving.copies import shared_among_copies
 from pipeline_alex.serving.filters import Filter, Where
 from pipeline_alex.serving.labelled import LabelledImages, in_gallery
-from pipeline_alex.serving.leading_columns import leading_columns
 from pipeline_alex.serving.model import Model
 
 _MOST_UNNAMED_COLOURS = 12

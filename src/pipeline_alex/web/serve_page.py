@@ -5,11 +5,11 @@ from typing import IO, Any
 
 from fastapi import APIRouter, Response, UploadFile
 
+from pipeline_alex.dataset.other_columns import leading_columns
 from pipeline_alex.images.box import Box
 from pipeline_alex.images.budget import MAX_PIXELS, in_flight
 from pipeline_alex.images.decode import decode, decoded_size
 from pipeline_alex.images.pictures import data_url
-from pipeline_alex.serving.leading_columns import leading_columns
 from pipeline_alex.serving.live import Live
 from pipeline_alex.web.pictures import as_jpeg, framing_within
 from pipeline_alex.web.site import Json
