@@ -8,6 +8,8 @@ from pathlib import Path
 from pipeline_alex.config.loading import CONFIG_FILE, read_settings
 from pipeline_alex.config.schema import Config
 from pipeline_alex.dataset.corrections import Correction, read_corrections, review_answers
+from pipeline_alex.dataset.filed import FiledPhotos
+from pipeline_alex.dataset.pinned_corrections import PinnedCorrections
 from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, applied_answers
 from pipeline_alex.dataset.scan import DOWNLOADS, DatasetScan
 from pipeline_alex.errors import PipelineError
@@ -68,6 +70,15 @@ class Project:
             self.images, self.config.index, self.task.label_kind, self.root, self.scratch
         )
 
+    @property
+    def filed(self) -> FiledPhotos:
+        return FiledPhotos(self.root, self.scratch, self.images)
+
+    def corrections(self) -> PinnedCorrections:
+        """As they are now."""
+        path = self.path(self.config.index.corrections)
+        return PinnedCorrections.read(path, self.root / CORRECTIONS_LOCK)
+
     def answers(self) -> list[Correction]:
         """What people have answered in review, as the last `index` applied it."""
         if (lock := self.root / CORRECTIONS_LOCK).is_file():
@@ -77,9 +88,9 @@ class Project:
         return review_answers([row for row, _ in rows])
 
     def keep_data(self) -> None:
-        """Keep how the images were read, and version the raw and the downloaded ones."""
+        """Keep how the images were read, and version the raw, downloaded and filed ones."""
         self.scan.remember()
-        for folder in (self.images, self.root / DOWNLOADS):
+        for folder in (self.images, self.root / DOWNLOADS, self.filed.folder):
             if folder.exists():
                 track_images(self.root, folder)
 
@@ -132,6 +143,7 @@ class Job:
     revision: int
     inputs: Inputs
     upstream: Mapping[str, str]  # a hash of what each earlier stage made
+    corrections: PinnedCorrections | None  # that the run began with; None once `index` is past
     cores: int
     fresh: bool
     has_result: bool  # from an earlier run, which stands until `start_writing`

@@ -16,6 +16,7 @@ from support import build, manifest, new_project, photo
 from pipeline_alex import PipelineError
 from pipeline_alex.dataset import table_formats, tables
 from pipeline_alex.dataset.index import build_index
+from pipeline_alex.dataset.pinned_corrections import PinnedCorrections
 from pipeline_alex.project.inspection import inspect_images
 from pipeline_alex.tasks import task_named
 
@@ -44,7 +45,9 @@ def test_a_home_that_does_not_exist_is_a_missing_folder():
 def test_an_image_that_no_table_names_can_be_relabelled(folder, tmp_path):
     folder.photos("a.jpg", "b.jpg", "c.jpg").write("t.csv", "path,label\na.jpg,x\nb.jpg,y")
     (corrections := tmp_path / "c.csv").write_text("action,target,value\nrelabel,c.jpg,y")
-    index = build_index(folder.scan(), task_named("classify"), 0, corrections)
+    index = build_index(
+        folder.scan(), task_named("classify"), 0, PinnedCorrections.read(corrections)
+    )
     assert ([entry.label for entry in index.entries if entry.used], index.notes) == (
         list("xyy"),
         [],
@@ -192,4 +195,5 @@ def test_any_bytes_in_the_corrections_give_a_result_or_a_message(folder, tmp_pat
     (corrections := tmp_path / "corrections.csv").write_bytes(content)
     with suppress(PipelineError):
         scan = folder.photos("c/a.jpg", "d/b.jpg").scan()
-        assert len(build_index(scan, task_named("classify"), 0, corrections).entries) == 2
+        rows = PinnedCorrections.read(corrections)
+        assert len(build_index(scan, task_named("classify"), 0, rows).entries) == 2

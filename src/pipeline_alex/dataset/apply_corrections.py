@@ -5,30 +5,35 @@ gone or the data has changed its label since the row was written.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline_alex.dataset.corrections import (
+    ASSIGN,
     CHECK,
+    COLOUR,
     CONFIRM,
     DIFFER,
     EXCLUDE,
     MERGE,
+    NAME,
     PLACEHOLDER,
     RELABEL,
+    SAMPLE,
     Correction,
     LabelEditing,
     merged_name,
     spelling,
 )
-from pipeline_alex.dataset.entry import CONFIRMED, UNLABELLED, USED, Entry
+from pipeline_alex.dataset.entry import CONFIRMED, MODEL_LABELLED, UNLABELLED, USED, Entry
 from pipeline_alex.dataset.hashing import Content, FileKind
 from pipeline_alex.dataset.history import History
 from pipeline_alex.dataset.label_tracking import LabelLookup, Renames
 from pipeline_alex.dataset.layouts.cell_values import is_missing, label_key
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.photo_tracking import PhotoTracker
+from pipeline_alex.dataset.pinned_corrections import PinnedCorrections
 from pipeline_alex.dataset.pins import Pin, PinnedFile, PinnedPhoto, match_pins
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
@@ -44,6 +49,8 @@ class CorrectionResult:
     # Images that an answer gave their first label, by path, with its action.
     first_labelled: dict[str, str] = field(default_factory=dict)
     moved: set[str] = field(default_factory=set)  # and those that it gave another
+    names: dict[str, str] = field(default_factory=dict)  # of products, by label
+    colours: dict[str, str] = field(default_factory=dict)  # by path
     # The labels that images would have without their `confirm` rows, by path.
     unreviewed: dict[str, str] = field(default_factory=dict)
 
@@ -57,6 +64,7 @@ class _Row:
     today: Correction | None = None
     is_retired: bool = False
     is_new_answer: bool = False  # from `review`, which showed the labels of the last run
+    taken_over_by: PinnedFile | None = None  # the shop's own file of the row's filed photo
 
 
 class Corrector:
@@ -68,10 +76,13 @@ class Corrector:
         task: LabelEditing,
         schema: LabelSchema,
         history: History,
-        pins: Sequence[Pin],
+        corrections: PinnedCorrections,
+        filed: Mapping[str, Entry],
         is_newer_than_rows: Callable[[Entry], bool],
     ) -> None:
-        self.entries, self.task, self.schema, self.pins = entries, task, schema, pins
+        """`filed` has every copy that a row names, even those that the data has too."""
+        self.entries, self.task, self.schema, self.filed = entries, task, schema, filed
+        self.corrections, pins = corrections, corrections.pins
         self.renames = Renames(history.label_changes(entries), task.names_in)
         self.finder = PhotoTracker(entries, history, pins, self._renamed, is_newer_than_rows)
         self.given_names = self._names_in({entry.label for entry in entries})
@@ -86,13 +97,12 @@ class Corrector:
         self.merged_names: dict[str, str] = {}
         self.done = CorrectionResult()
 
-    def apply(
-        self, table: Iterable[tuple[Correction, str]], path: Path, classes: Collection[str]
-    ) -> CorrectionResult:
-        rows = [_Row(*found) for found in table]
+    def apply(self, classes: Collection[str]) -> CorrectionResult:
+        table, path = self.corrections, Path(self.corrections.path)
+        rows = list(map(_Row, table.rows, table.locations))
         for name in classes:
             self.spellings.add(name)
-        pins, deleted = match_pins([row.written for row in rows], self.pins)
+        pins, deleted = match_pins(table.rows, table.pins)
         for row, pin in zip(rows, pins, strict=True):
             if pin:
                 self._take_over(row, pin)
@@ -100,12 +110,21 @@ class Corrector:
         for row in rows:
             if row.written.action == EXCLUDE:
                 self._exclude(row, path)
-            elif row.written.action not in (MERGE, DIFFER, CHECK):
+            elif row.written.action in (RELABEL, CONFIRM, SAMPLE):
+                self._label(row)
+        # The model's labels fill in what people have left open. Of two, the newer stands.
+        refused = {row[1:] for row in table.rows if row.action == DIFFER}
+        for row in reversed(rows):
+            if row.written.action == ASSIGN and row.written[1:] not in refused:
                 self._label(row)
         self._merge([row for row in rows if row.written.action == MERGE])
         for row in rows:
             if row.written.action in (DIFFER, CHECK):
                 self._follow(row)
+            elif row.written.action == NAME:
+                self._name_product(row)
+            elif row.written.action == COLOUR:
+                self._colour(row)
         self._report(rows, path, classes)
         for pin in deleted:
             row = _Row(pin.row, "")
@@ -127,11 +146,32 @@ class Corrector:
 
     def _images(self, row: _Row, path: str) -> list[Entry]:
         """Those that the row is about. It retires if its photo has gone."""
+        if path in self.filed:
+            return self._filed_images(row, path)
         pinned = row.photos.get(path) or self.finder.pinned(path)
         if pinned is None:
             return []
         row.photos[path], images = self.finder.followed(pinned)
         row.is_retired |= not images
+        return images
+
+    def _filed_images(self, row: _Row, path: str) -> list[Entry]:
+        """The copy, or the data's own files of that photo. None once the shop has labelled one.
+
+        The pin then keeps that label, so that the copy does not return when the shop drops its own.
+        """
+        photo, file = self.filed[path].photo, PinnedFile(path=path)
+        pinned = PinnedPhoto(photo=photo, file=file)
+        if path in row.photos and not row.is_new_answer:
+            pinned = row.photos[path].replace(photo=photo)
+        images = [e for e in self.finder.copies_of(photo) if e.status in (USED, UNLABELLED)]
+        if shops := next((e for e in images if self.finder.given[e.path]), None):
+            file = PinnedFile(path=shops.path, label=self.finder.given[shops.path])
+            pinned = pinned.replace(file=file)
+        row.photos[path] = pinned
+        if pinned.file.label:
+            row.taken_over_by = pinned.file
+            return []
         return images
 
     def _name(self, row: _Row, written: str) -> str | None:
@@ -179,7 +219,7 @@ class Corrector:
             row.today = row.written._replace(target=spelling(images[0].path))
 
     def _label(self, row: _Row) -> None:
-        """Applies a `relabel`, `confirm` or `sample` row, unless the data's label is newer."""
+        """Applies a `relabel`, `confirm`, `sample` or `assign`, unless the data's is newer."""
         action, path, value = row.written
         images = [e for e in self._images(row, path) if e.status in (USED, UNLABELLED)]
         label = value if action == RELABEL else self.task.amended("", value)
@@ -188,6 +228,13 @@ class Corrector:
             value = self.task.renamed_answer(value, names)
         elif any(old != new for old, new in names.items()):
             value = self.task.renamed(value, names)
+        if (shops := row.taken_over_by) and shops.label and action != ASSIGN:
+            row.is_retired = value in self.given_names and value != shops.label
+            row.today = (
+                None if row.is_retired else Correction(action, spelling(shops.path), shops.label)
+            )
+            if self.schema.is_product_id:
+                self.successors[value].add(shops.label)
         if not images:
             return
         label_then = self._label_when_written(row, images[0], value)
@@ -206,7 +253,7 @@ class Corrector:
             elif shops_copy is not entry:
                 entry.label = label_now
                 entry.set_aside("duplicate", f"same image as {shops_copy.path}, which has a label")
-            if replaced and not label_then and self.schema.is_product_id:
+            if replaced and not label_then and self.schema.is_product_id and action != ASSIGN:
                 self.successors[value].add(label_now)
             if row.today is None and (
                 not is_retired or self.task.amended(label_now, value) == label_now
@@ -250,6 +297,8 @@ class Corrector:
         return names - (untouched - self._names_in([self.task.amended("", value)]))
 
     def _give_label(self, entry: Entry, action: str, value: str) -> None:
+        if action == ASSIGN and entry.status != UNLABELLED:
+            return
         label = value if action == RELABEL else self.task.amended(entry.label, value)
         if action != RELABEL and entry.status == UNLABELLED:
             self.done.first_labelled[entry.path] = action
@@ -260,6 +309,9 @@ class Corrector:
             self.done.unreviewed[entry.path] = self.task.amended(before, value) if before else label
         entry.label_as(label)
         entry.source = CONFIRMED
+        if action == ASSIGN:
+            entry.source = MODEL_LABELLED
+            entry.scored, entry.reason = False, "a model gave its label"
 
     def _merge(self, rows: list[_Row]) -> None:
         _check_merges(rows)
@@ -307,6 +359,20 @@ class Corrector:
         found = Correction(action, today(target), today(value) if action == DIFFER else value)
         row.today = None if row.is_retired else found
 
+    def _name_product(self, row: _Row) -> None:
+        """A product that was merged into another passes its name on, if that has none."""
+        _, target, value = row.written
+        if label := self._name(row, target):
+            merged = self.merged_names.get(label, label)
+            if merged == label or merged not in self.done.names:
+                self.done.names[merged] = value
+            row.today = Correction(NAME, merged, value)
+
+    def _colour(self, row: _Row) -> None:
+        for entry in self._images(row, row.written.target):
+            self.done.colours[entry.path] = row.written.value
+            row.today = row.written._replace(target=spelling(entry.path))
+
     def _report(self, rows: list[_Row], path: Path, classes: Collection[str]) -> None:
         done = self.done
         done.pins = [
@@ -315,8 +381,11 @@ class Corrector:
         ]
         for row in rows:
             action, target, _ = row.written
-            if not (row.today or row.photos or row.is_retired or self.finder.at(target)):
-                lacking = "there is no label" if action == MERGE else "no image has the path"
+            is_there = self.finder.at(target) or target in self.filed
+            if not (row.today or row.photos or row.is_retired or is_there):
+                lacking = (
+                    "there is no label" if action in (MERGE, NAME) else "no image has the path"
+                )
                 done.notes.append(f"{row.location} does nothing: {lacking} {target!r}.")
         retired: dict[str, list[str]] = defaultdict(list)
         for row in rows:
@@ -330,6 +399,7 @@ class Corrector:
             done.notes.append(f"{path}: newer data has retired {count}: {causes}.")
         in_use = self._names_in({entry.label for entry in self.entries if entry.used})
         new = in_use - self.given_names - set(classes)
+        new -= done.names.keys()
         if named := [repr(name) for name in sorted(new) if not PLACEHOLDER.fullmatch(name)]:
             done.notes.append(
                 f"{path} adds {counted(len(named), 'label')} that the data does not have: "

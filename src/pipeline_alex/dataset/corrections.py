@@ -15,10 +15,14 @@ CONFIRM = "confirm"  # PATH, LABEL: a person has looked, because the model asked
 SAMPLE = "sample"  # PATH, LABEL: the same, of an image that was drawn at random
 DIFFER = "differ"  # two paths or labels that do not belong together
 CHECK, RIGHT, WRONG = "check", "right", "wrong"  # PATH, how the model did on a random image
+ASSIGN = "assign"  # PATH, LABEL: the model's label, which nobody has checked
+NAME = "name"  # LABEL, the name of a product that the data gives none
+COLOUR = "colour"  # PATH, the colour that the photo shows
 COLUMNS = ("action", "target", "value")
 REVIEWED = (CONFIRM, SAMPLE, DIFFER, CHECK)
 PLACEHOLDER = re.compile(r"new-[0-9a-f]{8}")  # the name that `propose` gives a new product
-_ACTIONS = (EXCLUDE, RELABEL, MERGE, *REVIEWED)
+_ACTIONS = (EXCLUDE, RELABEL, MERGE, *REVIEWED, ASSIGN, NAME, COLOUR)
+_VALUES = {DIFFER: "the other path or label", NAME: "the product's name", COLOUR: "the colour"}
 
 
 class LabelEditing(Protocol):
@@ -84,7 +88,7 @@ def read_corrections(path: Path) -> Iterator[tuple[Correction, str]]:
                 f"{location}: {action} needs {RIGHT} or {WRONG} in the value column."
             )
         if action != EXCLUDE and not value:
-            lacking = "the other path or label" if action == DIFFER else "the new label"
+            lacking = _VALUES.get(action, "the new label")
             raise PipelineError(f"{location}: {action} needs {lacking} in the value column.")
         yield Correction(action, target, value), location
 

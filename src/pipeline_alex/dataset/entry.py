@@ -1,5 +1,6 @@
 """One file, or one row of an array file, and what became of it."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from itertools import repeat
@@ -13,7 +14,7 @@ from pipeline_alex.images.box import Box
 SPLITS = ("train", "val", "test")
 MAX_IMAGES = 5_000_000
 USED, UNLABELLED = "used", "unlabelled"
-CONFIRMED = "confirmed"
+CONFIRMED, MODEL_LABELLED = "confirmed", "model-labelled"
 QUERY, GALLERY = "query", "gallery"
 # Statuses that count towards pack.max_bad.
 DAMAGED = frozenset({"empty", "missing", "unreadable", "too_large"})
@@ -27,7 +28,7 @@ _NO_COLUMNS: Mapping[str, str] = {}
 
 @dataclass(slots=True)
 class Entry:
-    file: str  # relative to the images' root
+    file: str  # to be joined to the images' root; a filed copy's is absolute
     label: str = ""
     split: str = ""
     variant: str = ""
@@ -41,21 +42,26 @@ class Entry:
     shares_file: bool = False  # with another box
     group: str = ""  # images of one group stay in one split
     url: str = ""  # where `file` was downloaded from
-    source: str = ""  # "confirmed" if its label comes from the corrections
+    source: str = ""  # "confirmed" or "model-labelled" if its label comes from the corrections
     # The `content` of an earlier file with the same photo, since resized or recompressed.
     original: str = ""
     # For a test image whose label review has mended: the label before that, which is scored.
     unreviewed_label: str = ""
+    filed: str = ""  # its path in the project, if it is a copy of a photo that the shop lacks
     # The table's other cells, without the blank ones. It stays last, as it is stored apart.
     columns: Mapping[str, str] = field(default_factory=lambda: _NO_COLUMNS)
 
     @property
     def path(self) -> str:
         """What identifies the image, in the manifest and in corrections."""
-        name = self.url or self.file
+        name = self.url or self.filed or self.file
         if self.shares_file:
             return f"{name}#{self.box_text}"
         return name if self.row is None else f"{name}#{self.row}"
+
+    def path_from(self, root: Path) -> str:
+        """Where a user finds the image. `root` is the images' root."""
+        return self.path if self.url else os.path.join(root, self.file if self.filed else self.path)
 
     @property
     def photo(self) -> str:
@@ -109,6 +115,7 @@ def save_entries(path: Path, entries: list[Entry]) -> None:
         if name in _FORMAT_1_COLUMNS.split() or values.count(getattr(blank, name)) < len(values):
             columns[name] = values
     columns["row"] = [_STORED_NO_ROW if row is None else row for row in columns["row"]]
+    columns["file"] = [entry.filed or entry.file for entry in entries]  # true in any clone
     write_json(path, {"format": _FORMAT, "columns": columns})
 
 
@@ -123,4 +130,9 @@ def load_entries(path: Path) -> list[Entry]:
     columns["row"] = [None if row == _STORED_NO_ROW else row for row in columns["row"]]
     if "box" in columns:
         columns["box"] = [box and Box(*box) for box in columns["box"]]
+    if "filed" in columns:
+        project, files = os.path.join(path, "../../.."), columns["file"]  # from results/index/
+        for number, filed in enumerate(columns["filed"]):
+            if filed:
+                files[number] = os.path.abspath(os.path.join(project, filed))
     return list(map(Entry, *(columns.get(name, repeat(getattr(blank, name))) for name in names)))

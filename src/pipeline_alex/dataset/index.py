@@ -2,28 +2,32 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import xxhash
 
 from pipeline_alex.dataset.apply_corrections import CorrectionResult, Corrector
-from pipeline_alex.dataset.corrections import read_corrections
 from pipeline_alex.dataset.entry import (
     DAMAGED,
     LOST,
     MAX_IMAGES,
     SPLITS,
     UNLABELLED,
+    USED,
     Entry,
     load_entries,
     save_entries,
 )
+from pipeline_alex.dataset.filed import NamedCopies
 from pipeline_alex.dataset.hashing import FileKind
 from pipeline_alex.dataset.history import Draw, History
+from pipeline_alex.dataset.item_columns import give_colours, give_item_columns, give_names
 from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.other_columns import load_columns, save_columns
+from pipeline_alex.dataset.pinned_corrections import PinnedCorrections
 from pipeline_alex.dataset.pins import Pin
 from pipeline_alex.dataset.scan import DatasetScan
 from pipeline_alex.dataset.splits import Splitting, assign_splits
@@ -82,7 +86,6 @@ class EarlierRuns:
     """What a project remembers of its earlier runs."""
 
     history: History = field(default_factory=History)
-    pins: Sequence[Pin] = ()
     # Given the new and the known files, it maps a resized or recompressed one to its original.
     find_originals: Callable[[list[Entry], list[Entry]], Mapping[str, str]] | None = None
 
@@ -91,7 +94,7 @@ def build_index(
     scan: DatasetScan,
     task: Splitting,
     seed: int,
-    corrections: Path | None,
+    corrections: PinnedCorrections | None,
     earlier: EarlierRuns | None = None,
 ) -> Index:
     parsed, earlier = scan.parsed, earlier or EarlierRuns()
@@ -103,10 +106,23 @@ def build_index(
     entries = parsed.entries + _unnamed_images(scan)
     entries.sort(key=_by_file)
     _add_contents(scan, entries)
-    _add_originals(entries, earlier)
+    filed = NamedCopies(scan.project or Path(), corrections.rows if corrections else [], scan.cache)
+    _add_originals(entries, filed, earlier, corrections.pins if corrections else [])
+    entries += _lacking_in(entries, filed)
     given = {entry.path: entry.label for entry in entries}
     classes = list(map(composed, scan.settings.classes))
-    corrected = _corrected(scan, entries, task, corrections, earlier, classes)
+    corrected = CorrectionResult()
+    if corrections and (corrections.rows or corrections.pins):
+        is_newer = partial(_is_newer, scan.listing.root, corrections.modified)
+        corrected = Corrector(
+            entries, task, scan.schema, earlier.history, corrections, filed.entries, is_newer
+        ).apply(classes)
+    entries = [entry for entry in entries if not (entry.filed and entry.is_unlabelled)]
+    filed.mark_damage()
+    if scan.schema.is_product_id:
+        give_item_columns(entries, set(given.items()))
+    give_names(entries, corrected.names)
+    give_colours(entries, corrected.colours)
     for entry in entries:
         if entry.used and not entry.is_image:
             entry.set_aside(*_UNREAD[scan.contents[entry.file].kind])
@@ -139,46 +155,42 @@ def draw_of(entries: list[Entry], kind: LabelKind, seed: int, val: float, test: 
 
 
 def _by_file(entry: Entry) -> tuple[str, int]:
-    return composed(entry.file), entry.row or 0
+    return composed(entry.filed or entry.file), entry.row or 0
 
 
-def _corrected(
-    scan: DatasetScan,
-    entries: list[Entry],
-    task: Splitting,
-    corrections: Path | None,
-    earlier: EarlierRuns,
-    classes: list[str],
-) -> CorrectionResult:
-    rows = list(read_corrections(corrections)) if corrections else []
-    if corrections is None or not (rows or earlier.pins):
-        return CorrectionResult()
-
-    def is_newer_than_rows(entry: Entry) -> bool:
-        _, _, image_changed, _ = stamp(scan.listing.root / entry.file)
-        _, rows_modified, _, _ = stamp(corrections)
-        return image_changed > rows_modified
-
-    corrector = Corrector(
-        entries, task, scan.schema, earlier.history, earlier.pins, is_newer_than_rows
-    )
-    return corrector.apply(rows, corrections, classes)
+def _is_newer(root: Path, time: int, entry: Entry) -> bool:
+    _, _, changed, _ = stamp(root / entry.file)
+    return changed > time
 
 
-def _add_originals(entries: list[Entry], earlier: EarlierRuns) -> None:
+def _lacking_in(entries: list[Entry], filed: NamedCopies) -> list[Entry]:
+    """Where the data has a filed photo too, its own file is used in place of the copy."""
+    if not filed.entries:
+        return []
+    photos = {entry.photo for entry in entries if entry.status in (USED, UNLABELLED)}
+    paths = {entry.path for entry in entries}
+    return [e for e in filed.entries.values() if e.photo not in photos and e.path not in paths]
+
+
+def _add_originals(
+    entries: list[Entry], filed: NamedCopies, earlier: EarlierRuns, pins: list[Pin]
+) -> None:
     """A shop that exports again often compresses or resizes its photos again."""
     originals = {seen.content: seen.original for seen in earlier.history.files}
     if not originals:
         return
+    # The history lacks a filed photo that the shop had before any run saw the copy.
+    for path, pinned in (found for pin in pins if not pin.is_new for found in pin.photos.items()):
+        if copy := filed.entries.get(path):
+            originals.setdefault(copy.content, "" if pinned.photo == copy.content else pinned.photo)
     known, new = [], []
-    for entry in entries:
-        if entry.content in originals:
-            entry.original = originals[entry.content]
-            known.append(entry)
-        elif entry.is_image:
-            new.append(entry)
+    for entry in (*entries, *filed.entries.values()):
+        entry.original = originals.get(entry.content, "")
+        if entry.is_image and entry.filed not in filed.damaged:
+            (known if entry.content in originals else new).append(entry)
     if new and earlier.find_originals:
         found = earlier.find_originals(new, known)
+        originals |= {e.content: "" for e in new if e.filed and e.content not in found}
         for entry in new:
             if (content := found.get(entry.content)) in originals:
                 entry.original = originals[content] or content

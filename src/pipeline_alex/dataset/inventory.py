@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from pipeline_alex.console import log
-from pipeline_alex.dataset.entry import CONFIRMED, DAMAGED, LOST, Entry, load_entries
+from pipeline_alex.dataset.entry import DAMAGED, LOST, Entry, load_entries
 from pipeline_alex.dataset.history import History
 from pipeline_alex.dataset.index import ENTRIES, check_damage
 from pipeline_alex.dataset.splits import MANY
@@ -205,6 +205,7 @@ def lost_photos(before: Collection[Photo], entries: list[Entry]) -> list[Photo]:
 
     A new photo makes up for one old one: that with its path, or else one of the same item.
     """
+    entries = [entry for entry in entries if not entry.filed]
     present = {entry.photo for entry in entries if _is_labelled(entry) or entry.is_unlabelled}
     labels = {entry.photo: entry.label for entry in entries if _is_labelled(entry)}
     excluded = [entry for entry in entries if entry.status == "excluded"]
@@ -246,14 +247,17 @@ def lost_photos(before: Collection[Photo], entries: list[Entry]) -> list[Photo]:
 
 
 def _photos(entries: list[Entry]) -> tuple[Photo, ...]:
-    """Each once. Those with no label count only where a model would learn from them."""
-    members = [entry for entry in entries if _is_labelled(entry)]
+    """Each once. Those with no label count only where a model would learn from them.
+
+    Filed copies do not count, since an undo takes one away. A missing one counts as damaged.
+    """
+    members = [entry for entry in entries if _is_labelled(entry) and not entry.filed]
     unlabelled = [entry for entry in entries if entry.is_unlabelled]
     if len(unlabelled) > MANY * (len(members) + len(unlabelled)):
         members += unlabelled
     photos: dict[str, Photo] = {}
     for entry in members:
-        needs_label = bool(entry.label) and entry.source != CONFIRMED
+        needs_label = bool(entry.label) and not entry.source
         photos.setdefault(entry.photo, Photo(entry.photo, entry.path, entry.label, needs_label))
     return tuple(photos.values())
 

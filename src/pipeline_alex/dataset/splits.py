@@ -10,7 +10,7 @@ import xxhash
 from pipeline_alex.console import log
 from pipeline_alex.dataset.apply_corrections import CorrectionResult
 from pipeline_alex.dataset.corrections import SAMPLE, LabelEditing
-from pipeline_alex.dataset.entry import CONFIRMED, QUERY, SPLITS, Entry, first_split
+from pipeline_alex.dataset.entry import QUERY, SPLITS, Entry, first_split
 from pipeline_alex.dataset.history import Draw, History
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, counted
@@ -322,7 +322,7 @@ def _unit_names(entries: list[Entry], task: Splitting) -> list[str]:
 def check_splits(entries: list[Entry], task: Splitting, classes: Iterable[str] = ()) -> list[str]:
     """Refuse splits with too few labels, or return them if labelling is still under way."""
     images = [entry for entry in entries if entry.used or entry.is_unlabelled]
-    ungiven = sum(entry.is_unlabelled or entry.source == CONFIRMED for entry in images)
+    ungiven = sum(entry.is_unlabelled or bool(entry.source) for entry in images)
     lacking = []
     for split in SPLITS:
         members = [entry for entry in entries if entry.split == split]

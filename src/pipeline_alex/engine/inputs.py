@@ -20,15 +20,15 @@ WRITTEN_BY_A_RUN = (THE_AUDIT, THE_ANSWERS, THE_SPLITS)
 
 
 def of_index(project: Project, own: Inputs, images: str) -> Inputs:
+    """The plan adds the corrections that the run began with."""
     config = project.config
     corrections = project.path(config.index.corrections)
     if not corrections.is_file() and config.index.corrections != IndexSettings().corrections:
         raise PipelineError(f"index.corrections: {corrections} does not exist. Correct the path.")
     settings = {name: value for name, value in own.settings.items() if name != "corrections"}
-    corrected = digest_file(corrections) if corrections.is_file() else None
     return Inputs(
         settings | {"task": config.task, "seed": config.seed},
-        {"images": images, "corrections": corrected, THE_SPLITS: _splits_digest(project)},
+        {"images": images, THE_SPLITS: _splits_digest(project)},
     )
 
 

@@ -10,17 +10,20 @@ from pathlib import Path
 
 from pipeline_alex.config.stored import stored_settings
 from pipeline_alex.console import copied_to
+from pipeline_alex.dataset.pinned_corrections import PinnedCorrections
 from pipeline_alex.dataset.walk import NO_STAMP, stamp
 from pipeline_alex.engine import lock
 from pipeline_alex.engine.plan import Plan, make_plan
 from pipeline_alex.engine.runner import make_job, run_stage
 from pipeline_alex.engine.table import STAGES, SUBJOBS
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.files import read_json, write_json
 from pipeline_alex.records import Record, Stored
 from pipeline_alex.tasks import checked_config
 from pipeline_alex.workspace import Project
 
 _VARIABLE = "PIPELINE_ALEX_LAUNCH"
+_CORRECTIONS = "run-corrections.json"  # in the scratch folder, being too long for the variable
 
 
 class Launch(Record):
@@ -50,6 +53,12 @@ class Launch(Record):
         stored = os.environ.get(_VARIABLE)
         return cls.from_stored(json.loads(stored), _VARIABLE) if stored else None
 
+    def started(self, plan: Plan, forced: list[str]) -> "Launch":
+        """Call it while holding the project."""
+        assert plan.corrections
+        write_json(plan.project.scratch / _CORRECTIONS, plan.corrections.stored())
+        return self.replace(forced=forced)
+
     def pass_on(self) -> None:
         os.environ[_VARIABLE] = json.dumps(self.stored())
 
@@ -59,7 +68,10 @@ class Launch(Record):
     def run(self, rule: str, output: Path, cores: int) -> None:
         project = self.project()
         with lock.working(project.scratch, for_engine=self.forced is not None):
-            plan = make_plan(project, None if rule == "index" else self.images)
+            if rule == "index":
+                plan = make_plan(project, corrections=self._corrections(project))
+            else:
+                plan = make_plan(project, self.images)
             if rule in SUBJOBS:
                 self._run_subjob(plan, rule, output.suffix[1:], cores)
             elif plan.fingerprints[rule] != self.fingerprints[rule]:
@@ -68,6 +80,12 @@ class Launch(Record):
                 run_stage(plan, rule, cores, fresh=rule in (self.forced or ()))
             output.parent.mkdir(parents=True, exist_ok=True)
             output.touch()
+
+    def _corrections(self, project: Project) -> PinnedCorrections | None:
+        """Those that the run began with. With --no-hooks, Snakemake never tells of its start."""
+        path = project.scratch / _CORRECTIONS
+        stored = None if self.forced is None else read_json(path)
+        return PinnedCorrections.from_stored(stored, path) if stored else None
 
     def _run_subjob(self, plan: Plan, rule: str, part: str, cores: int) -> None:
         stage = SUBJOBS[rule]

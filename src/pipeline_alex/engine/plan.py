@@ -6,6 +6,8 @@ from pathlib import Path
 
 from pipeline_alex.config.schema import DEMO_IMAGES
 from pipeline_alex.config.stored import results_settings
+from pipeline_alex.dataset.filed import NamedCopies
+from pipeline_alex.dataset.pinned_corrections import PinnedCorrections
 from pipeline_alex.dataset.scan import NoImages
 from pipeline_alex.engine.inputs import WRITTEN_BY_A_RUN
 from pipeline_alex.engine.receipts import Receipt, marker
@@ -22,6 +24,7 @@ _REASONS_SHOWN = 6
 class Plan:
     project: Project
     images: str  # the hash of the raw images
+    corrections: PinnedCorrections | None = None  # as the run began, unless it has `indexed`
     has_images: bool = True
     notices: list[str] = field(default_factory=list)
     fingerprints: dict[str, str] = field(default_factory=dict)
@@ -48,6 +51,8 @@ class Plan:
         found = more(self.project, own, self.images) if more else own
         if stage == "index" and self.indexed:
             return Inputs(found.settings, {**self.indexed, "images": self.images})
+        if stage == "index" and self.corrections:
+            return Inputs(found.settings, {**found.hashes, "corrections": self.corrections.digest})
         return found
 
     def check_images_for(self, stage: str) -> None:
@@ -82,17 +87,27 @@ class Plan:
         return "; ".join(reasons) or None
 
 
-def make_plan(project: Project, images: str | None = None, *, dry: bool = False) -> Plan:
+def make_plan(
+    project: Project,
+    images: str | None = None,
+    *,
+    corrections: PinnedCorrections | None = None,
+    dry: bool = False,
+) -> Plan:
     """Find the stages that are due.
 
     A run that has started passes `images`, the hash of the raw images at its start. The plan then
-    ignores photos and corrections that came later. Unless `dry`, photos that a table gives as URLs
-    are downloaded first, since they can make a stage due.
+    ignores photos and corrections that came later. Its `index` passes the `corrections` instead.
+    Unless `dry`, photos that a table gives as URLs are downloaded first, since they can make a
+    stage due.
     """
     project.scan.offline = dry
-    plan = Plan(project, images) if images else _plan_from_images(project)
     if images and project.has_images and (indexed := Receipt.read(project.results("index"))):
-        plan.indexed = indexed.inputs.hashes
+        plan = Plan(project, images, indexed=indexed.inputs.hashes)
+    elif images:
+        plan = Plan(project, images, project.corrections())
+    else:
+        plan = _plan_from_images(project, corrections or project.corrections())
     if not project.has_images:
         _keep_packed_revisions(plan)
     for stage in STAGES:
@@ -109,7 +124,7 @@ def make_plan(project: Project, images: str | None = None, *, dry: bool = False)
     return plan
 
 
-def _plan_from_images(project: Project) -> Plan:
+def _plan_from_images(project: Project, corrections: PinnedCorrections) -> Plan:
     config, notices = project.config, []
     if config.demo and config.images == DEMO_IMAGES and not project.images.exists():
         from pipeline_alex.dataset.demo import write_catalogue
@@ -124,13 +139,16 @@ def _plan_from_images(project: Project) -> Plan:
     try:
         project.scan.check_downloads()
         images = project.scan.digest(STAGES["index"].revision)
-        return Plan(project, images, notices=notices)
+        # The corrections' own hash covers the filed copies, as long as those are intact.
+        if damaged := NamedCopies(project.root, corrections.rows, project.scratch).damaged:
+            images = digest([images, sorted(damaged)])
+        return Plan(project, images, corrections, notices=notices)
     except NoImages:
         packed = Receipt.read(project.results("pack"))
         if packed is None:
             raise
     notice = f"There are no raw images at {project.images}, so the packed batches are used as is."
-    return Plan(project, packed.images, has_images=False, notices=[notice])
+    return Plan(project, packed.images, corrections, has_images=False, notices=[notice])
 
 
 def _keep_packed_revisions(plan: Plan) -> None:

@@ -74,6 +74,7 @@ def make_job(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False) 
         revision=STAGES[stage].revision,
         inputs=plan.inputs(stage),
         upstream=plan.upstream(stage),
+        corrections=plan.corrections,
         cores=min(cores or usable_cores(), usable_cores()),
         fresh=fresh,
         has_result=Receipt.read(folder) is not None,

@@ -62,7 +62,7 @@ class Engine:
         for stage in filter(self.parts, set(SUBJOBS.values())):
             output = self._workflow.get_rule(stage).output[0]
             self._held.callback(self._workflow.persistence.cleanup_metadata, output)
-        self.launch = self.launch.replace(forced=self._forced)
+        self.launch = self.launch.started(self.plan, self._forced)
         self.launch.pass_on()
 
     def finish(self) -> None:

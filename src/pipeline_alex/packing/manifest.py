@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline_alex.dataset.entry import GALLERY, QUERY, SPLITS, UNLABELLED, Entry
+from pipeline_alex.dataset.entry import GALLERY, MODEL_LABELLED, QUERY, SPLITS, UNLABELLED, Entry
 from pipeline_alex.dataset.other_columns import column_names
 from pipeline_alex.files import write_csv
 from pipeline_alex.images.decode import Framing
@@ -111,7 +111,7 @@ def write_manifest(path: Path, entries: list[Entry]) -> None:
 
 
 def _source(entry: Entry) -> str:
-    """A model's label stays in proposals.csv, where nothing can take it for a person's."""
+    """An unlabelled image's proposal is in proposals.csv, where nothing takes it for a label."""
     if entry.is_unlabelled:
-        return "model-labelled"
+        return MODEL_LABELLED
     return entry.source or ("given" if entry.label else "")

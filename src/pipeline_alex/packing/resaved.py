@@ -113,10 +113,11 @@ def find_originals(
     originals: dict[str, str] = {}
     packed = _ThumbnailIndex.read(folder)
     pinned = _ThumbnailIndex.of(_PIN_FRAMING, _pinned_thumbnails(pins))
-    for stored in (packed, pinned):
+
+    def look_up(stored: _ThumbnailIndex | None, images: list[Entry]) -> None:
         if not (stored and stored.contents):
-            continue
-        queries = _decoded(root, [e for e in new if e.content not in originals], stored.framing)
+            return
+        queries = _decoded(root, [e for e in images if e.content not in originals], stored.framing)
         contents, detail = list(queries), DetailComparer(root, entries, stored.framing)
         with arrays_kept_open():
             for query, row in same_photos(np.array([*queries.values()]), stored.thumbnails):
@@ -126,6 +127,17 @@ def find_originals(
                 # Where the earlier file is still there, the two files decide.
                 if earlier not in rows or detail.agrees((rows[content], rows[earlier])):
                     originals[content] = earlier
+
+    look_up(packed, new)
+    look_up(pinned, new)
+    # The shop may have imported a filed photo before any run has seen the copy.
+    copies = [entry for entry in new if entry.filed and entry.content not in originals]
+    taken = {entry.content for entry in copies}
+    if copies and (
+        shops := [entry for entry in new if not entry.filed and entry.content not in taken]
+    ):
+        thumbnails = {c: found[0] for c, found in _decoded(root, copies, _PIN_FRAMING).items()}
+        look_up(_ThumbnailIndex.of(_PIN_FRAMING, thumbnails), shops)
     return originals
 
 

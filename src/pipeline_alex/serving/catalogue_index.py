@@ -120,7 +120,7 @@ class CatalogueIndex:
         return cls(model, images, state, inventory, known, photos)
 
     def path_of(self, entry: Entry) -> str:
-        return entry.path if entry.url else os.path.join(self.root, entry.path)
+        return entry.path_from(self.root)
 
     def entry_of(self, found: Match | Colour) -> Entry:
         return self._by_path[found.path]

@@ -17,7 +17,6 @@ from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import cache_folder, digest
 from pipeline_alex.indexing import index_of, inventory_of
-from pipeline_alex.serving.item_columns import give_item_columns
 from pipeline_alex.tasks import task_named
 from pipeline_alex.workspace import Project
 
@@ -35,10 +34,11 @@ class LabelledImages:
         if place is None or (place / CONFIG_FILE).is_file():
             project = self.project = Project.open(place or Path())
             self.task, scan = project.task, project.scan
-            self._corrections: Path | None = project.path(project.config.index.corrections)
+            corrections = project.path(project.config.index.corrections)
+            self._watched = [project.root / CONFIG_FILE, corrections, project.filed.folder]
             self.inventory = inventory_of(project)
         else:
-            self.task, self._corrections = task_named("match"), None
+            self.task, self._watched = task_named("match"), []
             scan = DatasetScan(place, IndexSettings(), self.task.label_kind)
             self.inventory = Inventory(_cache_of(place), None, PackSettings().max_bad)
         if place:
@@ -51,8 +51,7 @@ class LabelledImages:
 
     def state(self) -> str:
         """Changes with any file, correction or setting. While none does, no image is opened."""
-        files = [self.project.root / CONFIG_FILE, self._corrections] if self.project else []
-        return digest([[stamp(file) for file in files if file], self.scan.digest(revision=0)])
+        return digest([[stamp(file) for file in self._watched], self.scan.digest(revision=0)])
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -61,7 +60,6 @@ class LabelledImages:
             index = index_of(self.project, self.scan)
         else:
             index = build_index(self.scan, self.task, 0, None)
-        give_item_columns(index.entries, set(index.given_labels.items()))
         return index.entries
 
     @cached_property

@@ -1,10 +1,9 @@
 from pipeline_alex.console import log
-from pipeline_alex.dataset.index import ENTRIES
+from pipeline_alex.dataset.index import ENTRIES, build_index
 from pipeline_alex.dataset.other_columns import COLUMNS
-from pipeline_alex.dataset.pins import holding_corrections
 from pipeline_alex.dataset.splits import check_splits
 from pipeline_alex.files import digest, digest_file
-from pipeline_alex.indexing import REMEMBERED, index_of, inventory_of, recall, remember
+from pipeline_alex.indexing import REMEMBERED, inventory_of, recall, remember
 from pipeline_alex.versioning import stage_in_git
 from pipeline_alex.workspace import Job
 
@@ -12,17 +11,17 @@ from pipeline_alex.workspace import Job
 def index(job: Job) -> str:
     project, config = job.project, job.project.config
     inventory = inventory_of(project)
-    with holding_corrections(project.scratch):
-        earlier = recall(project, project.scan)
-        built = index_of(project, project.scan, earlier)
-        log.info(f"index: read {project.images} as {built.layout}")
-        for line in project.scan.parsed.details:
-            log.info(f"index: {line}")
-        for note in built.notes:
-            log.warning(note)
-        inventory.check_losses(built.entries)
-        check_splits(built.entries, project.task, built.classes)
-        remember(project, earlier, built)
+    corrections = job.corrections or project.corrections()
+    earlier = recall(project, project.scan, corrections)
+    built = build_index(project.scan, project.task, config.seed, corrections, earlier)
+    log.info(f"index: read {project.images} as {built.layout}")
+    for line in project.scan.parsed.details:
+        log.info(f"index: {line}")
+    for note in built.notes:
+        log.warning(note)
+    inventory.check_losses(built.entries)
+    check_splits(built.entries, project.task, built.classes)
+    remember(project, corrections, earlier, built)
     folder = job.start_writing()
     built.save(folder)
     inventory.start_from(built.entries)
