@@ -111,9 +111,10 @@ def test_a_models_label_is_never_scored_and_never_overrides_a_persons(shop):
 
 
 def test_an_undone_photo_is_no_loss_and_only_a_discarded_copy_is_deleted(shop, said):
+    correct(shop)
     before = indexed(shop)
     kept = file(shop, 89, 0)
-    assert build(shop, "pack") == []
+    assert build(shop, "index") == []
     paths = [file(shop, 90, n, "confirm,{},label3") for n in range(20)]
     build(shop, "pack")
     (shop / "config/corrections.csv").unlink()

@@ -303,7 +303,9 @@ def _fitted_on(
     entries: list[Entry], photos: Photos, is_gallery: Mask, in_project: bool
 ) -> MatchCalibration | None:
     """For a model that holds no probabilities: on a project's val, or else on the catalogue."""
-    rows = np.flatnonzero([e.used and (e.split == "val" or not in_project) for e in entries])
+    rows = np.flatnonzero(
+        [e.scored and e.split == "val" if in_project else e.used for e in entries]
+    )
     if not len(rows):
         return None
     labels = _numbered([entry.label for entry in entries])
