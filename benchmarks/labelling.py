@@ -34,8 +34,9 @@ from pipeline_alex.dataset.corrections import CHECK, CONFIRM, RIGHT, SAMPLE
 from pipeline_alex.engine.runner import bring_up_to_date
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.review.answering import AlreadyAnswered
 from pipeline_alex.review.proposal_inputs import proposal_inputs
-from pipeline_alex.review.session import AlreadyAnswered, Review
+from pipeline_alex.review.session import Review
 from pipeline_alex.workspace import Project
 
 ANSWERS = (100, 300, 1000)

@@ -1,3 +1,4 @@
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -6,14 +7,18 @@ import pytest
 import requests
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from support import build, configure, correct, manifest, photo, write_flat
 
 from pipeline_alex import PipelineError
 from pipeline_alex.dataset.corrections import Correction, read_corrections, spelling
+from pipeline_alex.dataset.tags import tags_of
 from pipeline_alex.engine.launch import Launch
 from pipeline_alex.engine.plan import make_plan
 from pipeline_alex.review.answer_file import AnswerFile
-from pipeline_alex.review.session import AlreadyAnswered, Review
+from pipeline_alex.review.answering import AlreadyAnswered, CannotUndo
+from pipeline_alex.review.session import Review
+from pipeline_alex.review.typed import typed_tags
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.review import review_app
 from pipeline_alex.workspace import Project
@@ -66,9 +71,10 @@ def test_a_question_takes_one_answer_however_many_tabs_give_one(review, flat):
             return None
 
     with ThreadPoolExecutor(6) as pool:
-        (stored,) = filter(None, pool.map(answer, range(6)))
-    assert rows_in(flat / FILE) == stored
-    assert stored in [option.rows for option in question.options]
+        stored, *same = filter(None, pool.map(answer, range(6)))
+    assert same == [stored] * 2
+    assert rows_in(flat / FILE) == stored.rows
+    assert stored.rows in [option.rows for option in question.options]
 
 
 def test_edits_by_hand_settle_questions_and_outlast_answers_and_undo(review, flat):
@@ -76,9 +82,9 @@ def test_edits_by_hand_settle_questions_and_outlast_answers_and_undo(review, fla
     correct(flat, f"relabel,{question.about[0]},mine")
     before = (flat / FILE).read_text()
     assert first not in asked(review)
-    rows = review.answer(second)
+    answer = review.answer(second)
     correct(flat, "merge,a,b")
-    review.undo(rows)
+    review.undo(answer.id)
     assert (flat / FILE).read_text() == before + "merge,a,b\n"
     assert second in asked(review)
 
@@ -121,11 +127,106 @@ def test_a_copy_under_two_labels_is_asked_about_once(finished, tmp_path):
     review = Review(Project.open(root))
     key, question = next(iter(asked(review).items()))
     paths = [picture.path for picture in question.pictures]
-    assert sorted(paths) == ["label0/0.png", "label1/copy.png"]
+    assert sorted(paths[:2]) == ["label0/0.png", "label1/copy.png"]
+    assert {path[:6] for path in paths[2:]} == {"label0", "label1"}
+    assert not (question.has_default or question.is_yes_or_no)
     review.answer(key, paths.index("label0/0.png"))
     build(root, "propose")
     assert manifest(root)["label1/copy.png"]["status"] == "excluded"
     assert not any("copies" in question.text for question in asked(review).values())
+
+
+def test_keeping_both_copies_confirms_no_label_and_hides_no_doubt(finished, tmp_path):
+    root, wrong = shutil.copytree(finished["classify"], tmp_path / "project"), "label1/copy.jpg"
+    Image.open(root / "photos/label0/0.png").save(root / "photos" / wrong, quality=95)
+    build(root, "propose")
+    review = Review(Project.open(root))
+
+    def about_it():
+        return {k: q for k, q in asked(review).items() if wrong in q.about}
+
+    key, copies = next(iter(about_it().items()))
+    review.answer(key, [option.text for option in copies.options].index("Keep both"))
+    for _ in range(2):
+        (doubt,) = about_it().values()
+        assert doubt.options[0].rows == [("confirm", wrong, "label0")]
+        build(root, "propose")
+    assert manifest(root)[wrong].get("source") != "confirmed"
+
+
+def test_an_answer_to_the_last_runs_question_is_kept_and_can_be_undone(review, flat):
+    (first, _), *others = asked(review).items()
+    learnt = review.answer(first)
+    build(flat, "propose")
+    key, question = next(pair for pair in others if pair[0] not in asked(review))
+    assert review.remaining([], key).next[0].question == question
+    assert review.answer(key).rows[0] == question.options[0].rows[0]
+    assert review.remaining([], review.undo(learnt.id)).next[0].key == first
+    assert set(learnt.rows).isdisjoint(rows_in(flat / FILE))
+
+
+def test_a_question_is_the_same_whatever_its_confidence(review, flat):
+    before, path = list(asked(review)), flat / "results/propose/questions.json"
+    stored = json.loads(path.read_text())
+    stored["questions"] = [question | {"confidence": 0.123} for question in stored["questions"]]
+    path.write_text(json.dumps(stored))
+    assert list(asked(Review(Project.open(flat)))) == before
+
+
+def test_undo_takes_no_answer_whose_question_it_cannot_show(review, flat):
+    answer = review.answer(group_in(review)[0])
+    build(flat, "propose")
+    with pytest.raises(CannotUndo, match="its answer stays"):
+        Review(Project.open(flat)).undo(answer.id)
+    assert rows_in(flat / FILE) == answer.rows
+
+
+def test_an_undo_from_a_copy_of_a_tab_leaves_a_newer_answer_whole(review, flat):
+    key, _ = group_in(review)
+    older = review.answer(key)
+    review.undo(older.id)
+    newer = review.answer(key, taken_out=[0])
+    with pytest.raises(CannotUndo):
+        review.undo(older.id)
+    assert rows_in(flat / FILE) == newer.rows
+
+
+def test_after_a_restart_an_answer_that_is_sent_again_is_the_same_answer(review, flat):
+    key, _ = group_in(review)
+    answer, restarted = review.answer(key, taken_out=[0]), Review(Project.open(flat))
+    assert restarted.answer(key, taken_out=[0]) == answer
+    assert restarted.undo(answer.id) == key
+    assert rows_in(flat / FILE) == []
+
+
+def test_a_spot_check_labels_its_photos_but_overrules_no_answer(review, flat):
+    questions = asked(review)
+    groups = {path: k for k, q in questions.items() if len(q.about) > 2 for path in q.about}
+    checks = {
+        groups[q.about[0]]: key
+        for key, q in questions.items()
+        if q.is_spot_check and groups.get(q.about[0], 0) == groups.get(q.pictures[1].path)
+    }
+    (group, check), (other_group, other_check), *_ = checks.items()
+    assert not questions[check].has_default
+    _, *labelled = review.answer(check).rows
+    assert len(labelled) == 2
+    assert set(labelled) < set(review.answer(group).rows)
+    review.answer(other_group, 1)
+    assert [row.action for row in review.answer(other_check).rows] == ["check"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "tags"),
+    [
+        ("leather, Rubber", ["m=leather", "m=rubber"]),
+        ("cork|Cork, ", ["m=cork"]),
+        ("wool, boiled,leather", ["m=Wool, boiled", "m=leather"]),
+        ("m=rubber", ["m=rubber"]),
+    ],
+)
+def test_tags_are_typed_as_the_buttons_write_them(typed, tags):
+    assert tags_of(typed_tags(typed, "m=", ["leather", "rubber", "Wool, boiled"])) == tags
 
 
 def test_review_says_what_it_lacks(flat, project):

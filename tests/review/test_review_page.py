@@ -1,7 +1,10 @@
+import json
+
 import pytest
 from support import build, correct, table, write_flat
 
 from pipeline_alex.review.session import Review
+from pipeline_alex.tasks.questions import label_issue_question
 from pipeline_alex.web.guards import Access
 from pipeline_alex.web.review import review_app
 from pipeline_alex.workspace import Project
@@ -53,9 +56,9 @@ def test_keys_answer_skip_and_undo_even_after_a_reload(flat, served, page):
 def test_a_second_tab_is_told_that_its_question_is_settled(flat, served, page):
     review = Review(Project.open(flat))
     first = opened(page, served(review_app(review, Access())))
-    rows = review.answer(next(iter(review.run.questions)), 1)
+    rows = review.answer(next(iter(review.run.questions)), 1).rows
     assert press(page, "1") != first
-    assert "settled elsewhere" in page.inner_text("#problem")
+    assert "already has another answer" in page.inner_text("#problem")
     assert stored(flat) == rows
 
 
@@ -80,3 +83,27 @@ def test_on_a_phone_all_fits_and_names_stay_text(start, tmp_path, served, page):
     page.keyboard.type("hat")
     press(page, "Enter")
     assert stored(root)[-1][1:] == (path, "Hat")
+    for typed in ("Boots", "boots"):
+        while not page.is_visible("#typed"):
+            press(page, "s")
+        page.fill("#typed", typed)
+        press(page, "Enter")
+    assert [row[2] for row in stored(root)[-2:]] == ["Boots", "Boots"]
+
+
+def test_no_habit_of_the_hand_gives_an_answer_that_was_not_meant(flat, served, page):
+    path = flat / "results/propose/questions.json"
+    queue = json.loads(path.read_text())
+    doubt = label_issue_question("0x0.png", "a", "b", 0.03, [])
+    alone = doubt.replace(options=doubt.options[1:], confidence=None)
+    queue["questions"][:0] = [doubt.stored(), alone.stored()]
+    path.write_text(json.dumps(queue))
+    opened(page, served(review_app(Review(Project.open(flat)), Access())))
+    press(page, "Enter", "y", "n", "s", "n", "Enter", "s")
+    assert not (flat / "config/corrections.csv").exists()
+    page.locator("#options button").first.click()
+    settle(page)
+    page.mouse.down(click_count=2)  # the second half of a slow double click
+    page.mouse.up(click_count=2)
+    settle(page)
+    assert page.inner_text("#count").startswith("1 of ")

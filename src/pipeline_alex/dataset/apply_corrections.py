@@ -16,6 +16,7 @@ from pipeline_alex.dataset.corrections import (
     CONFIRM,
     DIFFER,
     EXCLUDE,
+    KEEP,
     MERGE,
     NAME,
     PLACEHOLDER,
@@ -119,7 +120,7 @@ class Corrector:
                 self._label(row)
         self._merge([row for row in rows if row.written.action == MERGE])
         for row in rows:
-            if row.written.action in (DIFFER, CHECK):
+            if row.written.action in (DIFFER, KEEP, CHECK):
                 self._follow(row)
             elif row.written.action == NAME:
                 self._name_product(row)
@@ -356,7 +357,7 @@ class Corrector:
             return self.merged_names.get(name, name)
 
         action, target, value = row.written
-        found = Correction(action, today(target), today(value) if action == DIFFER else value)
+        found = Correction(action, today(target), value if action == CHECK else today(value))
         row.today = None if row.is_retired else found
 
     def _name_product(self, row: _Row) -> None:

@@ -14,15 +14,21 @@ EXCLUDE, RELABEL, MERGE = "exclude", "relabel", "merge"
 CONFIRM = "confirm"  # PATH, LABEL: a person has looked, because the model asked
 SAMPLE = "sample"  # PATH, LABEL: the same, of an image that was drawn at random
 DIFFER = "differ"  # two paths or labels that do not belong together
+KEEP = "keep"  # two paths of nearly the same photo, which both stay
 CHECK, RIGHT, WRONG = "check", "right", "wrong"  # PATH, how the model did on a random image
 ASSIGN = "assign"  # PATH, LABEL: the model's label, which nobody has checked
 NAME = "name"  # LABEL, the name of a product that the data gives none
 COLOUR = "colour"  # PATH, the colour that the photo shows
 COLUMNS = ("action", "target", "value")
-REVIEWED = (CONFIRM, SAMPLE, DIFFER, CHECK)
+REVIEWED = (CONFIRM, SAMPLE, DIFFER, KEEP, CHECK)
 PLACEHOLDER = re.compile(r"new-[0-9a-f]{8}")  # the name that `propose` gives a new product
 _ACTIONS = (EXCLUDE, RELABEL, MERGE, *REVIEWED, ASSIGN, NAME, COLOUR)
-_VALUES = {DIFFER: "the other path or label", NAME: "the product's name", COLOUR: "the colour"}
+_VALUES = {
+    DIFFER: "the other path or label",
+    KEEP: "the other path",
+    NAME: "the product's name",
+    COLOUR: "the colour",
+}
 
 
 class LabelEditing(Protocol):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pipeline_alex.dataset.corrections import Correction
+from pipeline_alex.dataset.corrections import CHECK, DIFFER, Correction
 from pipeline_alex.records import Record
 
 DOUBTFUL = "doubtful"  # a reason, as is the status `unlabelled`
@@ -49,6 +49,23 @@ class Question(Record):
     # A new correction of one of these paths or labels answers it, if its value has the `prefix`.
     about: list[str]
     prefix: str = ""
+
+    @property
+    def is_spot_check(self) -> bool:
+        return any(row.action == CHECK for row in self.options[0].rows)
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        """A no says only that things do not belong together. It never excludes or relabels."""
+        actions = {row.action for row in self.options[-1].rows}
+        return len(self.options) == 2 and actions - {CHECK} == {DIFFER}
+
+    @property
+    def has_default(self) -> bool:
+        """Whether the model expects the first option, so that it may be given by habit."""
+        if self.confidence is None:
+            return self.is_yes_or_no and not self.is_spot_check
+        return self.confidence >= 0.5
 
 
 @dataclass

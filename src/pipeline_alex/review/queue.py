@@ -1,9 +1,10 @@
 """The review queue: one run's questions in the order of asking. `propose` writes it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pipeline_alex.dataset.corrections import CONFIRM, Correction
+from pipeline_alex.dataset.corrections import KEEP, Correction, spelling
 from pipeline_alex.dataset.proposals import (
     MOST_QUESTIONS,
     SAMPLE_EVERY,
@@ -17,7 +18,7 @@ from pipeline_alex.files import check_format, read_json
 from pipeline_alex.packing.audit import Audit, Copies
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.records import Record
-from pipeline_alex.tasks.questions import excluding
+from pipeline_alex.tasks.questions import excluding, labelling
 
 QUESTIONS = "questions.json"
 _FORMAT = 1
@@ -35,7 +36,7 @@ class ReviewQueue(Record):
     def of(
         cls, proposals: Proposals, audit: Audit, data: Packed, answers: list[Correction]
     ) -> "ReviewQueue":
-        questions = _in_order(proposals, audit.copies)
+        questions = _in_order(proposals, *_about_copies(audit.copies, data, answers))
         shown = {picture.path for question in questions for picture in question.pictures}
         labels = {
             path: data.names[label]
@@ -63,13 +64,13 @@ class ReviewQueue(Record):
         return cls.from_stored(stored, path)
 
 
-def _in_order(proposals: Proposals, duplicates: Sequence[Copies]) -> list[Question]:
+def _in_order(
+    proposals: Proposals, conflicting: list[Question], harmless: list[Question]
+) -> list[Question]:
     """Unlabelled images alternate with likely label issues. The random sample runs throughout."""
     issues = sorted(proposals.doubts + proposals.merges, key=lambda q: -(q.confidence or 0))
     likely = [question for question in issues if (question.confidence or 0) >= _LIKELY]
     unlikely = issues[len(likely) : MOST_QUESTIONS]
-    conflicting = [_about_duplicates(p) for p in duplicates if p.labels[0] != p.labels[1]]
-    harmless = [_about_duplicates(p) for p in duplicates if p.labels[0] == p.labels[1]]
     urgent = _interleaved(proposals.unlabelled[:MOST_QUESTIONS], conflicting + likely, every=2)
     return list(_interleaved([*urgent, *unlikely, *harmless], proposals.sample, every=SAMPLE_EVERY))
 
@@ -83,18 +84,60 @@ def _interleaved(main: list[Question], extra: list[Question], every: int) -> Ite
     yield from main[len(extra) * step :]
 
 
-def _about_duplicates(pair: Copies) -> Question:
-    paths, labels = pair.paths, pair.labels
-    both = [Correction(CONFIRM, *own) for own in zip(paths, labels, strict=True)]
-    keep = [
-        Option(text=f"Keep only the {side}", rows=[kept, *excluding(other).rows])
-        for side, kept, other in zip(("first", "second"), both, paths[::-1], strict=True)
+def _about_copies(
+    pairs: Sequence[Copies], data: Packed, answers: list[Correction]
+) -> tuple[list[Question], list[Question]]:
+    """About those under two labels, and about those under one."""
+    kept = {frozenset(row[1:]) for row in answers if row.action == KEEP}
+    pairs = [pair for pair in pairs if frozenset(map(spelling, pair.paths)) not in kept]
+    photos = defaultdict(list)
+    for split in data.splits if pairs else ():
+        for path, label in zip(split.paths, split.labels.tolist(), strict=True):
+            photos[data.names[label]].append(path)
+    conflicting, harmless = [], []
+    for pair in pairs:
+        if pair.labels[0] == pair.labels[1]:
+            harmless.append(_which_stays(pair))
+        elif data.task == "tag":  # whose labels are answered a column at a time
+            conflicting.append(_which_stays(pair))
+        else:
+            conflicting.append(_which_label(pair, photos))
+    return conflicting, harmless
+
+
+def _which_stays(pair: Copies) -> Question:
+    """No answer confirms a label, so that any doubt about one is still asked."""
+    sides = ("first", "second")
+    options = [
+        Option(text=f"Keep only the {side}", rows=excluding(other).rows)
+        for side, other in zip(sides, pair.paths[::-1], strict=True)
     ]
+    if not pair.exact:
+        options.append(Option(text="Keep both", rows=[Correction(KEEP, *pair.paths)]))
     kind = "copies" if pair.exact else "nearly the same photo"
-    filed = "" if labels[0] == labels[1] else ", filed under two labels"
+    filed = "" if pair.labels[0] == pair.labels[1] else ", filed under two labels"
     return Question(
-        text=f"These are {kind}{filed}. Which stays?",
-        pictures=[Picture(path=p, caption=label) for p, label in zip(paths, labels, strict=True)],
-        options=keep if pair.exact else [*keep, Option(text="Keep both", rows=both)],
-        about=list(paths),
+        text=f"The first two are {kind}{filed}. Which stays?",
+        pictures=[
+            Picture(path=path, caption=f"The {side}: {label}")
+            for side, path, label in zip(sides, pair.paths, pair.labels, strict=True)
+        ],
+        options=options,
+        about=list(pair.paths),
     )
+
+
+def _which_label(pair: Copies, photos: dict[str, list[str]]) -> Question:
+    """With other photos of both labels, since nothing in the copies tells which is right."""
+    question = _which_stays(pair)
+    beside = [
+        Picture(path=path, caption=f"Also in {label}")
+        for label in pair.labels
+        for path in [other for other in photos[label][:4] if other not in pair.paths][:2]
+    ]
+    moves = [
+        labelling(f"Keep both, in {label}", [other], label)
+        for label, other in zip(pair.labels, pair.paths[::-1], strict=True)
+    ]
+    options = question.options if pair.exact else question.options + moves
+    return question.replace(pictures=question.pictures + beside, options=options)

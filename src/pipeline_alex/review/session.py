@@ -1,57 +1,95 @@
-"""Which questions are open, and answering them. The corrections are the only state."""
+"""The review of what `propose` asks. The corrections alone say which questions are open."""
 
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from pipeline_alex.dataset.corrections import (
     CHECK,
     CONFIRM,
     DIFFER,
     EXCLUDE,
+    KEEP,
     RELABEL,
+    SAMPLE,
     Correction,
-    read_corrections,
     spelling,
 )
 from pipeline_alex.dataset.entry import Entry, load_entries
 from pipeline_alex.dataset.index import ENTRIES
-from pipeline_alex.dataset.pins import (
-    CORRECTIONS_LOCK,
-    Pin,
-    PinnedFile,
-    PinnedPhoto,
-    holding_corrections,
-    match_pins,
-    read_pins,
-    write_pins,
-)
+from pipeline_alex.dataset.pins import Pin, PinnedFile, PinnedPhoto, match_pins, read_pins
 from pipeline_alex.dataset.proposals import Question
 from pipeline_alex.dataset.scan import images_root
+from pipeline_alex.dataset.tags import column_of
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest
-from pipeline_alex.review.answer_file import AnswerFile
+from pipeline_alex.review.answering import (
+    AlreadyAnswered,
+    Asked,
+    Remaining,
+    Reply,
+    Session,
+    Shown,
+    Suggestion,
+    kept_in,
+)
 from pipeline_alex.review.queue import QUESTIONS, ReviewQueue
+from pipeline_alex.review.typed import (
+    best_matches,
+    checked_name,
+    known_spelling,
+    searchable,
+    typed_tags,
+)
 from pipeline_alex.workspace import Project
 
-_LONGEST_NAME = 200
+_AHEAD = 4  # questions in one reply, so that the page can preload their pictures
+_RUNS_KEPT = 4  # whose questions can still be answered, since one may be on a screen
+_SUGGESTED = 50
+_SUMMARY = (
+    "Every answer is saved. Run snakemake --cores 8 to learn from them, and there may be new "
+    "questions."
+)
 
-
-class AlreadyAnswered(PipelineError):
-    """The question was answered elsewhere, or a new run has replaced it."""
+RowsByTarget = dict[str, list[Correction]]
 
 
 @dataclass(frozen=True)
 class ReviewRound:
-    """The review queue of one run of `propose`, with the images that it shows."""
+    """The questions of one run of `propose` that still hold, with the images that they show."""
 
-    stamp: object
     queue: ReviewQueue
     questions: dict[str, Question]  # by key
     entries: dict[str, Entry]  # of their pictures, by path
-    pictures: dict[str, Entry]  # the same, by key
+
+    @classmethod
+    def of(cls, queue: ReviewQueue, entries: Sequence[Entry], label_kind: str) -> "ReviewRound":
+        shown = {picture.path for question in queue.questions for picture in question.pictures}
+        by_path = {entry.path: entry for entry in entries if entry.path in shown}
+        gone = set(queue.names) - {entry.label for entry in entries}
+        if label_kind != "item":  # a class or a tag can be named with no image
+            gone &= set(queue.labels.values())
+
+        def still_holds(question: Question) -> bool:
+            """`index` may have run since `propose`, and an old label would now mean another."""
+            paths = [picture.path for picture in question.pictures]
+            cells = {cell for option in question.options for row in option.rows for cell in row[1:]}
+            return gone.isdisjoint(cells) and all(
+                path in by_path and queue.labels.get(path) in (None, by_path[path].packed_label)
+                for path in paths
+            )
+
+        def key_of(question: Question) -> str:
+            """A question is the photos that it shows, and what each answer would store."""
+            photos = [by_path[picture.path].photo for picture in question.pictures]
+            return digest([photos, [option.rows for option in question.options]])
+
+        return cls(queue, {key_of(q): q for q in filter(still_holds, queue.questions)}, by_path)
 
     @cached_property
     def labels(self) -> dict[str, str]:
@@ -68,17 +106,13 @@ class ReviewRound:
         return entry is None or entry.photo == pinned.photo
 
 
-def picture_key(entry: Entry) -> str:
-    return digest([entry.path, entry.content])
-
-
-class Review:
+class Review(Session):
     def __init__(self, project: Project) -> None:
-        self.project, self.root = project, images_root(project.images)
-        corrections = project.path(project.config.index.corrections)
-        self._file = AnswerFile(corrections)
-        self._pins = project.root / CORRECTIONS_LOCK
-        self._run = self._load()
+        super().__init__(project)
+        self.root = images_root(project.images)
+        self._rounds: list[ReviewRound] = []  # the newest first
+        self._loading = threading.Lock()
+        self._load()
         if not project.has_images:
             raise PipelineError(
                 f"review shows the raw images, and there are none at {project.images}. "
@@ -88,59 +122,88 @@ class Review:
     @property
     def run(self) -> ReviewRound:
         """The newest, so that the page can stay open while the pipeline runs again."""
-        if self._run.stamp != self._stamp():
-            self._run = self._load()
-        return self._run
+        with self._loading, suppress(PipelineError):  # a run may be replacing its files
+            if self._loaded != self._stamp():
+                self._load()
+        return self._rounds[0]
 
     def open_questions(self, run: ReviewRound) -> dict[str, Question]:
         """Those that no new row has settled, whoever wrote it."""
+        new_rows = self._new_rows(run)
+        return {key: one for key, one in run.questions.items() if _is_open(one, new_rows)}
+
+    def remaining(self, skipped: Collection[str], first: str | None) -> Remaining:
+        run = self.run
+        left = self.open_questions(run)
+        keys = islice((key for key in left if key not in skipped and key != first), _AHEAD)
+        asked = [self._asked(key, run) for key in keys]
+        own = self._round_of(first) if first else None
+        if first and own and _is_open(own.questions[first], self._new_rows(own)):
+            asked.insert(0, self._asked(first, own))
+        return Remaining(len(run.questions) - len(left), len(run.questions), asked, _SUMMARY)
+
+    def suggestions(self, key: str, text: str) -> list[Suggestion]:
+        if not (run := self._round_of(key)):
+            return []
+        earlier = ""
+        if self.project.task.label_kind == "tag" and "," in text:
+            earlier, _, text = text.rpartition(",")
+            earlier += ", "
+        found = best_matches(text, searchable(self._names(run.questions[key]), {}), _SUGGESTED)
+        return [Suggestion(earlier + name) for name in found]
+
+    def _can_ask(self, key: str) -> bool:
+        return self._round_of(key) is not None
+
+    def _rows_for(self, key: str, reply: Reply) -> tuple[list[Correction], list[Pin]]:
+        if not (run := self._round_of(key)):
+            raise AlreadyAnswered
+        question, new_rows = run.questions[key], self._new_rows(run)
+        if not _is_open(question, new_rows):
+            raise AlreadyAnswered
+        rows = _chosen(question, reply) if reply.typed is None else self._typed(question, reply)
+        rows = [Correction(*map(spelling, row)) for row in rows]
+        if question.is_spot_check and any(spelling(p.path) in new_rows for p in question.pictures):
+            rows = [row for row in rows if row.action != CONFIRM]  # it overrules no answer
+        return rows, [_pin(row, run) for row in rows]
+
+    def _typed(self, question: Question, reply: Reply) -> list[Correction]:
+        if not question.typed:
+            raise PipelineError("the question takes no typed answer. Reload the page.")
+        typed, known = checked_name(reply.typed or ""), self._names(question)
+        if self.project.task.label_kind == "tag":
+            return [question.typed._replace(value=typed_tags(typed, question.prefix, known))]
+        return [question.typed._replace(value=known_spelling(typed, known))]
+
+    def _names(self, question: Question) -> set[str]:
+        """The labels, or the values of the question's column, with those typed since the run."""
+        task, rows = self.project.task, self._rows()
+        answers = {row.value for row in rows if row.action in (CONFIRM, SAMPLE, RELABEL)}
+        names = self._given_names.union(*(task.names_in(task.amended("", a)) for a in answers))
+        if task.label_kind != "tag":
+            return names | set(self._rounds[0].queue.names)
+        column = column_of(question.prefix)
+        return {name.removeprefix(question.prefix) for name in names if column_of(name) == column}
+
+    def _asked(self, key: str, run: ReviewRound) -> Asked:
+        question = run.questions[key]
+        photos = [Shown(self.root, run.entries[picture.path]) for picture in question.pictures]
+        return Asked(key, question, photos)
+
+    def _round_of(self, key: str) -> ReviewRound | None:
+        return next((run for run in (self.run, *self._rounds) if key in run.questions), None)
+
+    def _new_rows(self, run: ReviewRound) -> RowsByTarget:
         new_rows = defaultdict(list)
         for row in Counter(self._rows_today(run)) - Counter(run.queue.answers):
             is_applied = row.action == RELABEL and row.value == run.labels.get(row.target)
             if not is_applied:
                 new_rows[row.target].append(row)
-        return {
-            key: question
-            for key, question in run.questions.items()
-            if not any(
-                _settles(row, question)
-                for about in question.about
-                for row in new_rows.get(spelling(about), ())
-            )
-        }
-
-    def answer(
-        self, key: str, option: int = 0, taken_out: Collection[int] = (), typed: str | None = None
-    ) -> list[Correction]:
-        """Store an option, without some of the pictures, or a typed name. Returns the new rows."""
-        with holding_corrections(self.project.scratch):
-            run = self.run
-            question = self.open_questions(run).get(key)
-            if question is None:
-                raise AlreadyAnswered(
-                    "that question has been settled elsewhere, or its data has changed, so this "
-                    "answer is not kept."
-                )
-            if typed is None:
-                rows = _chosen(question, option, taken_out)
-            else:
-                rows = [_typed(question, typed, run.queue.names)]
-            rows = [Correction(*map(spelling, row)) for row in rows]
-            self._file.add(rows)
-            write_pins(self._pins, read_pins(self._pins) + [_pin(row, run) for row in rows])
-        return rows
-
-    def undo(self, rows: list[Correction]) -> None:
-        with holding_corrections(self.project.scratch):
-            self._file.remove(rows)
-            pins = read_pins(self._pins)
-            newest = {pin.row: number for number, pin in enumerate(pins)}
-            gone = {newest.get(row) for row in rows}
-            write_pins(self._pins, [pin for number, pin in enumerate(pins) if number not in gone])
+        return dict(new_rows)
 
     def _rows_today(self, run: ReviewRound) -> Iterator[Correction]:
         """The corrections with today's paths and labels, less those about a replaced photo."""
-        rows = [row for row, _ in read_corrections(self._file.path)]
+        rows = self._rows()
         pins, _ = match_pins(rows, read_pins(self._pins))
         for row, pin in zip(rows, pins, strict=True):
             if pin is None or pin.is_deleted:
@@ -152,38 +215,20 @@ class Review:
         results = self.project.results
         return stamp(results("propose") / QUESTIONS), stamp(results("index") / ENTRIES)
 
-    def _load(self) -> ReviewRound:
-        folder = self.project.results("propose")
-        stamps, queue = self._stamp(), ReviewQueue.read(folder)
-        shown = {picture.path for question in queue.questions for picture in question.pictures}
+    def _load(self) -> None:
+        task, stamps = self.project.task, self._stamp()
+        newest = ReviewQueue.read(self.project.results("propose"))
         entries = load_entries(self.project.results("index") / ENTRIES)
-        by_path = {entry.path: entry for entry in entries if entry.path in shown}
-        gone = set(queue.names) - {entry.label for entry in entries}
-        if self.project.task.label_kind != "item":  # a class or a tag can be named with no image
-            gone &= set(queue.labels.values())
-
-        def still_holds(question: Question) -> bool:
-            """`index` may have run since `propose`, and an old label would now mean another."""
-            paths = [picture.path for picture in question.pictures]
-            cells = {cell for option in question.options for row in option.rows for cell in row[1:]}
-            return gone.isdisjoint(cells) and all(
-                path in by_path and queue.labels.get(path) in (None, by_path[path].packed_label)
-                for path in paths
-            )
-
-        questions = {}
-        for question in filter(still_holds, queue.questions):
-            # A photo that takes another's path makes it another question.
-            photos = [by_path[picture.path].photo for picture in question.pictures]
-            questions[digest([question.stored(), photos])] = question
-        return ReviewRound(
-            stamps, queue, questions, by_path, {picture_key(e): e for e in by_path.values()}
-        )
+        queues = [newest, *(run.queue for run in self._rounds if run.queue != newest)]
+        self._rounds = [ReviewRound.of(q, entries, task.label_kind) for q in queues[:_RUNS_KEPT]]
+        labels = {entry.label for entry in entries if entry.label}
+        self._given_names = {name for label in labels for name in task.names_in(label)}
+        self._loaded = stamps
 
 
 def _pin(row: Correction, run: ReviewRound) -> Pin:
     """The very photos that were shown, whatever happens to their paths before the next run."""
-    cells = (row.target, row.value) if row.action == DIFFER else (row.target,)
+    cells = (row.target, row.value) if row.action in (DIFFER, KEEP) else (row.target,)
     shown = {cell: run.as_spelt[cell] for cell in cells if cell in run.as_spelt}
     photos = {
         cell: PinnedPhoto(photo=e.photo, file=PinnedFile(path=e.path)) for cell, e in shown.items()
@@ -191,35 +236,35 @@ def _pin(row: Correction, run: ReviewRound) -> Pin:
     return Pin(row=row, photos=photos, today=row, is_new=True)
 
 
+def _is_open(question: Question, new_rows: RowsByTarget) -> bool:
+    about = (row for name in question.about for row in new_rows.get(spelling(name), ()))
+    settling = {row for row in about if _settles(row, question)}
+    # A spot check may have labelled some photos of a group, just as its question would.
+    return not settling or (
+        len(question.about) > 1
+        and {row.action for row in question.options[0].rows} == {CONFIRM}
+        and settling < {Correction(*map(spelling, row)) for row in question.options[0].rows}
+    )
+
+
 def _settles(row: Correction, question: Question) -> bool:
     """Whether this row, about one of the question's images or labels, answers it."""
     if row.action == EXCLUDE:
         return True
-    is_check = question.options[0].rows[0].action == CHECK
+    if row.action == KEEP:
+        is_asked = any(own.action == KEEP for option in question.options for own in option.rows)
+        return is_asked and row.value in map(spelling, question.about)
     fits = row.action == RELABEL or row.value.startswith(spelling(question.prefix))
-    return fits and is_check == (row.action == CHECK)
+    return fits and question.is_spot_check == (row.action == CHECK)
 
 
-def _chosen(question: Question, option: int, taken_out: Collection[int]) -> list[Correction]:
-    removable = {
-        n: picture.path for n, picture in enumerate(question.pictures) if picture.removable
-    }
-    if not (0 <= option < len(question.options) and set(taken_out) <= removable.keys()):
-        raise PipelineError("the question has no such option or picture. Reload the page.")
-    out, rows = {removable[number] for number in taken_out}, question.options[option].rows
+def _chosen(question: Question, reply: Reply) -> list[Correction]:
+    if not 0 <= reply.option < len(question.options):
+        raise PipelineError("the question has no such option. Reload the page.")
+    rows = question.options[reply.option].rows
+    out = set(question.about) - set(kept_in(question, reply.taken_out))
     if all(row.action == CONFIRM and row.target in out for row in rows):
         raise PipelineError("every photo is taken out. Put one back, or choose the other answer.")
     return [
         r._replace(action=DIFFER) if r.action == CONFIRM and r.target in out else r for r in rows
     ]
-
-
-def _typed(question: Question, typed: str, names: list[str]) -> Correction:
-    """A name that differs from a known one only in case is that one."""
-    typed = spelling(typed)
-    if not (question.typed and 0 < len(typed) <= _LONGEST_NAME and typed.isprintable()):
-        raise PipelineError(f"type a name of 1 to {_LONGEST_NAME} characters, on one line.")
-    start = question.typed.value
-    typed = typed.removeprefix(start)
-    alike = [name for name in names if name.casefold() == typed.casefold()]
-    return question.typed._replace(value=start + (alike[0] if len(alike) == 1 else typed))

@@ -64,15 +64,21 @@ class ClusterQuestions:
                 yield self._alone(rows[0], group)
 
     def check(self, row: int) -> Question:
-        pair = self.paths[row], self.paths[self.clustering.nearest[row]]
+        """A yes also labels the two, unless that would guess at an item that was not shown."""
+        rows = row, int(self.clustering.nearest[row])
+        pair = self.paths[row], self.paths[rows[1]]
+        groups = self.clustering.groups[list(rows)].tolist()
+        name, is_labelled = self.names[groups[1]], pair[1] in self.known.get(groups[1], ())
+        labelled = pair[:1] if is_labelled else pair if min(groups) >= self.items else ()
+        yes = [Correction(CHECK, pair[0], RIGHT), *(Correction(CONFIRM, p, name) for p in labelled)]
         no = [Correction(CHECK, pair[0], WRONG), Correction(DIFFER, *pair)]
         return Question(
             text="Do these two photos show the same product?",
-            pictures=[Picture(path=path) for path in pair],
-            options=[
-                Option(text="The same", rows=[Correction(CHECK, pair[0], RIGHT)]),
-                Option(text="Not the same", rows=no),
+            pictures=[
+                Picture(path=pair[0]),
+                Picture(path=pair[1], caption=name if is_labelled else ""),
             ],
+            options=[Option(text="The same", rows=yes), Option(text="Not the same", rows=no)],
             about=[pair[0]],
         )
 
@@ -96,9 +102,10 @@ class ClusterQuestions:
             return self._together([row, *self.unlabelled[partner]], group, probability)
         path = self.paths[row]
         return Question(
-            text="No other photo was matched with this one. Is it a product of its own?",
+            text="No other photo was matched with this one. Which product is it?",
             pictures=[Picture(path=path)],
             options=[labelling("A product of its own", [path], self.names[group]), excluding(path)],
+            confidence=1 - probability,
             typed=Correction(CONFIRM, path),
             about=[path],
         )

@@ -15,7 +15,7 @@ export async function ask(route, options = {}) {
     throw new Error("the server does not answer. Check that it is still running.");
   });
   const answer = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(answer.detail ?? response.statusText);
+  if (!response.ok) throw new Error(answer.detail ?? response.statusText, { cause: response.status });
   return answer;
 }
 

@@ -2,10 +2,13 @@ import { ask, byId, element, percent } from "./base.js";
 
 const PICTURE_KEYS = "abcdefghijkl";
 const MOST_UNDONE = 200;
+const GLANCE = 300; // milliseconds. Nobody has seen a question that is answered sooner.
+const CONFLICT = 409;
 const kept = JSON.parse(sessionStorage.getItem("review") ?? '{"skipped": [], "steps": []}');
 let question = null;
 let takenOut = new Set();
 let busy = false;
+let clickedOn = null; // the question that the first click of a double click was about
 let ahead = []; // holds the next pictures in the browser's memory
 
 const post = (route, body) =>
@@ -14,15 +17,16 @@ const post = (route, body) =>
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify(body),
   });
+const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+const complain = (error) => void (byId("problem").textContent = sentence(error.message));
 
-/** One thing at a time, so that a key never answers a question that has not been seen. */
+/** One thing at a time, and none until a new question can be seen. `work` may say which is next. */
 async function act(work) {
   if (busy) return;
   busy = true;
   document.body.ariaBusy = "true";
-  const complain = (error) => (byId("problem").textContent = sentence(error.message));
   byId("problem").textContent = "";
-  const first = await work().catch((error) => void complain(error));
+  const first = await work().catch((error) => (complain(error), question?.key));
   kept.steps = kept.steps.slice(-MOST_UNDONE);
   sessionStorage.setItem("review", JSON.stringify(kept));
   await post("questions", { skipped: kept.skipped, first }).then(show).catch(complain);
@@ -30,14 +34,14 @@ async function act(work) {
   document.body.ariaBusy = "false";
 }
 
-const sentence = (text) => text[0].toUpperCase() + text.slice(1);
-
 function answer(choice) {
   if (!question) return;
-  const { key } = question;
+  const colours = Object.fromEntries(
+    [...byId("pictures").querySelectorAll("input")].map(({ value }, number) => [number, value]),
+  );
   act(async () => {
-    const { rows } = await post("answers", { key, taken_out: [...takenOut], ...choice });
-    kept.steps.push({ key, rows });
+    const stored = await post("answers", { key: question.key, taken_out: [...takenOut], colours, ...choice });
+    kept.steps.push({ answer: stored.answer });
   });
 }
 
@@ -45,7 +49,7 @@ function skip() {
   if (!question) return;
   act(async () => {
     kept.skipped.push(question.key);
-    kept.steps.push({ key: question.key });
+    kept.steps.push({ skipped: question.key });
   });
 }
 
@@ -53,44 +57,60 @@ function undo() {
   const step = kept.steps.at(-1);
   if (!step) return;
   act(async () => {
-    if (step.rows) await post("undo", { rows: step.rows });
+    const { key } = step.answer
+      ? await post("undo", step).catch((error) => {
+          if (error.cause === CONFLICT) kept.steps.pop();
+          throw error;
+        })
+      : { key: step.skipped };
     kept.steps.pop();
-    kept.skipped = kept.skipped.filter((key) => key !== step.key);
-    return step.key;
+    kept.skipped = kept.skipped.filter((skipped) => skipped !== key);
+    return key;
   });
 }
 
-function show({ total, open, questions }) {
+async function show({ total, open, questions, summary, colours }) {
   Object.assign(byId("progress"), { max: total || 1, value: total - open });
   byId("count").textContent = `${(total - open).toLocaleString()} of ${total.toLocaleString()}`;
   byId("undo").disabled = !kept.steps.length;
   byId("skip").disabled = !questions.length;
+  byId("colours").replaceChildren(...colours.map((value) => element("option", { value })));
   ahead = questions.flatMap((next) => next.pictures.map(({ source }) => element("img", { src: source })));
   if (question && question.key === questions[0]?.key) return;
   question = questions[0] ?? null;
   takenOut = new Set();
-  byId("typed").value = "";
+  for (const form of document.forms) form.reset();
   document.activeElement.blur();
+  document.body.className = !question ? "ended" : question.products.length ? "filing" : "";
+  byId("spot-check").hidden = !question?.is_spot_check;
   byId("other").hidden = !question?.typed;
+  byId("choice").hidden = !question?.products.length;
+  setStarting(false);
   if (question) showQuestion();
-  else showEnd(open);
+  else showEnd(open, summary);
+  scrollTo(0, 0);
+  await Promise.allSettled([...document.querySelectorAll("main img")].map((image) => image.decode()));
+  await new Promise((resolve) => setTimeout(resolve, GLANCE));
 }
 
 function showQuestion() {
-  const { text, pictures, options, confidence } = question;
+  const { text, note, pictures, products, options, confidence, has_default: hasDefault } = question;
   byId("question").textContent = text;
   byId("hint").textContent = [
+    question.is_spot_check ? "This photo was drawn at random, to measure the model." : "",
+    note,
     confidence === null ? "" : `The probability of answer 1 is ${percent(confidence)}.`,
     pictures.some(({ removable }) => removable) ? "Choose a photo to take it out." : "",
   ].join(" ");
   byId("pictures").replaceChildren(...pictures.map(tile));
+  showProducts(products, "The likeliest products. Choose one:");
   byId("options").replaceChildren(
     ...options.map((name, option) =>
       element(
         "button",
-        { className: option ? "" : "main", onclick: () => answer({ option }) },
+        { className: hasDefault && !option ? "main" : "", onclick: () => answer({ option }) },
         `${name} `,
-        element("kbd", {}, `${option + 1}`),
+        element("kbd", {}, products.length ? "X" : `${option + 1}`),
       ),
     ),
   );
@@ -99,32 +119,64 @@ function showQuestion() {
 
 function tile({ source, path, caption, removable }, number) {
   const key = removable && number < PICTURE_KEYS.length ? PICTURE_KEYS[number].toUpperCase() : "";
-  const made = element(
+  const name = caption || path.split("/").at(-1);
+  const picture = element(
     removable ? "button" : "figure",
-    { className: `picture card${caption ? " named" : ""}`, title: path },
+    { className: "picture card", title: path },
     element("img", { src: source, alt: path, onload: arrange }),
-    element("span", { className: "quiet" }, key && element("kbd", {}, key), ` ${caption || path.split("/").at(-1)}`),
+    element("span", { className: caption ? "quiet named" : "quiet" }, key && element("kbd", {}, key), ` ${name}`),
   );
   if (removable) {
-    made.ariaPressed = "false";
-    made.onclick = () => {
+    picture.ariaPressed = "false";
+    picture.onclick = () => {
       if (!takenOut.delete(number)) takenOut.add(number);
-      made.ariaPressed = `${takenOut.has(number)}`;
-      if (!made.matches(":focus-visible")) made.blur(); // so that Enter still accepts
+      picture.ariaPressed = `${takenOut.has(number)}`;
+      if (!picture.matches(":focus-visible")) picture.blur(); // so that Enter still accepts
     };
   }
-  return made;
+  const colour = element("input", { placeholder: "Colour", ariaLabel: `The colour of ${name}`, maxLength: 200 });
+  colour.setAttribute("list", "colours");
+  return element("div", { className: "tile" }, picture, question.products.length ? colour : "");
 }
 
-function showEnd(open) {
+function showProducts(products, heading) {
+  byId("found").textContent = heading;
+  byId("products").replaceChildren(
+    ...products.map(({ label, name, source }, number) =>
+      element(
+        "button",
+        { className: "picture card", title: `${name} ${label}`, onclick: () => answer({ product: label }) },
+        element("img", { src: source, alt: "" }),
+        element("span", { className: "quiet named" }, element("kbd", {}, `${number + 1}`), ` ${name || label}`),
+        element("span", { className: "quiet" }, name ? label : ""),
+      ),
+    ),
+  );
+}
+
+function showEnd(open, summary) {
   byId("question").textContent = open ? "Only skipped questions are left." : "Nothing is left to ask.";
-  byId("hint").textContent =
-    "Every answer is saved. Run snakemake --cores 8 to learn from them, and there may be new questions.";
+  byId("hint").textContent = summary;
   byId("pictures").replaceChildren();
+  byId("products").replaceChildren();
   const again = () => act(async () => void (kept.skipped = []));
   byId("options").replaceChildren(
     element("button", { onclick: again }, open ? "Ask the skipped ones" : "Look for new questions"),
   );
+}
+
+/** Shows the form for a new product, in place of the other answers. */
+function setStarting(isStarting) {
+  byId("starting").hidden = !isStarting;
+  byId("options").hidden = isStarting;
+  byId("finding").hidden = isStarting || !question?.products.length;
+}
+
+/** The server's suggestions for a field, or null if the field or the question has moved on. */
+async function suggestions(field) {
+  const [asked, text] = [question, field.value];
+  const found = await ask(`names?${new URLSearchParams({ key: asked.key, text })}`).catch(complain);
+  return (question === asked && field.value === text && found) || null;
 }
 
 /** As many columns as make the pictures largest. */
@@ -140,38 +192,73 @@ function arrange() {
   area.style.setProperty("--columns", best);
 }
 
-addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase();
-  if (event.target === byId("typed")) return void (key === "escape" && event.target.blur());
-  if (event.repeat || event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
-  if (key === "enter" && event.target.closest("button")) return;
+/** What a key presses. Enter, Y and N answer only where the question says that they are safe. */
+function buttonFor(key) {
   const options = byId("options").children;
-  const target = {
-    enter: options[0],
-    y: options.length === 2 && options[0],
-    n: options.length === 2 && options[1],
+  const isFiling = question?.products.length;
+  const named = {
+    enter: (!question || question.has_default) && options[0],
+    y: question?.is_yes_or_no && options[0],
+    n: question?.is_yes_or_no && options[1],
+    p: isFiling && byId("start"),
+    x: isFiling && options[0],
     s: byId("skip"),
     u: byId("undo"),
     z: byId("undo"),
-  }[key];
-  const pressed = target ?? options[Number(key) - 1] ?? (key.length === 1 && byId("pictures").children[PICTURE_KEYS.indexOf(key)]);
-  if (key === "t") byId("typed").focus();
+  };
+  const numbered = isFiling ? byId("products").children : options;
+  const picture = key.length === 1 && byId("pictures").children[PICTURE_KEYS.indexOf(key)];
+  return named[key] ?? numbered[Number(key) - 1] ?? picture?.firstChild;
+}
+
+addEventListener("keydown", (event) => {
+  const key = event.key.toLowerCase();
+  if (key === "escape") setStarting(false);
+  if (event.target.matches("input")) {
+    if (key === "escape" || (key === "enter" && !event.target.form)) event.target.blur();
+    return;
+  }
+  if (key === "enter" && event.target.closest("button")) return void (event.repeat && event.preventDefault());
+  if (event.repeat || event.altKey || ((event.ctrlKey || event.metaKey) && key !== "z")) return;
+  const pressed = buttonFor(key);
+  if (key === "t") byId(question?.products.length ? "find" : "typed").focus();
   else if (pressed) pressed.click();
   else return;
   event.preventDefault();
 });
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail === 1) clickedOn = question;
+    if (!busy && (event.detail < 2 || clickedOn === question)) return;
+    event.stopPropagation();
+    event.preventDefault();
+  },
+  { capture: true },
+);
+addEventListener("submit", (event) => event.preventDefault());
 addEventListener("resize", arrange);
 document.addEventListener("visibilitychange", () => {
   if (!document.hidden) act(async () => question?.key); // another tab may have answered
 });
 byId("skip").onclick = skip;
 byId("undo").onclick = undo;
-byId("other").onsubmit = (event) => {
-  event.preventDefault();
-  answer({ typed: byId("typed").value });
+byId("other").onsubmit = () => answer({ typed: byId("typed").value });
+byId("typed").onfocus = byId("typed").oninput = async ({ target }) => {
+  const found = await suggestions(target);
+  if (found) byId("names").replaceChildren(...found.map(({ label }) => element("option", { value: label })));
 };
-byId("typed").onfocus = async () => {
-  const names = await ask("names").catch(() => []);
-  byId("names").replaceChildren(...names.map((value) => element("option", { value })));
+byId("find").oninput = async ({ target }) => {
+  if (!target.value.trim()) return showProducts(question.products, "The likeliest products. Choose one:");
+  const found = await suggestions(target);
+  if (found) showProducts(found, found.length ? "Found. Choose one:" : "No product has that name or SKU.");
 };
+byId("finding").onsubmit = () => byId("find").blur(); // so that a number chooses
+byId("start").onclick = () => {
+  setStarting(true);
+  byId("name").value = byId("find").value;
+  byId("name").focus();
+};
+byId("cancel").onclick = () => setStarting(false);
+byId("starting").onsubmit = () => answer({ new_product: { name: byId("name").value, sku: byId("sku").value } });
 act(async () => {});
