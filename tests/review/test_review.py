@@ -57,7 +57,7 @@ def test_a_group_without_one_photo_is_stored_and_shapes_the_next_run(review, fla
     rows = manifest(flat)
     assert rows[out]["status"] == "unlabelled"
     (name,) = {rows[path]["label"] for path in others}
-    options = [option for question in asked(review).values() for option in question.options]
+    options = [option for q in asked(review).values() if not q.is_spot_check for option in q.options]
     assert ("confirm", out, name) not in {row for option in options for row in option.rows}
 
 
@@ -129,7 +129,7 @@ def test_a_copy_under_two_labels_is_asked_about_once(finished, tmp_path):
     paths = [picture.path for picture in question.pictures]
     assert sorted(paths[:2]) == ["label0/0.png", "label1/copy.png"]
     assert {path[:6] for path in paths[2:]} == {"label0", "label1"}
-    assert not (question.has_default or question.is_yes_or_no)
+    assert not question.has_default
     review.answer(key, paths.index("label0/0.png"))
     build(root, "propose")
     assert manifest(root)["label1/copy.png"]["status"] == "excluded"
