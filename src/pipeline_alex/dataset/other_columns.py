@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.shop_exports import COLOUR
+from pipeline_alex.dataset.layouts.shop_cells import COLOUR
 from pipeline_alex.dataset.tables import header_key
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import check_format, read_json, write_json

@@ -22,7 +22,7 @@ from pipeline_alex.dataset.layouts.finder import looks_like_image
 from pipeline_alex.dataset.layouts.label_parser import PLURAL_HEADERS
 from pipeline_alex.dataset.layouts.label_schema import LabelKind
 from pipeline_alex.dataset.layouts.path_info import words
-from pipeline_alex.dataset.layouts.shop_exports import COLOUR
+from pipeline_alex.dataset.layouts.shop_cells import COLOUR
 from pipeline_alex.dataset.setting_question import SettingOption, SettingQuestion
 from pipeline_alex.dataset.tables import TableColumn
 from pipeline_alex.errors import PipelineError

@@ -19,6 +19,7 @@ from pipeline_alex.dataset.layouts.shop_exports import (
     row_type_column,
 )
 from pipeline_alex.dataset.layouts.shop_formats import SHOPS, ShopFormat
+from pipeline_alex.dataset.layouts.shop_photos import photo_table
 from pipeline_alex.dataset.setting_question import SettingOption, SettingQuestion
 from pipeline_alex.dataset.tables import Table, TableColumn
 
@@ -77,7 +78,7 @@ def export_chooser(
             own.take(meaning, [column for column in columns if column])
     rest = {meaning: names for meaning, names in named.items() if meaning not in EXPORT_COLUMNS}
     export = ShopExport(table, shop, own.named | rest, SCHEMAS[kind])
-    chooser = ColumnChooser(export.photo_table(), rest | {"path": export.path})
+    chooser = ColumnChooser(photo_table(export), rest | {"path": export.path})
     if kind == "item":
         chooser.one("label", (export.item.key,))
         _choose_variant(chooser, export)

@@ -22,6 +22,7 @@ from pipeline_alex.dataset.layouts.pairs import read_pairs
 from pipeline_alex.dataset.layouts.path_info import PathInfo, parse_name, split_named
 from pipeline_alex.dataset.layouts.shop_exports import EXPORT_COLUMNS, ShopExport
 from pipeline_alex.dataset.layouts.shop_formats import SHOPS
+from pipeline_alex.dataset.layouts.shop_photos import photo_table
 from pipeline_alex.dataset.tables import HEAD_ROWS, LIST_SUFFIXES, Table, TableColumn, header_key
 from pipeline_alex.dataset.tags import NO_TAGS
 from pipeline_alex.errors import PipelineError
@@ -82,9 +83,13 @@ class TableReader:
         if not self.info.has_split_or_role:
             self.info = finder.folder_infos.get(source.base) or _split_above(source.base)
         self.table, named, separator = source.table, dict(source.named), settings.separator
+        self.export: ShopExport | None = None
+        # After `read`: the row of `table` that each entry came from, before any were merged.
+        self.rows: list[int] = []
+        self.row_entries: list[Entry] = []
         if shop := SHOPS.get(source.format):
-            export = ShopExport(self.table, shop, named, schema)
-            self.table = export.photo_table()
+            self.export = export = ShopExport(self.table, shop, named, schema)
+            self.table = photo_table(export)
             named = {meaning: n for meaning, n in named.items() if meaning not in EXPORT_COLUMNS}
             named["path"] = export.path
             if not schema.is_product_id:
@@ -204,6 +209,7 @@ class TableReader:
             lambda row: self._size(files.get((paths[0].values[row], infos[row].split))),
         )
         self._add_other_cells(rows, boxes)
+        self.rows, self.row_entries = rows, source.entries
         rows_are_products = self._add_groups(rows)
         # Different products' rows are merged only after the pictures that many share are set aside.
         source.entries = schema.merge_rows(source.entries, per_product=True)
