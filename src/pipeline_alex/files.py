@@ -76,16 +76,16 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         file.writelines(csv_lines(chain([header], rows)))
 
 
-def csv_lines(rows: Iterable[Sequence[object]]) -> Iterator[str]:
+def csv_lines(rows: Iterable[Sequence[object]], guard: str = "'") -> Iterator[str]:
+    """`guard` goes before a cell that a spreadsheet would run as a formula."""
     # The writer quotes only the line breaks that its own ending holds, so that stays \r\n.
     writer = csv.writer(SimpleNamespace(write=lambda line: line[:-2] + "\n"))
-    return (writer.writerow([_as_text(cell) for cell in row]) for row in rows)
+    return (writer.writerow([_as_text(cell, guard) for cell in row]) for row in rows)
 
 
-def _as_text(cell: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+def _as_text(cell: object, guard: str) -> object:
     if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
-        return "'" + cell
+        return guard + cell
     return cell
 
 

@@ -17,7 +17,7 @@ app = typer.Typer(
     **_PLAIN,  # type: ignore[arg-type]
 )
 export = typer.Typer(
-    help="Write the model as ONNX or as one file, or the batches in the Theano layout.",
+    help="Write a shop's import file, the model as ONNX or one file, or Theano-era batches.",
     epilog="Example: pipeline-alex export onnx --out model.onnx",
     **_PLAIN,  # type: ignore[arg-type]
 )

@@ -1,6 +1,7 @@
 """Commands that make a project, look at images, and run stages."""
 
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -116,6 +117,32 @@ def batches(
     write_theano_batches(Packed(project.results("pack")), project.task, mean, out, batch_size)
 
 
+class ImportFormat(StrEnum):
+    magento = "magento"
+    shopify = "shopify"
+    woocommerce = "woocommerce"
+    plain = "plain"
+
+
+def labels(
+    out: Annotated[Path, Option(help="The .csv file to write.", dir_okay=False)],
+    form: Annotated[
+        ImportFormat | None, Option("--format", help="By default, the one that the project reads.")
+    ] = None,
+    photos_url: Annotated[
+        str | None, Option(metavar="URL", help="Where you will put the photos. Shopify needs it.")
+    ] = None,
+) -> None:
+    """Write what review has settled and the shop does not yet know, as its import file."""
+    from pipeline_alex.console import log
+    from pipeline_alex.exporting.labels import export_labels
+    from pipeline_alex.workspace import Project
+
+    if by_hand := export_labels(Project.open(), out, form and form.value, photos_url):
+        log.info("Left to do by hand:")
+        print("\n".join(by_hand))
+
+
 def _stage_command(stage: str) -> Callable[..., None]:
     def command(
         fresh: Annotated[bool, Option("--fresh", help="Redo it even if it is up to date.")] = False,
@@ -140,4 +167,5 @@ def add_to(app: typer.Typer, export: typer.Typer) -> None:
     for name, stage in STAGES.items():
         text = f"{stage.purpose}\n\nEarlier stages that are due run first."
         app.command(name, help=text, epilog=example + name)(_stage_command(name))
+    export.command(epilog=example + "export labels --out import.csv")(labels)
     export.command(epilog=example + "export batches --out theano --batch-size 128")(batches)

@@ -37,7 +37,7 @@ class FileChanged(PipelineError):
 def entry_pixels(root: Path, entry: Entry, framing: Framing) -> Pixels:
     """Raises `BadImage` for a damaged image or a bad box, and `FileChanged` for other bytes."""
     if entry.row is None:
-        with _indexed_bytes(root, entry) as data:
+        with indexed_bytes(root, entry) as data:
             return decode(data, framing, entry.box)
     image = _indexed_row(root, entry, entry.row)
     if image.shape[:2] == framing.size:
@@ -48,7 +48,7 @@ def entry_pixels(root: Path, entry: Entry, framing: Framing) -> Pixels:
 def entry_size(root: Path, entry: Entry) -> tuple[int, int]:
     """Height and width."""
     if entry.row is None:
-        with _indexed_bytes(root, entry) as data:
+        with indexed_bytes(root, entry) as data:
             return decoded_size(data, entry.box)
     height, width = _indexed_row(root, entry, entry.row).shape[:2]
     return height, width
@@ -63,7 +63,7 @@ def arrays_kept_open() -> Iterator[None]:
 
 
 @contextmanager
-def _indexed_bytes(root: Path, entry: Entry) -> Iterator[bytes]:
+def indexed_bytes(root: Path, entry: Entry) -> Iterator[bytes]:
     try:
         with file_bytes(os.path.join(root, entry.file)) as data:
             if not entry.content.startswith(hash_bytes(data).stored()):

@@ -2,6 +2,7 @@
 
 A command may replace an earlier output of its own kind, and nothing else. The kind is told from
 the file's content, so it holds for a file that has been moved, or that an older version wrote.
+The exception is an import file, which looks like the shop's own export. The project records those.
 """
 
 import csv
@@ -9,16 +10,20 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from pipeline_alex.config.loading import CONFIG_FILE
+from pipeline_alex.dataset.hashing import hash_bytes
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.workspace import Project
+from pipeline_alex.files import digest, replacing
+from pipeline_alex.workspace import SCRATCH, Project
 
 _RUNNERS_UP = r"(,label_\d+,confidence_\d+)*"
 _LONGEST_HEADER = 1 << 20
+_EXPORTED = Path(SCRATCH, "exported")  # a line for each file that `export labels` has written
 
 
 def check_output(out: Path | None, command: str) -> None:
@@ -39,6 +44,66 @@ def check_output(out: Path | None, command: str) -> None:
         f"{out} exists, and is not an earlier output of `{command}`. Name another file to write, "
         "or delete this one first."
     )
+
+
+def check_export(project: Project, out: Path, folder: Path) -> None:
+    """For an import file, and the folder of its photos."""
+    images, place = project.images.resolve(), out.resolve()
+    if place.is_relative_to(images) and not (
+        place.is_relative_to(root := project.root.resolve()) and root.is_relative_to(images)
+    ):
+        raise PipelineError(f"{out} would lie among your images. Name another file to write.")
+    check_output(out, "export labels")
+    if not os.path.lexists(folder):
+        return
+    exported = _exported()
+    if (
+        folder.is_symlink()
+        or not folder.is_dir()
+        or any(
+            not (file.is_file() and _signature(file.name, file.read_bytes()) in exported)
+            for file in _visible_in(folder)
+        )
+    ):
+        raise PipelineError(
+            f"{folder} is where the photos would go, and it is not as `export labels` left it. "
+            "Name another file to write, or delete this folder first."
+        )
+    root, inside = project.scan.listing.root, folder.resolve()
+    names = {file.name for file in _visible_in(folder)}
+    files = (entry.file for entry in project.scan.parsed_names.entries)
+    if any(os.path.basename(f) in names and (root / f).resolve().parent == inside for f in files):
+        raise PipelineError(f"{folder} is an input of this project. Name another file to write.")
+
+
+def replace_export(
+    out: Path, text: str, folder: Path, photos: Iterable[tuple[Path, bytes]]
+) -> None:
+    """Each file is recorded first, so that an interrupted export can be replaced."""
+    stale = set(_visible_in(folder))
+    for path, data in chain(photos, [(out, text.encode(errors="backslashreplace"))]):
+        _EXPORTED.parent.mkdir(exist_ok=True)
+        with _EXPORTED.open("a") as record:
+            record.write(_signature(path.name, data) + "\n")
+        with replacing(path) as partial:
+            partial.write_bytes(data)
+        stale.discard(path)
+    for path in stale:
+        path.unlink()
+    with suppress(OSError):  # unless it is empty
+        folder.rmdir()
+
+
+def _visible_in(folder: Path) -> list[Path]:
+    return list(folder.glob("[!.]*"))
+
+
+def _exported() -> set[str]:
+    return set(_EXPORTED.read_text().split()) if _EXPORTED.is_file() else set()
+
+
+def _signature(name: str, data: bytes) -> str:
+    return digest([name, hash_bytes(data).digest])
 
 
 def _is_read_by_project(out: Path) -> bool:
@@ -107,6 +172,7 @@ _IS_OUTPUT: dict[str, Callable[[Path], bool]] = {
     "search": _is_search_result,
     "search --draw": _is_drawing,
     "embed": _is_embeddings,
+    "export labels": lambda path: _signature(path.name, path.read_bytes()) in _exported(),
     "export onnx": _is_onnx_export,
     # A model is never replaced: nothing tells an exported one from the only copy of another.
     "export model": lambda path: False,

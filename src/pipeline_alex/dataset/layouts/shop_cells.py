@@ -83,10 +83,10 @@ def attributes_in(shop: ShopFormat, cells: Iterable[str]) -> Cells:
     return attributes
 
 
-def photos_in(columns: list[TableColumn], row: int) -> list[str]:
+def photos_in(cells: Iterable[str]) -> list[str]:
     """A URL may hold commas, so there only one that the next URL follows is a separator."""
     photos = []
-    for cell in (column.values[row] for column in columns):
+    for cell in cells:
         separator = r"[\s,;|]+(?=\w+://)" if "://" in cell else r"\s*[,;|]\s*"
         photos += re.split(separator, cell)
     return [photo for photo in photos if photo and photo != "no_selection"]

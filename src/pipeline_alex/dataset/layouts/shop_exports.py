@@ -140,10 +140,10 @@ class ShopExport:
             product = parents.get(codes[row], codes[row])
             is_child = product != codes[row] or self.row_types[row] in shop.child_types.split()
             is_parent = not (is_child or translations[row])
-            photos = photos_in(self.photos, row)
+            photos = photos_in(column.values[row] for column in self.photos)
             if shop.variant_photos:  # Image Src is the next photo, whichever variant shares its row
                 yield ExportRow(line, product, photos, cells, is_parent=is_parent)
-                photos = photos_in(own_photos, row)
+                photos = photos_in(column.values[row] for column in own_photos)
                 yield ExportRow(line, product, photos, cells, colour, options=tuple(choice))
             else:
                 names = () if is_parent else tuple(choice)
@@ -163,11 +163,15 @@ class ShopExport:
             )
         return codes
 
-    def _ids(self) -> list[str]:
+    def id_column(self) -> TableColumn | None:
         ids = self.table.named("id")
         if ids is None and self.shop.is_translated:
             first = self.table.columns[0]
             ids = first if first is not self.item and "".join(first.values).isdigit() else None
+        return ids
+
+    def _ids(self) -> list[str]:
+        ids = self.id_column()
         has_parents = bool(self.shop.parent) and not self.shop.lists_children
         return list(map(label_key, ids.values)) if ids and has_parents else self.table.cells()
 
