@@ -47,7 +47,7 @@ def test_wrong_classes_are_found_where_a_fit_could_learn_them_by_heart():
 def test_misfiled_photos_come_first_with_their_true_items():
     labels = np.arange(600) // 4
     wrong, moved = spoilt(labels, 12)
-    found, _ = of_items.find_label_issues(clusters(labels, 200, 1.0), wrong)
+    found, *_ = of_items.find_label_issues(clusters(labels, 200, 1.0), wrong)
     assert set(found.subjects[:12]) == set(moved)
     assert (found.other_items[:12] == labels[found.subjects[:12]]).all()
 
@@ -55,10 +55,10 @@ def test_misfiled_photos_come_first_with_their_true_items():
 def test_a_split_product_is_offered_and_clean_labels_are_left_alone():
     labels = np.arange(600) // 4
     features = clusters(labels, 200, 1.0)
-    photos, twins = of_items.find_label_issues(features, labels)
+    photos, twins, _ = of_items.find_label_issues(features, labels)
     assert max(photos.probabilities.max(), twins.probabilities.max()) < 0.1
     labels[:2] = 150
-    _, twins = of_items.find_label_issues(features, labels)
+    _, twins, _ = of_items.find_label_issues(features, labels)
     assert {(a, b) for a, _, b in twins.over(0.3)} == {(0, 150), (150, 0)}
 
 
@@ -85,10 +85,11 @@ def faulty(start, tmp_path):
     return tmp_path
 
 
-def test_the_stage_doubts_train_and_val_but_never_test(faulty):
+def test_looks_alone_doubt_the_items_of_train_and_val_but_never_of_test(faulty):
     doubts, merges = proposals(faulty, "doubtful"), table(faulty / "results/propose/merges.csv")
     assert [doubts[0]["path"], doubts[0]["label"]] == ["train/item1/stray.png", "item0"]
     assert not any(row["path"].startswith("test/") for row in doubts)
+    assert [doubts[0]["product"], doubts[0]["present"]] == ["item1", "item1"]
     probabilities = [float(row["confidence"]) for row in doubts]
     assert probabilities == sorted(probabilities, reverse=True)
     assert [merges[0]["label"], merges[0]["into"]] == ["twin2", "item2"]

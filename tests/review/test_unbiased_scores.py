@@ -2,9 +2,12 @@
 
 import shutil
 
-from support import build, correct, manifest, metrics, model_of, new_project, photo
+import numpy as np
+from support import build, correct, manifest, metrics, model_of, new_project, photo, proposals
 
 from pipeline_alex.packing.packed import Packed
+from pipeline_alex.review.session import Review
+from pipeline_alex.workspace import Project
 
 
 def scored_labels(root):
@@ -62,3 +65,20 @@ def test_mended_cells_stay_unscored_after_the_shop_has_imported_them(tmp_path):
     correct(root, "merge,colour=red,colour=crimson")
     build(root, "pack")
     assert scored_labels(root)["2.png"] == "colour=crimson|shape=cap"
+
+
+def test_a_wrong_test_class_is_offered_but_not_for_exclusion(start, tmp_path):
+    for label, number in np.ndindex(3, 12):
+        split = ("train", "train", "val", "test")[number % 4]
+        photo(tmp_path / f"photos/{split}/c{label}/{number}.png", label, number)
+    for split in ("train", "test"):
+        photo(tmp_path / f"photos/{split}/c1/stray.png", 0, 20 + len(split))
+    build(start(tmp_path, "classify"), "propose")
+    doubts = {(r["path"], r["present"], r["label"]) for r in proposals(tmp_path, "doubtful")[:2]}
+    assert doubts == {(f"{split}/c1/stray.png", "c1", "c0") for split in ("train", "test")}
+    actions = {
+        question.about[0]: {row.action for option in question.options for row in option.rows}
+        for question in Review(Project.open(tmp_path)).run.questions.values()
+    }
+    assert actions["train/c1/stray.png"] == {"confirm", "exclude"}
+    assert actions["test/c1/stray.png"] == {"confirm"}

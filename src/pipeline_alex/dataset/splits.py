@@ -267,12 +267,12 @@ def _keep_answers_unscored(entries: list[Entry], corrected: CorrectionResult, by
         if not (entry.used and entry.split == "test"):
             continue
         is_proposed = corrected.first_labelled.get(entry.path) not in (None, SAMPLE)
+        before = corrected.unreviewed.get(entry.path) or entry.label
         # A photo is packed in pairs with its item, so it cannot be scored as another's.
         if is_proposed or (by == "item" and entry.path in corrected.moved):
             entry.scored, entry.reason = False, "a model proposed its label"
-        elif by != "item" and (label := corrected.unreviewed.get(entry.path)):
-            if label != entry.label:
-                entry.unreviewed_label, entry.reason = label, "scored as it was before review"
+        elif by != "item" and before != entry.label:
+            entry.unreviewed_label, entry.reason = before, "scored as it was before review"
 
 
 def _keep_leaks_unscored(members: Sequence[Entry], by: str) -> None:

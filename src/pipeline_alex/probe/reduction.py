@@ -66,6 +66,11 @@ class Reduction(Record):
     def of(self, split: str) -> Tensor:
         return self.features.get(split, torch.empty(0, sum(self.widths)))
 
+    def __call__(self, block: Block) -> Tensor:
+        """The same steps, for other images."""
+        steps = zip(self.map_modules(), self.bases, block, strict=True)
+        return torch.cat([basis(project(source)) for project, basis, source in steps], dim=1)
+
     def map_modules(self) -> list[nn.Module]:
         return [MapProjection(*pair) if pair else nn.Identity() for pair in self.map_projections]
 

@@ -172,7 +172,9 @@ class Review(Session):
             raise PipelineError("the question takes no typed answer. Reload the page.")
         typed, known = checked_name(reply.typed or ""), self._names(question)
         if self.project.task.label_kind == "tag":
-            return [question.typed._replace(value=typed_tags(typed, question.prefix, known))]
+            row = question.typed._replace(value=typed_tags(typed, question.prefix, known))
+            rows = [row._replace(target=path) for path in question.about]
+            return _without_taken_out(rows, question, reply)
         return [question.typed._replace(value=known_spelling(typed, known))]
 
     def _names(self, question: Question) -> set[str]:
@@ -261,7 +263,12 @@ def _settles(row: Correction, question: Question) -> bool:
 def _chosen(question: Question, reply: Reply) -> list[Correction]:
     if not 0 <= reply.option < len(question.options):
         raise PipelineError("the question has no such option. Reload the page.")
-    rows = question.options[reply.option].rows
+    return _without_taken_out(question.options[reply.option].rows, question, reply)
+
+
+def _without_taken_out(
+    rows: list[Correction], question: Question, reply: Reply
+) -> list[Correction]:
     out = set(question.about) - set(kept_in(question, reply.taken_out))
     if all(row.action == CONFIRM and row.target in out for row in rows):
         raise PipelineError("every photo is taken out. Put one back, or choose the other answer.")

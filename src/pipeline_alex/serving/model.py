@@ -135,12 +135,13 @@ class Model:
     def ranked(self, probabilities: Floats, top: int) -> list[Prediction]:
         predictions, tag_rule = [], self.predictor.tag_rule
         for row in probabilities:
-            order = np.argsort(-row, kind="stable")[: max(1, top)]
-            first, *others = ((self.classes[number], float(row[number])) for number in order)
-            tags = None
+            order, tags = np.argsort(-row, kind="stable"), None
             if tag_rule:
+                is_offered = tag_rule.applicable(row[None])[0, order]
+                order = order[is_offered] if is_offered.any() else order
                 applying = np.flatnonzero(tag_rule.applying(row[None]))
                 tags = tuple((self.classes[number], float(row[number])) for number in applying)
+            first, *others = ((self.classes[n], float(row[n])) for n in order[: max(1, top)])
             predictions.append(Prediction(*first, tuple(others), tags))
         return predictions
 

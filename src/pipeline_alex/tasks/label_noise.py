@@ -12,7 +12,7 @@ from pipeline_alex.metrics.logit import Features, fit_logit_model
 MIN_ISSUE_PROBABILITY = 0.02  # that is worth a person's look
 _PRIOR_NOISE_RATE = 0.02
 _MAX_NOISE_RATE = 0.3
-_ASSUMED_NOISE_RATE = 0.01  # where it cannot be estimated
+ASSUMED_NOISE_RATE = 0.01  # where it cannot be estimated
 _EM_ITERATIONS = 100
 _RIDGE = 0.1
 _MAX_FITTED = 10_000  # cases of each kind
@@ -37,7 +37,7 @@ def expected_precisions(real: Doubles, synthetic: Doubles) -> Doubles:
     """
     thresholds = np.append(real[1:], real[-1:])
     recalls = 1 - np.searchsorted(np.sort(synthetic), thresholds, "right") / len(synthetic)
-    issues = max(2, _ASSUMED_NOISE_RATE * len(real))
+    issues = max(2, ASSUMED_NOISE_RATE * len(real))
     precisions = issues * recalls / np.arange(1, len(real) + 1)
     interpolated = np.maximum.accumulate(precisions[::-1])[::-1]
     return interpolated.clip(max=0.9) * expit(real)

@@ -1,5 +1,6 @@
 """A model's outputs for the images of a split that count."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,12 @@ from torch import Tensor
 
 from pipeline_alex.images.pictures import Tile, picture
 from pipeline_alex.packing.packed import Split
+
+
+def numbered_across(parts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """Joins several splits' groups or variants, which each split numbers from 0."""
+    starts = np.cumsum([0, *(part.max(initial=-1) + 1 for part in parts)])
+    return np.concatenate([part + start for part, start in zip(parts, starts, strict=False)])
 
 
 @dataclass(frozen=True)

@@ -149,6 +149,9 @@ class TagRule(Protocol):
 
     def applying(self, probabilities: NDArray[np.float32]) -> NDArray[np.bool_]: ...
 
+    def applicable(self, probabilities: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """False for the tags of a column that does not apply to the image."""
+
     def rule(self) -> Stored:
         """The same as plain data, for whoever runs an exported model."""
 

@@ -17,14 +17,25 @@ from pipeline_alex.records import Stored
 
 
 @dataclass(frozen=True)
+class TableColumns:
+    """What the table says of the labelled images' products, with a cell for each image."""
+
+    names: list[str]
+    others: list[list[str]]
+
+
+@dataclass(frozen=True)
 class LabelledFeatures:
-    """The images that are checked for label issues: train and val, and never test."""
+    """The images that are checked for label issues: those of train, val and test, in that order."""
 
     paths: list[str]
     labels: Integers  # into `data.names`
     variants: Integers  # equal for photos of one colour of an item
+    groups: Integers  # equal for images that had to share a split
+    is_test: NDArray[np.bool_]
     features: Tensor  # centred, from before the head was fitted to the labels
     settled: NDArray[np.bool_]  # a person has confirmed its label
+    table: TableColumns
 
 
 @dataclass(frozen=True)

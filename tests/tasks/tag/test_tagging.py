@@ -143,6 +143,7 @@ def test_the_export_carries_all_that_it_takes_to_give_the_same_tags(tagged, shop
         probability = dict(zip(facts["classes"], row, strict=True))
         tags = {max(column, key=probability.get) for column in facts["exclusive"].values()}
         tags |= {tag for tag, least in facts["thresholds"].items() if probability[tag] >= least}
+        assert facts["not_applicable"] == {}
         assert tags == set(dict(ours.tags))
 
 

@@ -117,11 +117,14 @@ def _add_label_issues(inputs: ProposalInputs, found: Proposals) -> None:
     typical = {labelled.labels[row]: labelled.paths[row] for row in order}
     for row in order[(probabilities[order] >= MIN_ISSUE_PROBABILITY) & ~labelled.settled[order]]:
         path, label, better = labelled.paths[row], labelled.labels[row], betters[row]
-        found.rows.append(Proposal(path, names[better], float(probabilities[row]), DOUBTFUL))
+        sure = float(probabilities[row])
+        found.rows.append(Proposal(path, names[better], sure, DOUBTFUL, present=names[label]))
         if len(found.doubts) < MOST_QUESTIONS:
             beside = [
                 Picture(path=typical[n], caption=names[n]) for n in (label, better) if n in typical
             ]
-            found.doubts.append(
-                label_issue_question(path, names[label], names[better], probabilities[row], beside)
-            )
+            question = label_issue_question(path, names[label], names[better], sure, beside)
+            if labelled.is_test[row]:  # excluding it would take a mistake out of the score
+                options = [option for option in question.options if option != excluding(path)]
+                question = question.replace(options=options)
+            found.doubts.append(question)

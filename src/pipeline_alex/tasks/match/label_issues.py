@@ -62,22 +62,28 @@ class _Examples:
         )
 
 
-def find_label_issues(features: Tensor, items: Integers) -> tuple[LabelIssues, LabelIssues]:
-    """Of photos, and of items. `items` counts from 0, with no gaps."""
+def find_label_issues(
+    features: Tensor, items: Integers
+) -> tuple[LabelIssues, LabelIssues, Integers]:
+    """Of photos and of items, and each item's nearest. `items` counts from 0, with no gaps."""
     whitened, labels = features @ pca_whitening(features), torch.from_numpy(items)
     random, sizes = np.random.default_rng(0), np.bincount(items)
     folds = (random.permutation(len(sizes)) % _FOLDS)[items]
     misfiled, split = _Examples(), _Examples()
+    look_alikes = np.empty((len(sizes), min(_NEAREST_ITEMS, len(sizes) - 1)), np.int64)
     for number in range(_FOLDS):
         is_held_out = folds == number
         whitening = within_item_whitening(whitened[~is_held_out], labels[~is_held_out])
         embeddings = l2_normalised(whitened @ whitening)
         fold = _Fold(embeddings, items, _means(embeddings, items, len(sizes)), sizes, random)
         fold.add_photos(misfiled, np.flatnonzero(is_held_out & (sizes[items] > 1)))
-        fold.add_items(split, np.flatnonzero(is_held_out))
+        look_alikes[np.unique(items[is_held_out])] = fold.add_items(
+            split, np.flatnonzero(is_held_out)
+        )
     return (
         misfiled.issues(lambda real, _: issue_probabilities(real)),
         split.issues(expected_precisions),
+        look_alikes,
     )
 
 
@@ -102,8 +108,8 @@ class _Fold:
             wrong = (own + self.random.integers(1, len(self.means), len(own))) % len(self.means)
             examples.synthetic.append(_photo_features(cosines, wrong, self.sizes[wrong])[0])
 
-    def add_items(self, examples: _Examples, rows: Integers) -> None:
-        """Each item with its nearest, and as if its photos had been filed under two names."""
+    def add_items(self, examples: _Examples, rows: Integers) -> Integers:
+        """Each item with its nearest, and as if it were cut in two. Returns its nearest items."""
         items, members = np.unique(self.items[rows], return_inverse=True)
         means, sizes, everyone = self.means[items], self.sizes[items], np.arange(len(self.means))
         k = min(_NEAREST_ITEMS, len(everyone) - 1)
@@ -126,6 +132,7 @@ class _Fold:
         cohesion = _cohesion(half_means[::2], half_sizes[::2], usual)
         features = {"cosine": across, "hubness": hubness, "cohesion": cohesion}
         examples.synthetic.append({name: values[is_offered] for name, values in features.items()})
+        return neighbours.rows
 
 
 def _photo_features(

@@ -31,6 +31,7 @@ from pipeline_alex.tasks.label_noise import MIN_ISSUE_PROBABILITY
 from pipeline_alex.tasks.match.clustering import cluster_photos
 from pipeline_alex.tasks.match.label_issues import MIN_ITEMS, LabelIssues, find_label_issues
 from pipeline_alex.tasks.match.questions import SHOWN, ClusterQuestions
+from pipeline_alex.tasks.match.record_linkage import link_items
 from pipeline_alex.tasks.proposing import ProposalInputs
 from pipeline_alex.tasks.questions import label_issue_question
 
@@ -45,9 +46,9 @@ class MatchProposer:
         numbers, items = np.unique(inputs.labelled.labels, return_inverse=True)
         if len(numbers) >= MIN_ITEMS:
             labelled = _IssueQuestions(inputs, [inputs.data.names[n] for n in numbers], refused)
-            photos, split_items = find_label_issues(inputs.labelled.features, items)
+            photos, split_items, nearest = find_label_issues(inputs.labelled.features, items)
             labelled.add_misfiled(photos, found)
-            labelled.add_merges(split_items, found)
+            labelled.add_merges(link_items(split_items, nearest, inputs.labelled, items), found)
         return found
 
 
@@ -87,13 +88,18 @@ class _IssueQuestions:
         self.paths = defaultdict(list)
         for path, label in zip(self.labelled.paths, self.labels, strict=True):
             self.paths[label].append(path)
+        named = zip(self.labels, self.labelled.table.names, self.labelled.settled, strict=True)
+        # A photo that review has moved still has the row of the item that it left.
+        self.names = {label: name for label, name, is_settled in named if name and not is_settled}
 
     def add_misfiled(self, issues: LabelIssues, found: Proposals) -> None:
         for row, probability, other in issues.over(MIN_ISSUE_PROBABILITY):
             path, label, better = self.labelled.paths[row], self.labels[row], self.items[other]
-            if self.labelled.settled[row] or (spelling(path), better) in self.refused:
+            # Moving a test photo would take one of the model's mistakes out of its score.
+            is_closed = self.labelled.settled[row] or self.labelled.is_test[row]
+            if is_closed or (spelling(path), better) in self.refused:
                 continue
-            found.rows.append(Proposal(path, better, probability, DOUBTFUL))
+            found.rows.append(Proposal(path, better, probability, DOUBTFUL, present=label))
             if len(found.doubts) < MOST_QUESTIONS:
                 beside = self._pictures(label, 2, path) + self._pictures(better, 2)
                 found.doubts.append(label_issue_question(path, label, better, probability, beside))
@@ -120,7 +126,7 @@ class _IssueQuestions:
 
     def _merging(self, gone: str, kept: str, probability: float) -> Question:
         return Question(
-            text=f"Are {gone} and {kept} the same product?",
+            text=f"Are {self._titled(gone)} and {self._titled(kept)} the same product?",
             pictures=self._pictures(gone, SHOWN) + self._pictures(kept, SHOWN),
             options=[
                 Option(text="The same: merge them", rows=[Correction(MERGE, gone, kept)]),
@@ -129,6 +135,9 @@ class _IssueQuestions:
             confidence=probability,
             about=[gone, kept],
         )
+
+    def _titled(self, item: str) -> str:
+        return f"{item} ({self.names[item]})" if self.names.get(item, item) != item else item
 
     def _pictures(self, item: str, count: int, without: str = "") -> list[Picture]:
         paths = [path for path in self.paths[item][: count + 1] if path != without]

@@ -10,6 +10,7 @@ from pipeline_alex.metrics.arrays import Floats, Integers, Mask
 from pipeline_alex.metrics.classification import best_temperature
 from pipeline_alex.metrics.logit import newton_fit
 from pipeline_alex.records import Record, Stored
+from pipeline_alex.tasks.tag.applicability import NotApplicable, applicable
 from pipeline_alex.tasks.tag.columns import UNKNOWN, YES, TagColumn, Truth, all_tags, with_places
 from pipeline_alex.tasks.tag.losses import by_column
 from pipeline_alex.tasks.tag.scores import ranked_counts
@@ -29,6 +30,7 @@ class TagCalibration(Record):
     scale: list[float]
     shift: list[float]
     threshold: list[float]
+    not_applicable: NotApplicable = {}  # noqa: RUF012
 
     @classmethod
     def plain(cls, columns: list[TagColumn]) -> "TagCalibration":
@@ -41,6 +43,14 @@ class TagCalibration(Record):
         return torch.cat([x.softmax(dim=1) if c.exclusive else x.sigmoid() for c, (x,) in parts], 1)
 
     def applying(self, probabilities: Floats) -> Mask:
+        predicted = self.likeliest(probabilities)
+        return predicted & applicable(self.columns, self.not_applicable, predicted)
+
+    def applicable(self, probabilities: Floats) -> Mask:
+        return applicable(self.columns, self.not_applicable, self.likeliest(probabilities))
+
+    def likeliest(self, probabilities: Floats) -> Mask:
+        """Each column's answer, whether or not the column applies."""
         predicted = probabilities >= np.array(self.threshold, np.float32)
         for column, place in with_places(self.columns):
             if column.exclusive:
@@ -58,6 +68,7 @@ class TagCalibration(Record):
                 if not c.exclusive
                 for tag, threshold in zip(c.tags, self.threshold[place], strict=True)
             },
+            "not_applicable": self.not_applicable,
         }
 
 

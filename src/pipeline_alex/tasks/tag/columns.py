@@ -6,7 +6,7 @@ from itertools import chain, groupby
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from pipeline_alex.dataset.tags import column_of, tags_of, unknown_tags_of
 from pipeline_alex.records import Record
@@ -75,6 +75,15 @@ class Labels:
         """For the labels with these numbers. A column with no value says nothing of its tags."""
         known = self._filled[numbers].toarray()[:, self._column] & ~self._unsure[numbers].toarray()
         return np.where(known, self._yes[numbers].toarray(), np.int8(UNKNOWN))
+
+    def of_products(
+        self, numbers: NDArray[np.int64], products: NDArray[np.int64]
+    ) -> tuple[csc_array, NDArray[np.bool_]]:
+        """The tags that each product has on any of its images, and the columns that it fills."""
+        names, rows = np.unique(products, return_inverse=True)
+        shape = len(names), self._yes.shape[0]
+        labels = csr_array((np.ones(len(rows), bool), (rows, numbers)), shape)
+        return csc_array(labels @ self._yes, dtype=np.int64), (labels @ self._filled).toarray()
 
 
 def truth_of(columns: Sequence[TagColumn], labels: Sequence[str]) -> Truth:

@@ -1,6 +1,6 @@
 """Scores, tables and pictures for a tagger."""
 
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 from functools import cached_property
 from itertools import chain, repeat
 from pathlib import Path
@@ -71,13 +71,17 @@ class TagEvaluator:
         self.calibration = TagCalibration.from_stored(results.calibration, "the model")
         self.tags = all_tags(self.calibration.columns)
         self.labels = Labels(self.calibration.columns, results.names)
-        self.predictions = {
-            split: self._predictions(self.calibration.probabilities(found.values).numpy(), found)
-            for split, found in self.outputs.items()
-        }
+        self.predictions = {split: self._of_model(found) for split, found in self.outputs.items()}
+
+    def _of_model(self, found: Outputs) -> TagPredictions:
+        values = self.calibration.probabilities(found.values).numpy()
+        return replace(
+            self._predictions(values, found), predicted=self.calibration.applying(values)
+        )
 
     def _predictions(self, values: Floats, found: Outputs) -> TagPredictions:
-        predicted, truth = self.calibration.applying(values), self.labels.truth(found.labels)
+        """With an answer in every column, as the baselines give."""
+        predicted, truth = self.calibration.likeliest(values), self.labels.truth(found.labels)
         return TagPredictions(self.calibration.columns, values, predicted, truth)
 
     def scores(self, split: str) -> Scores:

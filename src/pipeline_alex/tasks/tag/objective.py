@@ -14,8 +14,9 @@ from pipeline_alex.packing.packed import NO_LABEL, Packed
 from pipeline_alex.records import Record
 from pipeline_alex.tasks.outputs import Outputs
 from pipeline_alex.tasks.parts import LinearProbe, PartlyLabelled, Scores, TrainedModel
+from pipeline_alex.tasks.tag.applicability import find_not_applicable
 from pipeline_alex.tasks.tag.calibration import TagCalibration, calibrate
-from pipeline_alex.tasks.tag.columns import Labels, all_tags, columns_of
+from pipeline_alex.tasks.tag.columns import Labels, Truth, all_tags, columns_of
 from pipeline_alex.tasks.tag.fit import Examples, factored, fit_probe
 from pipeline_alex.tasks.tag.heads import PcaSpace
 from pipeline_alex.tasks.tag.label_issues import cross_fit
@@ -77,11 +78,15 @@ class TagObjective:
         projection, weight = factored(fitted.weight, PcaSpace.of(images.features, slice(None)))
         method = f"the mean of linear heads on {len(rows):,} labelled images"
         probe = LinearProbe(method, projection, weight, fitted.bias)
-        return probe, calibrate(self.columns, fitted.logits, truth, rows)
+        return probe, self._calibration(fitted.logits, truth, rows)
 
     def calibrate(self, outputs: Tensor, model: TrainedModel) -> TagCalibration:
         val = Outputs.of(self.val, outputs)
-        return calibrate(self.columns, val.values, self.labels.truth(val.labels), val.groups)
+        return self._calibration(val.values, self.labels.truth(val.labels), val.groups)
+
+    def _calibration(self, logits: Tensor, truth: Truth, groups: Integers) -> TagCalibration:
+        found = find_not_applicable(self.columns, self.labels, [self.train, self.val])
+        return calibrate(self.columns, logits, truth, groups).replace(not_applicable=found)
 
     def _truth(self, labels: Integers) -> Tensor:
         return torch.from_numpy(self.labels.truth(labels))

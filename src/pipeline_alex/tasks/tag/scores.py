@@ -79,7 +79,9 @@ class TagPredictions:
         found = {IMAGE_F1: np.where((self.truth == UNKNOWN).all(axis=1), np.nan, f1)}
         for column, place in with_places(self.columns):
             if column.exclusive:
-                found[accuracy_name(column)] = rights(self.values[:, place], self.truth[:, place])
+                right = rights(self.values[:, place], self.truth[:, place])
+                # No answer is wrong, where the table has one.
+                found[accuracy_name(column)] = right * self.predicted[:, place].any(axis=1)
         return found
 
     def scores(self) -> dict[str, float]:
