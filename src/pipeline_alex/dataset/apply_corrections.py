@@ -353,6 +353,8 @@ class Corrector:
         def today(cell: str) -> str:
             if cell not in row.names and (images := self._images(row, cell)):
                 return spelling(images[0].path)
+            if cell in self.filed:  # the shop's file, if that has taken over
+                return spelling(row.photos[cell].file.path)
             name = self._name(row, cell) or cell
             return self.merged_names.get(name, name)
 

@@ -9,11 +9,14 @@ from functools import cached_property
 from itertools import islice
 
 from pipeline_alex.dataset.corrections import (
+    ASSIGN,
     CHECK,
+    COLOUR,
     CONFIRM,
     DIFFER,
     EXCLUDE,
     KEEP,
+    NAME,
     RELABEL,
     SAMPLE,
     Correction,
@@ -199,7 +202,7 @@ class Review(Session):
         new_rows = defaultdict(list)
         for row in Counter(self._rows_today(run)) - Counter(run.queue.answers):
             is_applied = row.action == RELABEL and row.value == run.labels.get(row.target)
-            if not is_applied:
+            if not is_applied and row.action not in (ASSIGN, NAME, COLOUR):  # those answer nothing
                 new_rows[row.target].append(row)
         return dict(new_rows)
 
