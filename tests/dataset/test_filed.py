@@ -156,11 +156,30 @@ def test_the_shops_copy_takes_over_and_names_the_product(shop, said, has_run, is
     assert indexed(shop)[first].label == "label2"
 
 
+def test_an_import_gets_no_photo_scored_and_filing_a_shops_photo_changes_nothing(shop):
+    before = indexed(shop)
+    own, other = [e for e in before.values() if e.split == "test"][:2]
+    for entry, row in (own, f"assign,{{}},{own.label}"), (other, "confirm,{},new-0000000a"):
+        correct(shop, row.format(Project.open(shop).filed.add(shop / "photos" / entry.file)))
+    started = file(shop, 91, 0, "confirm,{},new-0000000a")
+    for number, action in enumerate(["assign", "confirm"]):
+        path = file(shop, 90, number, f"{action},{{}},{own.label}")
+        import_photo(shop, path, f"{own.label}/{action}.png", is_saved_again=False)
+    for _ in range(2):
+        build(shop, "index", fresh=True)
+        after = indexed(shop)
+        assert all(after[path] == entry for path, entry in before.items())
+        assert after[started].label == "new-0000000a"
+        imported = [after[f"{own.label}/{action}.png"] for action in ("assign", "confirm")]
+        assert [(e.source, e.scored) for e in imported] == [("model-labelled", False), ("", False)]
+
+
 def test_a_photo_that_the_data_has_without_a_label_is_labelled_where_it_lies(shop):
     photo(shop / "photos/unsorted/a.png", 90, 0)
     path = file(shop, 90, 0, "confirm,{},label3")
     entries = indexed(shop)
-    assert path not in entries and entries["unsorted/a.png"].label == "label3"
+    assert path not in entries
+    assert entries["unsorted/a.png"].label == "label3"
 
 
 def test_a_filed_photo_gets_its_products_columns_a_name_and_a_colour(shop):

@@ -65,7 +65,7 @@ class _Row:
     today: Correction | None = None
     is_retired: bool = False
     is_new_answer: bool = False  # from `review`, which showed the labels of the last run
-    taken_over_by: PinnedFile | None = None  # the shop's own file of the row's filed photo
+    taken_over: PinnedPhoto | None = None  # its filed photo, once the shop has labelled that
 
 
 class Corrector:
@@ -161,17 +161,19 @@ class Corrector:
 
         The pin then keeps that label, so that the copy does not return when the shop drops its own.
         """
-        photo, file = self.filed[path].photo, PinnedFile(path=path)
-        pinned = PinnedPhoto(photo=photo, file=file)
+        photo = self.filed[path].photo
         if path in row.photos and not row.is_new_answer:
             pinned = row.photos[path].replace(photo=photo)
+        else:
+            had = self.finder.labelled_before(photo)
+            pinned = PinnedPhoto(photo=photo, file=PinnedFile(path=path), copies=had)
         images = [e for e in self.finder.copies_of(photo) if e.status in (USED, UNLABELLED)]
         if shops := next((e for e in images if self.finder.given[e.path]), None):
             file = PinnedFile(path=shops.path, label=self.finder.given[shops.path])
             pinned = pinned.replace(file=file)
         row.photos[path] = pinned
         if pinned.file.label:
-            row.taken_over_by = pinned.file
+            row.taken_over = pinned
             return []
         return images
 
@@ -229,13 +231,8 @@ class Corrector:
             value = self.task.renamed_answer(value, names)
         elif any(old != new for old, new in names.items()):
             value = self.task.renamed(value, names)
-        if (shops := row.taken_over_by) and shops.label and action != ASSIGN:
-            row.is_retired = value in self.given_names and value != shops.label
-            row.today = (
-                None if row.is_retired else Correction(action, spelling(shops.path), shops.label)
-            )
-            if self.schema.is_product_id:
-                self.successors[value].add(shops.label)
+        if row.taken_over:
+            self._hand_over(row, row.taken_over, value)
         if not images:
             return
         label_then = self._label_when_written(row, images[0], value)
@@ -262,6 +259,25 @@ class Corrector:
                 own = shops_copy if entry.status == "duplicate" else entry
                 row.today = Correction(action, spelling(own.path), value)
         row.is_retired = is_retired
+
+    def _hand_over(self, row: _Row, pinned: PinnedPhoto, value: str) -> None:
+        """The shop's label stands. If it came from this row, it is scored no more than before."""
+        action, label = row.written.action, pinned.file.label or ""
+        is_imported = not pinned.copies  # or else the shop had the photo first
+        if value != label and (value in self.given_names or not is_imported):
+            row.is_retired = True
+            return
+        row.today = Correction(action, spelling(pinned.file.path), label)
+        if not is_imported:
+            return
+        if action != ASSIGN and self.schema.is_product_id:
+            self.successors[value].add(label)
+        for entry in self.finder.copies_of(pinned.photo):
+            is_checked = entry.source or entry.path in self.done.moved
+            if action == CONFIRM:
+                self.done.moved.add(entry.path)
+            elif action == ASSIGN and entry.used and not is_checked:
+                _mark_model_labelled(entry)
 
     def _track_unreviewed(self, entry: Entry, action: str, value: str, label_then: str) -> None:
         """Call it before the row is applied."""
@@ -311,8 +327,7 @@ class Corrector:
         entry.label_as(label)
         entry.source = CONFIRMED
         if action == ASSIGN:
-            entry.source = MODEL_LABELLED
-            entry.scored, entry.reason = False, "a model gave its label"
+            _mark_model_labelled(entry)
 
     def _merge(self, rows: list[_Row]) -> None:
         _check_merges(rows)
@@ -415,6 +430,10 @@ class Corrector:
 
     def _names_in(self, labels: Collection[str]) -> set[str]:
         return {name for label in labels if label for name in self.task.names_in(label)}
+
+
+def _mark_model_labelled(entry: Entry) -> None:
+    entry.source, entry.scored, entry.reason = MODEL_LABELLED, False, "a model gave its label"
 
 
 def _check_merges(rows: list[_Row]) -> None:

@@ -37,6 +37,13 @@ class PhotoTracker:
     def copies_of(self, photo: str) -> list[Entry]:
         return self._of_photo.get(photo, [])
 
+    def labelled_before(self, photo: str) -> tuple[PinnedFile, ...]:
+        """The files of this photo that the data gave a label in the last run."""
+        files = self._history.by_photo.get(photo, [])
+        return tuple(
+            PinnedFile(path=s.path, label=s.label) for s in files if s.is_present and s.label
+        )
+
     def pinned(self, path: str) -> PinnedPhoto | None:
         """For a new row: the photo that lay at this path when the row was written."""
         entry = self.at(path)
