@@ -147,6 +147,19 @@ def test_a_tag_cell_is_set_for_the_product_in_the_shops_spelling(cli, shop):
     assert table(OUT) == []
 
 
+def test_an_answer_for_a_shared_photo_changes_no_product(cli, tmp_path):
+    shop = Magento(tmp_path / "export")
+    next(row for row in shop.rows if row["sku"] == "003")["additional_images"] = "/p0-Red.png"
+    shop.export()
+    start(shop.folder, "tag", label=["material"])
+    answer(("confirm", "media/p0-Red.png", "material=Silk"))
+    assert "change Wool to Silk (several products share this photo)" in export(cli).out
+    assert table(OUT) == []
+    answer(("confirm", "media/p0-Blue.png", "material=Silk"))
+    assert "several" not in export(cli).out
+    assert [row["sku"] for row in table(OUT)] == ["000"]
+
+
 def test_a_class_takes_the_place_of_the_products_category(cli, shop):
     start(shop.folder, "classify")
     answer(*[("confirm", f"media/p0-{colour}.png", "Coats") for colour in ("Red", "Blue")])

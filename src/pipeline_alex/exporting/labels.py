@@ -114,7 +114,7 @@ def _report(
         parts.append(counted(file.new_products, "new product"))
     if file.labels:
         parts.append(counted(file.labels, "changed label"))
-    shop = f" for {SHOPS[kind.format].title}" if kind else ""
+    shop = f" for {SHOPS[kind.format].title}" if kind else " of a plain table"
     log.info(f"wrote {counted(len(file.rows), 'row')}{shop} to {out}: {', '.join(parts)}")
     if folder.entries:
         log.info(f"wrote {counted(len(folder.entries), 'photo')} to {folder.path}")

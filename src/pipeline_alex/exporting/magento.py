@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 
-from pipeline_alex.dataset.layouts.shop_cells import Cells, attributes_in, photos_in
+from pipeline_alex.dataset.layouts.shop_cells import Cells, photos_in
 from pipeline_alex.dataset.layouts.shop_exports import ExportRow
 from pipeline_alex.exporting.import_file import ByHand
 from pipeline_alex.exporting.photos import slug
@@ -101,7 +101,7 @@ class MagentoImport(ShopImport):
         return {"sku", "product_type", *(h for name in changed for h in _NEEDED_WITH.get(name, ()))}
 
     def needed_by_drafts(self) -> list[str]:
-        return ["attribute_set_code", "product_type", "name", "price", "product_online"]
+        return ["attribute_set_code", "product_type", "name", "url_key", "price", "product_online"]
 
     def apply(self, product: Product, edit: Edit) -> None:
         if edit.column == "attribute_set_code":
@@ -111,9 +111,11 @@ class MagentoImport(ShopImport):
     def set_attribute(self, product: Product, edit: Edit) -> None:
         if not self.products.has_column(edit.column):
             raise ByHand("no product has that attribute")
-        for row in product.rows:
+        olds = [row.read.cells.get(edit.column, "") for row in product.rows]
+        if len(set(olds) - {""}) > 1:
+            raise ByHand("its variants differ in it")
+        for row, old in zip(product.rows, olds, strict=True):
             cell = row[_ATTRIBUTES]
-            old = attributes_in(self.export.shop, [cell]).get(edit.column, "")
             if old or row is product.main:
                 values = self.edited(old.split("|"), edit)
                 if any(re.search(r"\||,.*=", value) for value in values):

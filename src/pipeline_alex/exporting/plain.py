@@ -43,7 +43,8 @@ def plain_file(changes: Changes, readers: list[TableReader], folder: PhotoFolder
             file.by_hand.append(f"{path}: give it the label {entry.label} ({reason}).")
     file.new_products = len(filed_under & changes.new_labels)
     file.rows = list({tuple(row.items()): row for row in file.rows}.values())
-    filled = {header: None for row in file.rows for header, cell in row.items() if cell}
+    headers = {header: None for row in file.rows for header in row}
+    filled = [header for header in headers if any(row.get(header) for row in file.rows)]
     file.header = list(dict.fromkeys([*(own.headers if own else ["path", "label"]), *filled]))
     return file
 

@@ -1,6 +1,7 @@
 """From the changes to a shop's import file: photos for `match`, and cells for the other tasks."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pipeline_alex.dataset.corrections import PLACEHOLDER
@@ -88,25 +89,23 @@ class ShopFile:
 
     def set_cells(self, cells: LabelCells) -> None:
         """For `classify` and `tag`. A cell is the product's, so the answers for it must agree."""
-        edits: dict[tuple[Product, str], set[Edit]] = defaultdict(set)
+        answers: dict[tuple[Product, str], set[Edit]] = defaultdict(set)
+        unplaced = []  # the edits of photos that no product has, or that several share
         for photo in self.changes.photos:
-            if not (photo.is_relabelled or photo.answers):
-                continue
-            products = self.shop.products.showing.get(image_key(photo.entry), [])
-            if photo.is_relabelled and not products:
+            products = set(self.shop.products.showing.get(image_key(photo.entry), ()))
+            for edit in _edits_of(photo, cells):
+                if len(products) == 1:
+                    answers[next(iter(products)), edit.column].add(edit)
+                elif edit.added or edit.removed:
+                    unplaced.append((photo, products, edit))
+        for (product, _), edits in answers.items():
+            self._edit(product, edits)
+        for photo, products, edit in unplaced:
+            if not any((product, edit.column) in answers for product in products):
+                whose = "several products share" if products else "no product has"
                 self.shop.by_hand.append(
-                    f"{photo.entry.path}: no product has this photo, whose label is "
-                    f"{photo.entry.label}."
+                    f"{photo.entry.path}: in {edit.column}, {edit} ({whose} this photo)."
                 )
-            old, new = cells.of(photo.given), cells.of(photo.entry.label)
-            answered = {column for answer in photo.answers for column in cells.of(answer)}
-            for column in sorted(old.keys() | new.keys()):
-                before, after = (frozenset(side.get(column, ())) for side in (old, new))
-                if before != after or column in answered:
-                    for product in products:
-                        edits[product, column].add(Edit(column, before - after, after - before))
-        for (product, _), answers in edits.items():
-            self._edit(product, answers)
 
     def _edit(self, product: Product, answers: set[Edit]) -> None:
         """An empty edit stands for a person who kept the cell as it is."""
@@ -155,3 +154,15 @@ class ShopFile:
             title = draft.code if draft.name == draft.code else f"{draft.code} ({draft.name})"
             shop.by_hand.append(f"{title} is a new draft: {shop.to_finish_a_draft}{also}.")
         return rows
+
+
+def _edits_of(photo: Photo, cells: LabelCells) -> Iterator[Edit]:
+    """One for each column that has changed, or that a person has answered for."""
+    if not (photo.is_relabelled or photo.answers):
+        return
+    old, new = cells.of(photo.given), cells.of(photo.entry.label)
+    answered = {column for answer in photo.answers for column in cells.of(answer)}
+    for column in sorted(old.keys() | new.keys()):
+        before, after = (frozenset(side.get(column, ())) for side in (old, new))
+        if before != after or column in answered:
+            yield Edit(column, before - after, after - before)

@@ -21,7 +21,7 @@ _NOT_REPEATED = ("variantinventoryqty", "inventoryquantity", "collection")
 
 class ShopifyImport(ShopImport):
     format = "shopify"
-    usual_headers = ("Handle", "Image Src")
+    usual_headers = ("Handle", "Title", "Status", "Option1 Name", "Option1 Value", "Image Src")
     usual_columns = {"item": "Handle", "path": "Image Src"}  # noqa: RUF012
     for_photos = "Put those at the address that you gave."
     instructions = "Import the file with Overwrite products with matching handles ticked."
@@ -62,8 +62,8 @@ class ShopifyImport(ShopImport):
         ]
         images = [{self.export.path: address} for address in draft.photos]
         rows = [
-            {self.export.item.name: draft.code} | variant | image
-            for variant, image in zip_longest(variants, images, fillvalue={})
+            {self.export.item.name: draft.code} | (variant or {}) | image
+            for variant, image in zip_longest(variants, images)
         ]
         rows[0] |= {header("title", "Title"): draft.name, header("status", "Status"): "draft"}
         if position := header("imageposition", ""):
