@@ -1,7 +1,8 @@
 """Magento's product import, with the behaviour Add/Update.
 
 It adds images and categories, and never removes one. A blank `product_online` disables a product,
-and a blank `name` or `price` fails the row. It creates categories, but no attribute's options.
+and a blank `name` or `price` fails the row. A `name` with no `url_key` may change the URL.
+It creates categories, but no attribute's options.
 """
 
 import re
@@ -22,11 +23,8 @@ _GALLERY, _ATTRIBUTES, _VARIANTS = (
     "additional_attributes",
     "configurable_variations",
 )
-# Without these, an import would rebuild a product's URL from its name, or show hidden photos.
-_NEEDED_WITH = {
-    "name": ["url_key"],
-    _GALLERY: ["additional_image_labels", "hide_from_product_page"],
-}
+# These describe the gallery's photos, so they go with it.
+_WITH_GALLERY = ("additional_image_labels", "hide_from_product_page")
 _DISABLED = "2"
 _LONGEST_SKU = 64
 
@@ -98,7 +96,7 @@ class MagentoImport(ShopImport):
         return max(sets, key=sets.__getitem__, default="Default")
 
     def repeated_headers(self, changed: Collection[str]) -> set[str]:
-        return {"sku", "product_type", *(h for name in changed for h in _NEEDED_WITH.get(name, ()))}
+        return {"sku", "product_type", *(_WITH_GALLERY if _GALLERY in changed else ())}
 
     def needed_by_drafts(self) -> list[str]:
         return ["attribute_set_code", "product_type", "name", "url_key", "price", "product_online"]
