@@ -113,7 +113,7 @@ class NamedCopies:
             if entry.used and found.kind is FileKind.MISSING:
                 entry.set_aside("missing", "the filed copy does not exist; run `dvc pull`")
             elif entry.used:
-                entry.set_aside("unreadable", "the filed copy is damaged; run `dvc checkout -f`")
+                entry.set_aside("unreadable", "the filed copy is damaged; file the photo again")
 
 
 def _paths_in(rows: Iterable[Correction]) -> dict[str, str]:

@@ -183,7 +183,8 @@ def _add_originals(
     for path, pinned in (found for pin in pins if not pin.is_new for found in pin.photos.items()):
         if copy := filed.entries.get(path):
             originals.setdefault(copy.content, "" if pinned.photo == copy.content else pinned.photo)
-    known, new = [], []
+    known: list[Entry] = []
+    new: list[Entry] = []
     for entry in (*entries, *filed.entries.values()):
         entry.original = originals.get(entry.content, "")
         if entry.is_image and entry.filed not in filed.damaged:
