@@ -4,14 +4,30 @@
 
 DATA is a match project, or anything that `init --task match` reads. Whole products, and single
 colours of other products, are held out as the week's photos. A model is trained on the rest.
+The answers come from the data's own labels, and go through the page's routes.
 """
 
+import re
 import shutil
-from collections import defaultdict
+import subprocess
+from collections import Counter, defaultdict
+from pathlib import Path
 
 import numpy as np
-from measuring import absolute, argument_parser, command, init, scratch_folder, write_csv
+import requests
+from measuring import (
+    absolute,
+    argument_parser,
+    command,
+    init,
+    print_header,
+    print_row,
+    read_csv,
+    scratch_folder,
+    write_csv,
+)
 
+from pipeline_alex.dataset.entry import MODEL_LABELLED
 from pipeline_alex.serving.labelled import LabelledImages
 
 
@@ -33,7 +49,8 @@ def prepare(folder, options):
     images = LabelledImages(options.data)
     entries = [entry for entry in images.labelled if entry.used]
     week = {f"IMG_{n:04}.jpg": entry for n, entry in enumerate(held_out(entries, options))}
-    kept = {e.file: e for e in entries if e.file not in {own.file for own in week.values()}}
+    gone = {entry.file for entry in week.values()}
+    kept = {entry.file: entry for entry in entries if entry.file not in gone}
     for place, photos in (("new", week), ("export", kept)):
         for name, entry in photos.items():
             (folder / place / name).parent.mkdir(parents=True, exist_ok=True)
@@ -43,11 +60,85 @@ def prepare(folder, options):
     return week
 
 
+def reply(question, week, labels, counts):
+    """What a person who knows the truth would send. `labels` are the products' in the project."""
+    if not question["pictures"]:
+        return {}
+    shown = [week[Path(picture["path"]).name] for picture in question["pictures"]]
+    product = shown[0].label
+    out = [number for number, entry in enumerate(shown) if entry.label != product]
+    counts["photos taken out of a group"] += len(out)
+    given = {"taken_out": out, "colours": dict(enumerate(entry.variant for entry in shown))}
+    if product not in labels:
+        return given | {"new_product": {"name": f"New {product}"}}
+    offered = [one["label"] for one in question["products"]]
+    counts["answers that needed a search"] += labels[product] not in offered
+    return given | {"product": labels[product]}
+
+
+def answer_all(post, week, labels):
+    """Returns some counts, and the page's last words."""
+    counts = Counter(answers=0)
+    while (page := post("questions", {}))["questions"]:
+        question = page["questions"][0]
+        given = reply(question, week, labels, counts)
+        rows = post("answers", {"key": question["key"], **given})["rows"]
+        labels |= {name.removeprefix("New "): label for what, label, name in rows if what == "name"}
+        counts["answers"] += 1
+    return counts, page["summary"]
+
+
+def review(shop, week, labels):
+    words = ["pipeline-alex", "review", "filed.csv", "--port", "0"]
+    with subprocess.Popen(words, cwd=shop, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(m[0] for line in server.stderr if (m := re.search(r"http\S+", line)))
+
+            def post(route, body):
+                response = requests.post(address + route, json=body)
+                response.raise_for_status()
+                return response.json()
+
+            return answer_all(post, week, labels)
+        finally:
+            server.terminate()
+
+
+def outcome(shop, week, labels):
+    """Counted from the project as the next command reads it, and not from the answers."""
+    truth = {entry.content: entry.label for entry in week.values()}
+    images = LabelledImages(shop).labelled
+    filed = [entry for entry in images if entry.filed]
+    wrong = [entry for entry in filed if entry.label != labels.get(truth[entry.content])]
+    return {
+        "photos filed": len(filed),
+        "of them, model-labelled": sum(entry.source == MODEL_LABELLED for entry in filed),
+        "of them, under the wrong product": len(wrong),
+        "new products": len({e.label for e in filed} - {e.label for e in images if not e.filed}),
+    }
+
+
+def assign(shop, out):
+    command(["pipeline-alex", "assign", "../new", "--out", out], shop)
+    decisions = Counter(row["decision"] for row in read_csv(shop / out))
+    return ", ".join(f"{count} {decision}" for decision, count in sorted(decisions.items()))
+
+
 def main(folder, options):
-    prepare(folder, options)
-    init(folder / "shop", folder / "export", "match", "--minutes", options.minutes)
-    command(["pipeline-alex", "train"], folder / "shop")
-    command(["pipeline-alex", "assign", "../new", "--out", "filed.csv"], folder / "shop")
+    week, shop = prepare(folder, options), folder / "shop"
+    init(shop, folder / "export", "match", "--minutes", options.minutes)
+    command(["pipeline-alex", "train"], shop)
+    found = {"photos": len(week), "assign's decisions": assign(shop, "filed.csv")}
+    labels = {row["product"]: row["product"] for row in read_csv(folder / "export/products.csv")}
+    counts, summary = review(shop, week, labels)
+    found |= counts
+    found["answers for each photo"] = f"{counts['answers'] / len(week):.2f}"
+    found |= outcome(shop, week, labels)
+    found["the next assign's decisions"] = assign(shop, "again.csv")
+    print_header("", "")
+    for row in found.items():
+        print_row(*row)
+    print(summary)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,9 @@ def test_a_group_without_one_photo_is_stored_and_shapes_the_next_run(review, fla
     rows = manifest(flat)
     assert rows[out]["status"] == "unlabelled"
     (name,) = {rows[path]["label"] for path in others}
-    options = [option for q in asked(review).values() if not q.is_spot_check for option in q.options]
+    options = [
+        option for q in asked(review).values() if not q.is_spot_check for option in q.options
+    ]
     assert ("confirm", out, name) not in {row for option in options for row in option.rows}
 
 

@@ -174,19 +174,44 @@ def serve(
 
 
 def review(
-    port: Port = 8001, host: Host = "127.0.0.1", token: Token = None, names: Names = None
+    filed: Annotated[
+        Path | None, Argument(metavar="[FILED.csv]", help="What assign wrote, to file its photos.")
+    ] = None,
+    port: Port = 8001,
+    host: Host = "127.0.0.1",
+    token: Token = None,
+    names: Names = None,
+    model: ModelFile = None,
+    device: Device = "auto",
+    trust: Trust = None,
 ) -> None:
-    """Go through the proposals in a browser. The answers go to config/corrections.csv."""
-    from pipeline_alex.review.session import Review
+    """Go through the proposals, or file new photos, in a browser.
+
+    The answers go to config/corrections.csv.
+    """
     from pipeline_alex.web.guards import Access
     from pipeline_alex.web.review import review_app
     from pipeline_alex.web.site import listen, run
     from pipeline_alex.workspace import Project
 
-    access = Access(host, token, tuple(names or ()))
-    app = review_app(Review(Project.open()), access)
-    with listen(access, port) as listener:
-        run(app, access, listener)
+    access, project = Access(host, token, tuple(names or ())), Project.open()
+    with listen(access, port) as listener:  # first, since a catalogue can take minutes
+        if filed is None:
+            from pipeline_alex.review.session import Review
+
+            run(review_app(Review(project), access), access, listener)
+            return
+
+        from pipeline_alex.review.assigned import read_assigned
+
+        photos = read_assigned(filed)
+
+        from pipeline_alex.review.filing import FilingReview
+        from pipeline_alex.serving.catalogue import Catalogue
+
+        filing = FilingReview(project, Catalogue(open_model(model, device, trust)), photos)
+        run(review_app(filing, access), access, listener)
+        log.info(filing.summary())
 
 
 def add_to(app: typer.Typer) -> None:
@@ -197,4 +222,4 @@ def add_to(app: typer.Typer) -> None:
     app.command(epilog=example + "similar --out similar.csv --same category")(similar)
     app.command(epilog=example + "serve --port 8000")(serve)
     app.command(epilog=example + "accept")(accept)
-    app.command(epilog=example + "review --port 8001")(review)
+    app.command(epilog=example + "review filed.csv")(review)

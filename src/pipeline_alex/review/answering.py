@@ -146,6 +146,8 @@ class Session(ABC):
             gone = {newest.get(row) for row in answer.rows}
             write_pins(self._pins, [pin for number, pin in enumerate(pins) if number not in gone])
             self._journal.remove(answer)
+            for row in answer.rows:
+                self.project.filed.discard(row.target)
         return answer.key
 
     def _rows(self) -> list[Correction]:

@@ -26,12 +26,16 @@ _ROWS_PER_FILE = 1024
 
 def gallery_embeddings(model: Model, paths: list[str]) -> tuple[list[str], Floats]:
     """The files that can be read, and a row for each."""
+    contents = file_contents(paths)
+    return cached_rows(model, contents, "gallery", model.read_file, model.embed_pixels)
+
+
+def file_contents(paths: list[str]) -> dict[str, str]:
     absolute = {path: os.path.abspath(path) for path in paths}
     folder = hashes_folder(Path(os.path.commonpath(list(absolute.values()))))
     stamps = {name: stamp(name) for name in absolute.values()}
     hashes = hash_files(Path(), stamps, folder and folder / "gallery.json")
-    contents = {path: hashes[name].stored() for path, name in absolute.items()}
-    return cached_rows(model, contents, "gallery", model.read_file, model.embed_pixels)
+    return {path: hashes[name].stored() for path, name in absolute.items()}
 
 
 def cached_rows(

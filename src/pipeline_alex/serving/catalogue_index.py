@@ -104,9 +104,9 @@ class CatalogueIndex:
         self._by_content = {entry.content: entry for entry in self.entries}
         items = _numbered([entry.label for entry in self.entries])
         self.items = ItemIndex(photos if is_gallery.all() else photos[is_gallery], items)
-        self._matching = model.predictor.matching
-        if not (model.classes or (self._matching and self._matching.assigner)):
-            self._matching = _fitted_on(known, photos, is_gallery, images.project is not None)
+        self.matching = model.predictor.matching
+        if not (model.classes or (self.matching and self.matching.assigner)):
+            self.matching = _fitted_on(known, photos, is_gallery, images.project is not None)
 
     @classmethod
     def of(
@@ -144,7 +144,7 @@ class CatalogueIndex:
     def check_can_assign(self) -> None:
         check_can_assign(self._model)
         self.check_has_products()
-        if not self._matching:
+        if not self.matching:
             raise PipelineError(
                 f"{self._model.path} holds no probabilities of items, and the catalogue has too "
                 "few items with two photos to fit them on. Use a newly trained match model."
@@ -159,7 +159,7 @@ class CatalogueIndex:
         if top < 1:
             raise PipelineError(f"top is {top}. Ask for 1 or more.")
         passing = self.filter.passing(where) if where else None
-        assigner = self._matching.assigner if self._matching else None
+        assigner = self.matching.assigner if self.matching else None
         if not assigner:
             by_cosine = self._by_cosine(queries.photos, top, passing)
             return [
@@ -189,12 +189,12 @@ class CatalogueIndex:
 
     def groups_among(self, embeddings: Floats) -> list[int]:
         """Look-alikes in the catalogue take part, since a few photos cannot show their hubness."""
-        if not (self._matching and len(embeddings)):
+        if not (self.matching and len(embeddings)):
             return []
         gallery = self.items.photos.embeddings
         near = np.unique(nearest(embeddings, gallery, RERANKED).rows)
         together = np.concatenate([embeddings, gallery[near]])
-        return self._matching.groups(together, "balanced")[: len(embeddings)].tolist()
+        return self.matching.groups(together, "balanced")[: len(embeddings)].tolist()
 
     def _scored(
         self, ranking: Ranking, number: int, embedding: Floats, passing: Mask | None

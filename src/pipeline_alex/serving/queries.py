@@ -16,6 +16,7 @@ from pipeline_alex.images.sources import ImageLike, is_one_image, pixels_of, rer
 from pipeline_alex.matching.photos import Photos
 from pipeline_alex.matching.reframing import Queries
 from pipeline_alex.serving.batch import run_on_files
+from pipeline_alex.serving.cached import cached_rows, file_contents
 from pipeline_alex.serving.model import Model
 
 _AT_ONCE = 256  # of a caller's images, which may be large and come from a generator
@@ -50,6 +51,13 @@ def file_queries(
     """Of the files that can be read."""
     paths, records = run_on_files(model, model.describe_pixels, paths, box)
     return paths, queries_of(model, records, paths, box)
+
+
+def cached_queries(model: Model, paths: list[str]) -> tuple[list[str], Queries]:
+    """The same through the feature cache, for photos that `review` will ask about again."""
+    contents = file_contents(paths)
+    paths, records = cached_rows(model, contents, "input", model.read_file, model.describe_pixels)
+    return paths, queries_of(model, records, paths, None)
 
 
 def image_queries(model: Model, images: Any, box: Box | None = None) -> Iterator[Queries]:

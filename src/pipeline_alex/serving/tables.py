@@ -1,6 +1,7 @@
 """A catalogue's answers for many files, as tables."""
 
 import json
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -11,7 +12,7 @@ from pipeline_alex.files import write_csv, write_text
 from pipeline_alex.matching.assignment import DECISIONS
 from pipeline_alex.serving.catalogue import Catalogue
 from pipeline_alex.serving.catalogue_index import Match
-from pipeline_alex.serving.queries import file_queries
+from pipeline_alex.serving.queries import cached_queries
 from pipeline_alex.text import counted
 
 Searches = dict[str, list[Match]]  # by the query's path
@@ -23,7 +24,7 @@ def write_assignments(
     catalogue: Catalogue, paths: list[str], out: Path, precision: float, top: int
 ) -> None:
     catalogue.index.refuse_to_overwrite(out)
-    paths, queries = file_queries(catalogue.model, paths)
+    paths, queries = cached_queries(catalogue.model, paths)
     found, top = (
         catalogue.assign_queries([queries], precision, top),
         min(top, len(catalogue.labels)),
@@ -43,6 +44,7 @@ def write_assignments(
     counts = Counter(one.decision for one in found)
     summary = ", ".join(f"{counts[decision]:,} {decision}" for decision in DECISIONS)
     log.info(f"wrote {counted(len(paths), 'photo')} to {out}: {summary}")
+    log.info(f"To file them, run in the project: pipeline-alex review {shlex.quote(str(out))}")
 
 
 def _search_table(searches: Searches) -> tuple[list[str], list[list[object]]]:
