@@ -1,7 +1,8 @@
 import json
 
 import pytest
-from support import build, correct, table, write_flat
+from support import build, correct, manifest, table, write_flat
+from support import start as start_command
 
 from pipeline_alex.review.session import Review
 from pipeline_alex.tasks.questions import label_issue_question
@@ -18,7 +19,7 @@ def stored(root):
 
 def settle(page):
     page.wait_for_selector("body[aria-busy=false]")
-    return [image.get_attribute("alt") for image in page.locator("main img").all()]
+    return [image.get_attribute("alt") for image in page.locator("#pictures img").all()]
 
 
 def press(page, *keys):
@@ -107,3 +108,58 @@ def test_no_habit_of_the_hand_gives_an_answer_that_was_not_meant(flat, served, p
     page.mouse.up(click_count=2)
     settle(page)
     assert page.inner_text("#count").startswith("1 of ")
+
+
+def test_no_answer_is_lost_or_stops_a_run_from_before_it_until_after_it(flat, served, page):
+    opened(page, served(review_app(Review(Project.open(flat)), Access())))
+    given = []
+
+    def answer():
+        with page.expect_response("**/answers") as sent:
+            press(page, "1")
+        assert sent.value.ok, sent.value.text()
+        given.extend(map(tuple, sent.value.json()["rows"]))
+
+    answer()
+    run = start_command(flat, "snakemake --cores 1")
+    while run.poll() is None:
+        answer()
+        page.wait_for_timeout(1000)
+        if page.locator("body.ended").count():  # a slow machine must not run out of questions
+            with page.expect_response("**/undo"):
+                press(page, "u")
+            del given[len(stored(flat)) :]
+    assert run.returncode == 0, run.stdout.read()
+    answer()  # which was on the screen when the run ended
+    assert stored(flat) == given
+    build(flat, "pack")
+    rows = manifest(flat)
+    assert all(rows[path]["label"] == label for what, path, label in given if what == "confirm")
+
+
+@pytest.mark.parametrize("size", [(1280, 720), (360, 640)])
+def test_a_photo_is_filed_under_a_product_that_is_picked_found_or_started(
+    filing, week, served, page, size
+):
+    page.set_viewport_size({"width": size[0], "height": size[1]})
+    first = opened(page, served(review_app(filing(), Access())))
+    assert page.is_visible("#spot-check")
+    assert "<b>Coat</b>" in page.inner_text("#products")
+    assert page.evaluate("document.documentElement.scrollWidth") == size[0]
+    assert press(page, "Enter", "y", "n") == first
+    page.locator("#pictures input").first.fill("Teal")
+    press(page, "Enter", "1")
+    (_, path, label), *others = stored(week)
+    assert label == f"{int(first[0][4:].partition('x')[0]):03}"
+    assert others == [("colour", path, "Teal"), ("check", path, "right")]
+
+    press(page, "p")
+    page.keyboard.type("Trail jacket")
+    press(page, "Enter", "t")
+    page.keyboard.type("jack")
+    page.wait_for_selector("#products button:only-child:has-text('Trail jacket')")
+    press(page, "Enter", "1")
+    [started] = [row[1] for row in stored(week) if row[::2] == ("name", "Trail jacket")]
+    assert [row[2] for row in stored(week) if row[0] == "confirm"] == [label, started, started]
+    assert press(page, "x", "u", "u", "u", "u") == first
+    assert stored(week) == []

@@ -20,6 +20,7 @@ class Proposal(NamedTuple):
     reason: str
     product: str = ""  # that the image is of now, if the data says
     present: str = ""  # the label, or the cell, that the proposal would replace
+    decision: str = ""  # for an unlabelled photo of a product: as `assign` makes it
 
 
 class Merger(NamedTuple):

@@ -1,8 +1,8 @@
 """The review of what `assign` wrote: spot checks, then the open photos, then the unseen rest."""
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import chain, count
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from pipeline_alex.dataset.corrections import (
 )
 from pipeline_alex.dataset.filed import filed_path, new_label
 from pipeline_alex.dataset.layouts.cell_values import label_key, without_leading_zeros
-from pipeline_alex.dataset.other_columns import column_for
 from pipeline_alex.dataset.pins import Pin
 from pipeline_alex.dataset.proposals import Option, Picture, Question
 from pipeline_alex.errors import PipelineError
@@ -34,7 +33,6 @@ from pipeline_alex.matching.reframing import rank_reframed
 from pipeline_alex.review.answering import (
     AlreadyAnswered,
     Asked,
-    NewProduct,
     Remaining,
     Reply,
     Session,
@@ -43,8 +41,9 @@ from pipeline_alex.review.answering import (
     kept_in,
 )
 from pipeline_alex.review.assigned import AssignedPhoto
-from pipeline_alex.review.likeness import Likeness
-from pipeline_alex.review.typed import best_matches, checked_name, searchable
+from pipeline_alex.review.likeness import Candidate, Likeness
+from pipeline_alex.review.products import Products
+from pipeline_alex.review.typed import checked_name
 from pipeline_alex.serving.catalogue import Catalogue
 from pipeline_alex.serving.queries import cached_queries
 from pipeline_alex.text import counted
@@ -52,7 +51,6 @@ from pipeline_alex.workspace import Project
 
 _OFFERED = 6  # products
 _MOST_TOGETHER = 8  # photos in one question
-_MOST_COLOURS = 500
 # A tenth of the `known` photos are checked, within these bounds. Each wrong one adds ten checks, so
 # the rest are filed unseen only while about nine in ten are right.
 _FEWEST_CHECKS, _MOST_CHECKS, _CHECKS_PER_WRONG = 8, 30, 10
@@ -67,7 +65,7 @@ class _Answered:
     unseen: set[int]  # of those, the model-labelled
     declined: set[int]
     checks: dict[int, bool]
-    names: dict[str, str]  # of products, by label
+    products: Products
 
     def is_open(self, row: int) -> bool:
         return row not in self.labels and row not in self.declined
@@ -94,12 +92,7 @@ class FilingReview(Session):
         catalogued = {entry.content for entry in self._entries} - answered.keys()
         by_file = {str(photo.file): photo for photo in photos if photo.content not in catalogued}
         self._catalogued = len(photos) - len(by_file)
-        self._examples = {entry.label: entry for entry in reversed(self._entries)}
-        name, colour = column_for("name", self._entries), column_for("colour", self._entries)
-        self._names = {e.label: e.columns[name] for e in self._entries if name in e.columns}
-        self._searched = searchable(self._examples, self._names)
-        colours = Counter(entry.columns.get(colour) or entry.variant for entry in self._entries)
-        self._colours = sorted(name for name, _ in colours.most_common(_MOST_COLOURS) if name)
+        self._products = Products(self._root, self._entries)
 
         self._photos: list[AssignedPhoto] = []
         self._known: dict[int, str] = {}  # in the order of the spot checks, which is random
@@ -125,12 +118,12 @@ class FilingReview(Session):
             key = next((k for k in self._keys(answered, skipped) if k not in skipped), None)
         done = len(answered.labels) + len(answered.declined)
         asked = [self._asked(key, answered)] if key else []
-        return Remaining(done, len(self._photos), asked, self._summary(answered), self._colours)
+        return Remaining(
+            done, len(self._photos), asked, self._summary(answered), self._products.colours
+        )
 
     def suggestions(self, key: str, text: str) -> list[Suggestion]:
-        answered = self._answered()
-        found = best_matches(text, self._searchable(answered), _OFFERED)
-        return [self._product(label, answered) for label in found]
+        return self._answered().products.find(text, _OFFERED)
 
     def summary(self) -> str:
         return self._summary(self._answered())
@@ -151,17 +144,22 @@ class FilingReview(Session):
             elif action == ASSIGN:
                 guessed[row] = self._renamed.get(value, value)
         filed = {row: label for row, label in (guessed | labels).items() if row not in declined}
-        return _Answered(filed, filed.keys() - labels.keys(), declined, checks, names)
+        firsts = {label: row for row, label in reversed(filed.items())}
+        photos = {label: self._photos[row].shown for label, row in firsts.items()}
+        products = self._products.with_started(photos, names)
+        return _Answered(filed, filed.keys() - labels.keys(), declined, checks, products)
 
     # Which question is next. Its key names its photos, so it means the same after a restart.
 
     def _keys(self, answered: _Answered, skipped: Collection[str]) -> Iterator[str]:
-        yield from (self._key(_SPOT_CHECK, [row]) for row in self._to_check(answered))
-        passed = {row for key in skipped for row in self._rows_in(key)} | self._known.keys()
-        rows = [r for r in range(len(self._photos)) if answered.is_open(r) and r not in passed]
-        if rows:
-            group = self._likeness.together(rows[0], rows[1:], answered.labels, _MOST_TOGETHER)
-            yield self._key(_PRODUCT, group)
+        passed = {row for key in skipped for row in self._rows_in(key)}
+        rows = [row for row in self._likeness.order if answered.is_open(row) and row not in passed]
+        asked = [row for row in rows if row not in self._known]
+        for kind, firsts in ((_SPOT_CHECK, self._to_check(answered)), (_PRODUCT, asked)):
+            for first in (row for row in firsts if row not in passed):
+                others = [row for row in asked if row != first]
+                group = self._likeness.together(first, others, answered.labels, _MOST_TOGETHER)
+                yield self._key(kind, group)
         yield from (self._key(_PRODUCT, [row]) for row in self._doubted(answered))
         if unseen := self._unseen(answered):
             yield f"{_UNSEEN}-{digest(unseen)}"
@@ -209,13 +207,7 @@ class FilingReview(Session):
             return Asked(key, self._about_unseen(answered), [], note=note)
         rows = self._rows_in(key)
         products = [
-            self._product(
-                one.label,
-                answered,
-                self._photos[one.row].shown
-                if one.is_new_photo
-                else Shown(self._root, self._entries[one.row]),
-            )
+            answered.products.suggestion(one.label, self._nearest_photo(one))
             for one in self._likeness.products(rows, answered.labels)[:_OFFERED]
         ]
         return Asked(key, self._about(key), [self._photos[row].shown for row in rows], products)
@@ -247,16 +239,10 @@ class FilingReview(Session):
             about=[],
         )
 
-    def _product(self, label: str, answered: _Answered, photo: Shown | None = None) -> Suggestion:
-        if not photo and label in self._examples:
-            photo = Shown(self._root, self._examples[label])
-        photo = photo or next(
-            self._photos[row].shown for row, own in answered.labels.items() if own == label
-        )
-        return Suggestion(label, self._names.get(label) or answered.names.get(label, ""), photo)
-
-    def _searchable(self, answered: _Answered) -> dict[str, tuple[str, str]]:
-        return searchable(set(answered.labels.values()), answered.names) | self._searched
+    def _nearest_photo(self, product: Candidate) -> Shown:
+        if product.is_new_photo:
+            return self._photos[product.row].shown
+        return Shown(self._root, self._entries[product.row])
 
     # What an answer stores
 
@@ -289,11 +275,13 @@ class FilingReview(Session):
         if not photos:
             raise PipelineError("every photo is taken out. Put one back, or skip the question.")
         if reply.new_product:
-            label, rows = self._started(reply.new_product, list(photos.values()), answered)
+            proposed = filter(PLACEHOLDER.fullmatch, (photo.new_name for photo in photos.values()))
+            spare = chain(proposed, (new_label(f"{key}-{again}") for again in count()))
+            label, rows = answered.products.start(reply.new_product, spare)
         elif reply.product is None:
             paths = {photo.path for photo in photos.values()}
             return [row for row in question.options[0].rows if row.target in paths]
-        elif reply.product in self._examples or reply.product in answered.labels.values():
+        elif reply.product in answered.products:
             label, rows = reply.product, []
         else:
             raise PipelineError(f"there is no product {reply.product} any more. Reload the page.")
@@ -301,38 +289,18 @@ class FilingReview(Session):
             rows.append(Correction(CONFIRM, photo.path, label))
             if colour := reply.colours.get(number, "").strip():
                 rows.append(Correction(COLOUR, photo.path, checked_name(colour)))
-        if question.is_spot_check:
+        if question.is_spot_check and 0 in photos:
             is_right = label == self._known.get(numbered[0])
             rows.append(Correction(CHECK, photos[0].path, RIGHT if is_right else WRONG))
         return rows
 
-    def _started(
-        self, product: NewProduct, photos: list[AssignedPhoto], answered: _Answered
-    ) -> tuple[str, list[Correction]]:
-        """The label of a new product, and the row that names it. No product is started twice."""
-        name, sku = checked_name(product.name), product.sku.strip() and checked_name(product.sku)
-        products, wanted = self._searchable(answered), label_key(sku or name)
-        for label, (code, title) in products.items():
-            if wanted == code or (not sku and wanted == title):
-                if title == label_key(name) and label in answered.names:
-                    return label, []
-                called = self._product(label, answered).name
-                raise PipelineError(
-                    f"there is already a product {label}{called and f', called {called}'}. Choose "
-                    "it, or give the new one a SKU of its own."
-                )
-        proposed = (photo.new_name for photo in photos if PLACEHOLDER.fullmatch(photo.new_name))
-        label = sku or next((n for n in proposed if n not in products), new_label(photos[0].path))
-        return label, [Correction(NAME, label, name)]
-
     def _summary(self, answered: _Answered) -> str:
-        started = set(answered.labels.values()) - self._examples.keys()
         left = len(self._photos) - len(answered.labels) - len(answered.declined)
         parts = [
             f"Filed {len(answered.labels):,} of {counted(len(self._photos), 'photo')}: "
             f"{len(answered.labels) - len(answered.unseen):,} by you, and "
             f"{len(answered.unseen):,} unseen, as model-labelled. "
-            f"You started {counted(len(started), 'new product')}."
+            f"You started {counted(len(answered.products.started), 'new product')}."
         ]
         if answered.declined:
             parts.append(f"You declined {counted(len(answered.declined), 'photo')}.")
@@ -352,7 +320,7 @@ def _checks_in_words(answered: _Answered) -> str:
         return "No known photo has been spot-checked."
     said = f"The decision known was right in {right} of {counted(checks, 'spot check')}."
     if _CHECKS_PER_WRONG * (checks - right) > checks and not answered.unseen:
-        said += " That is too few to file the rest unseen, so each is asked about."
+        said += " That is under nine in ten, so no photo has been filed unseen."
     return said
 
 

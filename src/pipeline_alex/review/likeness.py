@@ -40,6 +40,9 @@ class Likeness:
         """`labels` has one for each photo of the catalogue."""
         self._assigner, self._catalogue, self._labels, self._new = assigner, catalogue, labels, new
         self._near = _nearest_rows(new, catalogue, _NEAR)
+        # Those with a close twin are asked first. They start the groups that odd views then join.
+        twins = nearest(new.embeddings, new.embeddings, 2).cosines[:, -1]
+        self.order: list[int] = np.argsort(-twins, kind="stable").tolist()
 
     def products(self, rows: Sequence[int], filed: Filed) -> list[Candidate]:
         """For photos of one product, the likeliest first."""

@@ -14,8 +14,9 @@ from pipeline_alex.dataset.hashing import hash_files
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest
+from pipeline_alex.images.decode import Pixels
 from pipeline_alex.metrics.arrays import Floats
-from pipeline_alex.models.feature_store import FeatureStore, text_key
+from pipeline_alex.models.feature_store import FeatureStore, image_key, text_key
 from pipeline_alex.models.features import code_version
 from pipeline_alex.serving.batch import NOTHING_READ
 from pipeline_alex.serving.labelled import hashes_folder
@@ -36,6 +37,18 @@ def file_contents(paths: list[str]) -> dict[str, str]:
     stamps = {name: stamp(name) for name in absolute.values()}
     hashes = hash_files(Path(), stamps, folder and folder / "gallery.json")
     return {path: hashes[name].stored() for path, name in absolute.items()}
+
+
+def cached_descriptions(model: Model, images: list[Pixels]) -> NDArray[np.void]:
+    """`Model.describe_pixels`, for images that no file holds."""
+    store, keys = FeatureStore(), list(map(image_key, images))
+    key = model.digest and digest([model.digest, "pixels", code_version()])
+    is_done, rows = store.read(key or "", keys)
+    if rows is None or not is_done.all():
+        rows = model.describe_pixels(images)
+        if key:
+            store.add(key, keys, rows)
+    return rows
 
 
 def cached_rows(

@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from pipeline_alex.dataset.inventory import Shrunk
 from pipeline_alex.errors import explained_os_errors
 from pipeline_alex.images.box import Box
 from pipeline_alex.matching.assignment import NEW, PRECISION
+from pipeline_alex.matching.new_products import groups_among, placeholders
 from pipeline_alex.matching.reframing import Queries
 from pipeline_alex.serving.catalogue_index import (
     Assignment,
@@ -100,14 +100,24 @@ class Catalogue:
     ) -> list[Assignment]:
         index = self.index
         index.check_can_assign()
-        answers = [one for queries in parts for one in index.answers(queries, top, None, precision)]
+        answers, appearances = [], []
+        for queries in parts:
+            answers += index.answers(queries, top, None, precision)
+            appearances.append(queries.photos.appearance)
         found = [answer.assignment() for answer in answers]
-        new = [row for row, one in enumerate(found) if one.decision == NEW]
-        groups = index.groups_among(np.array([answers[row].embedding for row in new]))
-        taken = set(index.labels)
-        unused = (name for number in count(1) if (name := f"new-{number}") not in taken)
-        names: dict[int, str] = {}
-        for row, group in zip(new, groups, strict=True):
-            names[group] = names.get(group) or next(unused)
-            found[row] = replace(found[row], new_name=names[group])
+        if not (index.matching and any(one.decision == NEW for one in found)):
+            return found
+        # As in `propose`, an unsure photo takes part if it more likely shows none of the items.
+        rows = [
+            row
+            for row, (one, answer) in enumerate(zip(found, answers, strict=True))
+            if (answer.probability_new or 0) >= one.confidence
+        ]
+        embeddings = np.array([answers[row].embedding for row in rows])
+        groups = groups_among(index.matching, embeddings, index.items.photos.embeddings).tolist()
+        decisions = [found[row].decision for row in rows]
+        names = placeholders(groups, np.concatenate(appearances)[rows], decisions, index.labels)
+        for row, group in zip(rows, groups, strict=True):
+            if found[row].decision == NEW:
+                found[row] = replace(found[row], new_name=names[group])
         return found

@@ -24,17 +24,15 @@ from pipeline_alex.matching.calibration import (
     MatchCalibration,
     calibrate_matching,
 )
+from pipeline_alex.matching.copies import shared_among_copies
 from pipeline_alex.matching.episodes import HeldOut, LabelledCatalogue
 from pipeline_alex.matching.item_index import SCORED_ITEMS, ItemIndex
 from pipeline_alex.matching.labelled import LabelledEmbeddings
 from pipeline_alex.matching.photos import Photos
 from pipeline_alex.matching.reframing import Queries, rank_reframed
-from pipeline_alex.matching.reranking import RERANKED
 from pipeline_alex.metrics.arrays import Floats, Mask
-from pipeline_alex.metrics.neighbours import nearest
 from pipeline_alex.packing.originals import FileChanged, arrays_kept_open, entry_pixels
 from pipeline_alex.serving.cached import cached_rows
-from pipeline_alex.serving.copies import shared_among_copies
 from pipeline_alex.serving.filters import Filter, Where
 from pipeline_alex.serving.labelled import LabelledImages, in_gallery
 from pipeline_alex.serving.model import Model
@@ -186,15 +184,6 @@ class CatalogueIndex:
             of_none = max(0.0, 1 - float(ranking.probabilities[number].sum()))
             answers.append(Answer(matches[:top], embedding, decision, of_none))
         return answers
-
-    def groups_among(self, embeddings: Floats) -> list[int]:
-        """Look-alikes in the catalogue take part, since a few photos cannot show their hubness."""
-        if not (self.matching and len(embeddings)):
-            return []
-        gallery = self.items.photos.embeddings
-        near = np.unique(nearest(embeddings, gallery, RERANKED).rows)
-        together = np.concatenate([embeddings, gallery[near]])
-        return self.matching.groups(together, "balanced")[: len(embeddings)].tolist()
 
     def _scored(
         self, ranking: Ranking, number: int, embedding: Floats, passing: Mask | None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -16,16 +17,20 @@ from pipeline_alex.images.sources import ImageLike, is_one_image, pixels_of, rer
 from pipeline_alex.matching.photos import Photos
 from pipeline_alex.matching.reframing import Queries
 from pipeline_alex.serving.batch import run_on_files
-from pipeline_alex.serving.cached import cached_rows, file_contents
-from pipeline_alex.serving.model import Model
+from pipeline_alex.serving.cached import cached_descriptions, cached_rows, file_contents
+from pipeline_alex.serving.model import Model, RunModel
 
 _AT_ONCE = 256  # of a caller's images, which may be large and come from a generator
 
 
 def queries_of(
-    model: Model, records: NDArray[np.void], images: Sequence[ImageLike], box: Box | None
+    model: Model,
+    records: NDArray[np.void],
+    images: Sequence[ImageLike],
+    box: Box | None,
+    run: RunModel | None = None,
 ) -> Queries:
-    """`records` are what `Model.describe_pixels` gave for the images."""
+    """`records` are what `Model.describe_pixels` gave for the images. `run` stands in for it."""
     height, width = model.size
     twice_as_large = replace(model.framing, size=(2 * height, 2 * width), resize="shrink")
 
@@ -38,8 +43,8 @@ def queries_of(
             ) from error
 
     def describe(framed: list[Pixels]) -> Photos:
-        size = model.batch_size
-        parts = [model.describe_pixels(framed[n : n + size]) for n in range(0, len(framed), size)]
+        size, described = model.batch_size, run or model.describe_pixels
+        parts = [described(framed[n : n + size]) for n in range(0, len(framed), size)]
         return Photos.from_records(np.concatenate(parts))
 
     return Queries(Photos.from_records(records), whole, describe, model.framing)
@@ -57,7 +62,7 @@ def cached_queries(model: Model, paths: list[str]) -> tuple[list[str], Queries]:
     """The same through the feature cache, for photos that `review` will ask about again."""
     contents = file_contents(paths)
     paths, records = cached_rows(model, contents, "input", model.read_file, model.describe_pixels)
-    return paths, queries_of(model, records, paths, None)
+    return paths, queries_of(model, records, paths, None, partial(cached_descriptions, model))
 
 
 def image_queries(model: Model, images: Any, box: Box | None = None) -> Iterator[Queries]:

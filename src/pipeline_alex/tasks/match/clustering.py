@@ -9,11 +9,13 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from pipeline_alex.matching.assignment import MIN_CALIBRATED_ITEMS, Assigner
+from pipeline_alex.matching.assignment import MIN_CALIBRATED_ITEMS, PRECISION, UNSURE, Assigner
 from pipeline_alex.matching.calibration import MatchCalibration
+from pipeline_alex.matching.copies import shared_among_copies
 from pipeline_alex.matching.grouping import Csls, GroupingRule, pair_probabilities
 from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.matching.linkage import average_linkage, symmetric_graph
+from pipeline_alex.matching.new_products import groups_among
 from pipeline_alex.matching.photos import Photos
 from pipeline_alex.matching.reranking import RERANKED
 from pipeline_alex.metrics.arrays import Doubles, Floats, Integers, Mask
@@ -43,6 +45,7 @@ class Clustering:
     nearest: Integers  # photo
     partners: Integers  # the likeliest other group that has not been refused, or NO_LABEL
     partner_probabilities: Doubles
+    decisions: list[str]  # as `assign` makes them, for the unlabelled photos alone
 
 
 def unsupervised_calibration(embeddings: Floats) -> MatchCalibration:
@@ -94,19 +97,26 @@ def cluster_photos(
     assigner = calibration.assigner
     if assigner and assigner.calibrated_items < MIN_CALIBRATED_ITEMS:
         assigner = None
+    decisions = [UNSURE] * len(unlabelled)
     if assigner:
-        best, probabilities, joins = _assigned(assigner, photos, labels)
-        joins &= mean_links()[unlabelled, best] >= 0
+        best, probabilities, joins, decisions = _assigned(assigner, photos, labels)
+        is_refused = joins & (mean_links()[unlabelled, best] < 0)
+        decisions, joins = np.where(is_refused, UNSURE, decisions).tolist(), joins & ~is_refused
         assigned_confidences[unlabelled[joins]] = probabilities[joins]
     else:
         best, probabilities = _row_maxima(mean_links()[unlabelled])
         joins = (best < items) & (probabilities >= threshold)
     groups[unlabelled[joins]] = best[joins]
 
-    # 2. The rest are grouped among themselves.
+    # 2. The rest are grouped among themselves: as by `assign`, until a person has parted some.
     rest = unlabelled[~joins]
-    for _, kept, absorbed in reversed(average_linkage(links[rest][:, rest], threshold)):
-        groups[rest[absorbed]] = groups[rest[kept]]
+    if assigner and not apart[rest][:, rest].nnz:
+        found = groups_among(calibration, embeddings[rest], embeddings[labels != NO_LABEL])
+        _, firsts, places = np.unique(found, return_index=True, return_inverse=True)
+        groups[rest] = groups[rest[firsts[places]]]
+    else:
+        for _, kept, absorbed in reversed(average_linkage(links[rest][:, rest], threshold)):
+            groups[rest[absorbed]] = groups[rest[kept]]
 
     # 3. Without an assigner, a whole group may yet link to an item where none of its photos did.
     if items and not assigner:
@@ -122,19 +132,24 @@ def cluster_photos(
     to_own_group = means[np.arange(count), groups].clip(0, 1)
     confidences = np.where(is_alone, 1 - partner_probabilities, to_own_group)
     confidences = np.where(assigned_confidences > 0, assigned_confidences, confidences)
-    return Clustering(groups, confidences, graph.rows[:, 0], partners, partner_probabilities)
+    return Clustering(
+        groups, confidences, graph.rows[:, 0], partners, partner_probabilities, decisions
+    )
 
 
 def _assigned(
     assigner: Assigner, photos: Photos, labels: Integers
-) -> tuple[Integers, Doubles, Mask]:
-    """For each unlabelled photo: its likeliest item, how likely, and whether that beats none."""
+) -> tuple[Integers, Doubles, Mask, list[str]]:
+    """Each unlabelled photo's best item, its probability, whether that beats none, the decision."""
     known = np.flatnonzero(labels != NO_LABEL)
     known = known[np.argsort(labels[known], kind="stable")]
     catalogue = ItemIndex(photos[known], labels[known])
     ranking = assigner.rank(catalogue, photos[labels == NO_LABEL])
+    ranking = shared_among_copies(ranking, catalogue.photos.embeddings)
     best, of_none = ranking.probabilities[:, 0], 1 - ranking.probabilities.sum(axis=1)
-    return labels[known[ranking.photos[:, 0]]], best, (best > of_none) & ranking.is_calibrated
+    joins = (best > of_none) & ranking.is_calibrated
+    decisions = assigner.decisions(ranking, PRECISION, catalogue)
+    return labels[known[ranking.photos[:, 0]]], best, joins, decisions
 
 
 def _hubness_neighbours(graph: Neighbours) -> int:

@@ -26,7 +26,6 @@ from pipeline_alex.dataset.proposals import (
 from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.matching.photos import Photos, appearance_of
 from pipeline_alex.metrics.arrays import l2_normalised
-from pipeline_alex.models.feature_store import image_key
 from pipeline_alex.tasks.label_noise import MIN_ISSUE_PROBABILITY
 from pipeline_alex.tasks.match.clustering import cluster_photos
 from pipeline_alex.tasks.match.label_issues import MIN_ITEMS, LabelIssues, find_label_issues
@@ -71,8 +70,7 @@ def _cluster_unlabelled(
         photos_apart=[(rows[a], rows[b]) for a, b in refused if a in rows and b in rows],
         refused_items=[(rows[a], items[b]) for a, b in refused if a in rows and b in items],
     )
-    keys = [image_key(data.unlabelled.image(row)) for row in range(len(data.unlabelled))]
-    photos = ClusterQuestions(paths, labels, data.names, clustering, keys)
+    photos = ClusterQuestions(paths, labels, data.names, clustering, appearances[0])
     found.rows += photos.proposals()
     found.unlabelled += photos.questions()
     # A photo cannot be labelled from a few of its nearest, so the sample checks the nearest alone.

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations, count
+from itertools import combinations
 
 import numpy as np
 
 from pipeline_alex.dataset.corrections import CHECK, CONFIRM, DIFFER, RIGHT, WRONG, Correction
 from pipeline_alex.dataset.entry import UNLABELLED
 from pipeline_alex.dataset.proposals import MOST_QUESTIONS, Option, Picture, Proposal, Question
-from pipeline_alex.files import digest
+from pipeline_alex.matching.new_products import placeholders
+from pipeline_alex.matching.photos import Appearance
 from pipeline_alex.metrics.arrays import Integers
 from pipeline_alex.packing.packed import NO_LABEL
 from pipeline_alex.tasks.match.clustering import Clustering
@@ -27,9 +28,9 @@ class ClusterQuestions:
         labels: Integers,
         items: list[str],
         clustering: Clustering,
-        keys: list[int],
+        appearance: Appearance,
     ) -> None:
-        """`keys` are hashes of the unlabelled photos' pixels. Those photos come first."""
+        """The unlabelled photos come first."""
         self.paths, self.clustering, self.items = paths, clustering, len(items)
         self.unlabelled: dict[int, list[int]] = defaultdict(list)  # by group, the surest first
         self.known: dict[int, list[str]] = defaultdict(list)
@@ -38,20 +39,24 @@ class ClusterQuestions:
                 self.unlabelled[int(clustering.groups[row])].append(row)
             else:
                 self.known[int(labels[row])].append(paths[row])
-        self.names, taken = dict(enumerate(items)), set(items)
-        for group, rows in self.unlabelled.items():
-            if group >= self.items:
-                # Not by path: next week's photos may have this week's names.
-                members = sorted(keys[row] for row in rows)
-                names = (f"new-{digest([members, again])[:8]}" for again in count())
-                self.names[group] = next(name for name in names if name not in taken)
-                taken.add(self.names[group])
+        new = np.flatnonzero(clustering.groups >= self.items)
+        decisions = [clustering.decisions[row] for row in new]
+        groups = clustering.groups[new].tolist()
+        self.names = dict(enumerate(items)) | placeholders(
+            groups, appearance[new], decisions, items
+        )
 
     def proposals(self) -> Iterator[Proposal]:
         for group in sorted(self.unlabelled, key=self.names.__getitem__):
             for row in self.unlabelled[group]:
                 probability = float(self.clustering.confidences[row])
-                yield Proposal(self.paths[row], self.names[group], probability, UNLABELLED)
+                yield Proposal(
+                    self.paths[row],
+                    self.names[group],
+                    probability,
+                    UNLABELLED,
+                    decision=self.clustering.decisions[row],
+                )
 
     def questions(self) -> Iterator[Question]:
         for group in sorted(self.unlabelled, key=self._expected_gain, reverse=True)[

@@ -97,7 +97,7 @@ function showQuestion() {
   const { text, note, pictures, products, options, confidence, has_default: hasDefault } = question;
   byId("question").textContent = text;
   byId("hint").textContent = [
-    question.is_spot_check ? "This photo was drawn at random, to measure the model." : "",
+    question.is_spot_check ? `${pictures.length > 1 ? "The first" : "This"} photo was drawn at random, to measure the model.` : "",
     note,
     confidence === null ? "" : `The probability of answer 1 is ${percent(confidence)}.`,
     pictures.some(({ removable }) => removable) ? "Choose a photo to take it out." : "",
