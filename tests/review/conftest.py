@@ -49,12 +49,12 @@ def assigned_once(tmp_path_factory):
     root, rows = tmp_path_factory.mktemp("week") / "shop", ["image,product,colour,name"]
     for item in range(90):
         for number, colour in enumerate(("Red", "Blue", "Green")):
-            photo(root / f"photos/{item}x{number}.png", item, number)
+            photo(root / f"photos/{item}x{number}.png", item, number, size=(16, 16))
             rows.append(f"{item}x{number}.png,{item:03},{colour},<b>Coat</b> {item}")
     (root / "photos/products.csv").write_text("\n".join(rows))
     week = [(item, 7) for item in range(20)] + [(i, n) for i in range(200, 204) for n in range(3)]
     for item, number in week:
-        photo(root / f"new/{item}x{number}.png", item, number)
+        photo(root / f"new/{item}x{number}.png", item, number, size=(16, 16))
     index, train = {"val": 0.4, "test": 0.05}, {"model": "linear"}
     build(new_project(root, images="photos", index=index, train=train), "train")
     with chdir(root):

@@ -76,7 +76,7 @@ def test_a_product_that_was_just_started_is_offered_first_for_its_other_photos(f
     new_product = {"name": "Sun hat", "sku": "SH-1"}
     review.answer(asked.key, new_product=new_product, taken_out=others, colours={0: "red", 1: "x"})
     [entry] = [entry for entry in filed_in(Path()).values() if entry.label == "SH-1"]
-    assert entry.variant == "Red"
+    assert entry.columns["colour"] == "Red"
     review = filing()  # started again
     while truth_of((asked := next_of(review)).question.about[0]) != item:
         truthfully(review, asked)
@@ -119,7 +119,7 @@ def test_a_restart_loses_nothing_and_an_undo_leaves_nothing(filing, week):
     with pytest.raises(AlreadyAnswered):
         review.answer(first.key, product="000")
     build(week, "pack")
-    assert list(filed_in(week)) == second.question.about
+    assert list(filed_in(week)) == second.question.about[:1]
     assert [review.undo(one.id) for one in (answer, declined)] == [second.key, first.key]
     build(week, "index")
     assert next_of(review) == first

@@ -40,6 +40,7 @@ def proposal_inputs(project: Project, data: Packed, answers: list[Correction]) -
         data,
         _labelled(data, _features(model), answers),
         model.outputs,
+        model.outputs_of_pixels,
         calibration,
         answers,
         _drawn(project, data, answers),

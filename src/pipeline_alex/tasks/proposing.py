@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pipeline_alex.dataset.corrections import Correction
 from pipeline_alex.dataset.proposals import Proposals
+from pipeline_alex.images.decode import Pixels
 from pipeline_alex.metrics.arrays import Integers
 from pipeline_alex.packing.packed import NO_LABEL as NO_LABEL
 from pipeline_alex.packing.packed import Packed, Split
@@ -43,6 +44,7 @@ class ProposalInputs:
     data: Packed
     labelled: LabelledFeatures
     outputs: Callable[[Split], Tensor]  # the model's, for every image; this takes time
+    outputs_of_pixels: Callable[[list[Pixels]], Tensor]
     calibration: Stored
     answers: list[Correction]  # all that review has been told
     drawn: Integers  # rows of `data.unlabelled` drawn at random for a score, in order

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from pipeline_alex.matching.assignment import MIN_CALIBRATED_ITEMS, PRECISION, UNSURE, Assigner
+from pipeline_alex.matching.assignment import MIN_CALIBRATED_ITEMS, PRECISION, UNSURE
 from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.matching.copies import shared_among_copies
 from pipeline_alex.matching.grouping import Csls, GroupingRule, pair_probabilities
@@ -17,8 +17,9 @@ from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.matching.linkage import average_linkage, symmetric_graph
 from pipeline_alex.matching.new_products import groups_among
 from pipeline_alex.matching.photos import Photos
+from pipeline_alex.matching.reframing import Queries, rank_reframed
 from pipeline_alex.matching.reranking import RERANKED
-from pipeline_alex.metrics.arrays import Doubles, Floats, Integers, Mask
+from pipeline_alex.metrics.arrays import Doubles, Floats, Integers
 from pipeline_alex.metrics.knn_graph import knn_graph
 from pipeline_alex.metrics.neighbours import Neighbours
 from pipeline_alex.packing.packed import NO_LABEL
@@ -63,13 +64,14 @@ def unsupervised_calibration(embeddings: Floats) -> MatchCalibration:
 
 def cluster_photos(
     photos: Photos,
+    queries: Queries,
     labels: Integers,
     items: int,
     calibration: MatchCalibration,
     photos_apart: Pairs,
     refused_items: Pairs,
 ) -> Clustering:
-    """`refused_items` are pairs of a photo and an item that it does not show."""
+    """`queries` are the unlabelled photos. `refused_items` pair a photo with an item it is not."""
     embeddings, count = photos.embeddings, len(photos)
     graph = knn_graph(embeddings, RERANKED)
     reranker, threshold = calibration.reranker, _LINK_THRESHOLD
@@ -99,7 +101,15 @@ def cluster_photos(
         assigner = None
     decisions = [UNSURE] * len(unlabelled)
     if assigner:
-        best, probabilities, joins, decisions = _assigned(assigner, photos, labels)
+        known = np.flatnonzero(labels != NO_LABEL)
+        known = known[np.argsort(labels[known], kind="stable")]
+        catalogue = ItemIndex(photos[known], labels[known])
+        reframed, ranking = rank_reframed(assigner, catalogue, queries)
+        ranking = shared_among_copies(ranking, catalogue.photos.embeddings)
+        decisions = assigner.decisions(ranking, PRECISION, catalogue)
+        best, probabilities = labels[known[ranking.photos[:, 0]]], ranking.probabilities[:, 0]
+        of_none = 1 - ranking.probabilities.sum(axis=1)
+        joins = (probabilities > of_none) & ranking.is_calibrated
         is_refused = joins & (mean_links()[unlabelled, best] < 0)
         decisions, joins = np.where(is_refused, UNSURE, decisions).tolist(), joins & ~is_refused
         assigned_confidences[unlabelled[joins]] = probabilities[joins]
@@ -111,7 +121,7 @@ def cluster_photos(
     # 2. The rest are grouped among themselves: as by `assign`, until a person has parted some.
     rest = unlabelled[~joins]
     if assigner and not apart[rest][:, rest].nnz:
-        found = groups_among(calibration, embeddings[rest], embeddings[labels != NO_LABEL])
+        found = groups_among(calibration, reframed.embeddings[~joins], catalogue.photos.embeddings)
         _, firsts, places = np.unique(found, return_index=True, return_inverse=True)
         groups[rest] = groups[rest[firsts[places]]]
     else:
@@ -135,21 +145,6 @@ def cluster_photos(
     return Clustering(
         groups, confidences, graph.rows[:, 0], partners, partner_probabilities, decisions
     )
-
-
-def _assigned(
-    assigner: Assigner, photos: Photos, labels: Integers
-) -> tuple[Integers, Doubles, Mask, list[str]]:
-    """Each unlabelled photo's best item, its probability, whether that beats none, the decision."""
-    known = np.flatnonzero(labels != NO_LABEL)
-    known = known[np.argsort(labels[known], kind="stable")]
-    catalogue = ItemIndex(photos[known], labels[known])
-    ranking = assigner.rank(catalogue, photos[labels == NO_LABEL])
-    ranking = shared_among_copies(ranking, catalogue.photos.embeddings)
-    best, of_none = ranking.probabilities[:, 0], 1 - ranking.probabilities.sum(axis=1)
-    joins = (best > of_none) & ranking.is_calibrated
-    decisions = assigner.decisions(ranking, PRECISION, catalogue)
-    return labels[known[ranking.photos[:, 0]]], best, joins, decisions
 
 
 def _hubness_neighbours(graph: Neighbours) -> int:

@@ -23,8 +23,10 @@ from pipeline_alex.dataset.proposals import (
     Proposals,
     Question,
 )
+from pipeline_alex.images.decode import Pixels
 from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.matching.photos import Photos, appearance_of
+from pipeline_alex.matching.reframing import Queries
 from pipeline_alex.metrics.arrays import l2_normalised
 from pipeline_alex.tasks.label_noise import MIN_ISSUE_PROBABILITY
 from pipeline_alex.tasks.match.clustering import cluster_photos
@@ -62,8 +64,14 @@ def _cluster_unlabelled(
     appearances = [appearance_of(list(map(s.image, range(len(s))))) for s in splits]
     rows = {spelling(path): row for row, path in enumerate(paths)}
     items = {spelling(name): number for number, name in enumerate(data.names)}
+
+    def describe(images: list[Pixels]) -> Photos:
+        return Photos(l2_normalised(inputs.outputs_of_pixels(images)), appearance_of(images))
+
+    every = Photos(embeddings, np.concatenate(appearances))
     clustering = cluster_photos(
-        Photos(embeddings, np.concatenate(appearances)),
+        every,
+        Queries(every[: len(data.unlabelled)], data.unlabelled.image, describe, data.framing),
         labels,
         len(items),
         MatchCalibration.from_stored(inputs.calibration, "the model"),
