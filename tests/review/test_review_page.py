@@ -136,7 +136,7 @@ def test_no_answer_is_lost_or_stops_a_run_from_before_it_until_after_it(flat, se
     assert stored(flat) == given
     build(flat, "pack")
     rows = manifest(flat)
-    assert all(rows[path]["label"] == label for what, path, label in given if what == "confirm")
+    assert {rows[path]["source"] for what, path, _ in given if what == "confirm"} == {"confirmed"}
 
 
 @pytest.mark.parametrize("size", [(1280, 720), (360, 640)])

@@ -18,7 +18,9 @@ from pipeline_alex.metrics.neighbours import nearest
 
 _NEAR = 128  # photos of the catalogue, and filed ones, that a photo is ranked against
 _CONSIDERED = 24  # open photos nearest to a question's first, which may join it
-_TOGETHER = 0.3  # the least probability of showing its product. To take one out is a single click.
+# The least probability that one of those shows the same product, if the first photo is surely of a
+# new product, and if it is surely of a known one. To take a photo out is a single click.
+_TOGETHER_IF_NEW, _TOGETHER_IF_KNOWN = 0.25, 0.45
 _GROUP = ""  # the label of a question's photos, while others are ranked against them
 
 Filed = Mapping[int, str]  # the label of each new photo that has one, by its row
@@ -61,11 +63,14 @@ class Likeness:
         """
         near = _nearest_rows(self._new[np.array([first])], self._new[_rows(others)], _CONSIDERED)
         group, left = [first], [others[number] for number in near[0].tolist()]
-        shown = {c.label: c.probability for c in self._ranked([first], filed)[0]} | {_GROUP: 1.0}
+        shown = {c.label: c.probability for c in self._ranked([first], filed)[0]}
+        # A first photo that is probably catalogued must not gather a new product that is like it.
+        least = np.interp(sum(shown.values()), (0, 1), (_TOGETHER_IF_NEW, _TOGETHER_IF_KNOWN))
+        shown[_GROUP] = 1.0
         while left and len(group) < most:
             ranked = self._ranked(left, {**filed, **dict.fromkeys(group, _GROUP)})
             same = [sum(c.probability * shown.get(c.label, 0) for c in own) for own in ranked]
-            if max(same) < _TOGETHER:
+            if max(same) < least:
                 break
             group.append(left.pop(int(np.argmax(same))))
         return group
