@@ -76,37 +76,37 @@ class FilingReview(Session):
         super().__init__(project)
         index = catalogue.index
         index.check_can_assign()
-        assert index.matching
-        assert index.matching.assigner
-        # These photos' answers may be undone, so they are read from the corrections every time.
+        # Answers about these photos may be undone. So they are kept out of the catalogue here, and
+        # read from the corrections every time.
         written = {row.target: row.value for row in self._rows() if row.action in (CONFIRM, ASSIGN)}
         answered = {photo.content: written[photo.path] for photo in photos if photo.path in written}
-        is_older = [not (entry.source and entry.content in answered) for entry in index.entries]
-        self._root, older = index.root, np.flatnonzero(is_older)
-        self._entries = [index.entries[row] for row in older]
-        self._renamed = {
-            answered[e.content]: e.label for e in index.entries if e.content in answered
+        older = np.flatnonzero([not (e.source and e.content in answered) for e in index.entries])
+        self._root, self._entries = index.root, [index.entries[row] for row in older]
+        self._products = Products(self._root, self._entries)
+        self._renamed = {  # by a merge, or by the shop
+            answered[entry.content]: entry.label
+            for entry in index.entries
+            if entry.content in answered and answered[entry.content] not in self._products
         }
-        self._renamed = {a: b for a, b in self._renamed.items() if a not in set(index.labels)}
 
         catalogued = {entry.content for entry in self._entries} - answered.keys()
         by_file = {str(photo.file): photo for photo in photos if photo.content not in catalogued}
         self._catalogued = len(photos) - len(by_file)
-        self._products = Products(self._root, self._entries)
+        if not by_file:
+            raise PipelineError("the catalogue already has these photos, so none is left to file.")
+        files, queries = cached_queries(catalogue.model, list(by_file))
+        self._photos = [by_file[file] for file in files]
 
-        self._photos: list[AssignedPhoto] = []
-        self._known: dict[int, str] = {}  # in the order of the spot checks, which is random
-        if by_file:
-            files, queries = cached_queries(catalogue.model, list(by_file))
-            self._photos = [by_file[file] for file in files]
-            items = index.items
-            if not all(is_older):
-                items = ItemIndex(items.photos[older], items.items[older])
-            described, ranking = rank_reframed(index.matching.assigner, items, queries)
-            labels = [entry.label for entry in self._entries]
-            self._likeness = Likeness(index.matching.assigner, items.photos, labels, described)
-            best = zip(ranking.photos[:, 0], ranking.probabilities[:, 0], strict=True)
-            self._known = _still_known(self._photos, [labels[n] * bool(p >= 0.5) for n, p in best])
+        items, labels = index.items, [entry.label for entry in self._entries]
+        if len(older) < len(index.entries):
+            items = ItemIndex(items.photos[older], items.items[older])
+        assigner = index.matching and index.matching.assigner
+        assert assigner
+        described, ranking = rank_reframed(assigner, items, queries)
+        self._likeness = Likeness(assigner, items.photos, labels, described)
+        best = zip(ranking.photos[:, 0], ranking.probabilities[:, 0], strict=True)
+        likeliest = [labels[row] if probability >= 0.5 else "" for row, probability in best]
+        self._known = _still_known(self._photos, likeliest)
         self._by_path = {photo.path: row for row, photo in enumerate(self._photos)}
         self._by_hash = {photo.hash: row for row, photo in enumerate(self._photos)}
 
@@ -161,8 +161,8 @@ class FilingReview(Session):
                 group = self._likeness.together(first, others, answered.labels, _MOST_TOGETHER)
                 yield self._key(kind, group)
         yield from (self._key(_PRODUCT, [row]) for row in self._doubted(answered))
-        if unseen := self._unseen(answered):
-            yield f"{_UNSEEN}-{digest(unseen)}"
+        if key := self._unseen_key(answered):
+            yield key
 
     def _to_check(self, answered: _Answered) -> list[int]:
         wrong = sum(not is_right for is_right in answered.checks.values())
@@ -182,6 +182,11 @@ class FilingReview(Session):
             return []
         return sorted(set(filter(answered.is_open, self._known)) - set(self._doubted(answered)))
 
+    def _unseen_key(self, answered: _Answered) -> str | None:
+        """They may be thousands, so it names the first, and holds a hash of the rest."""
+        rows = self._unseen(answered)
+        return self._key(_UNSEEN + digest(rows), rows[:1]) if rows else None
+
     def _key(self, kind: str, rows: list[int]) -> str:
         return "-".join([kind, *(self._photos[row].hash for row in rows)])
 
@@ -190,12 +195,11 @@ class FilingReview(Session):
         return [self._by_hash[h] for h in hashes] if self._by_hash.keys() >= set(hashes) else []
 
     def _can_ask(self, key: str) -> bool:
-        return key.startswith(_UNSEEN) or bool(self._rows_in(key))
+        return bool(self._rows_in(key))
 
     def _is_open(self, key: str, answered: _Answered) -> bool:
         if key.startswith(_UNSEEN):
-            unseen = self._unseen(answered)
-            return bool(unseen) and key == f"{_UNSEEN}-{digest(unseen)}"
+            return key == self._unseen_key(answered)
         rows = self._rows_in(key)
         return bool(rows) and all(map(answered.is_open, rows))
 
@@ -318,14 +322,17 @@ def _checks_in_words(answered: _Answered) -> str:
     checks, right = len(answered.checks), sum(answered.checks.values())
     if not checks:
         return "No known photo has been spot-checked."
-    said = f"The decision known was right in {right} of {counted(checks, 'spot check')}."
+    said = f"The decision 'known' was right in {right} of {counted(checks, 'spot check')}."
     if _CHECKS_PER_WRONG * (checks - right) > checks and not answered.unseen:
         said += " That is under nine in ten, so no photo has been filed unseen."
     return said
 
 
 def _still_known(photos: list[AssignedPhoto], likeliest: list[str]) -> dict[int, str]:
-    """The table has paths alone, so each `known` is held against the photo that is there now."""
+    """The labels of the `known` photos, in the random order of the spot checks.
+
+    The table has paths alone, so each is checked against the photo that is there now.
+    """
 
     def key(label: str) -> str:
         return without_leading_zeros(label_key(spelling(label)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline_alex.dataset.corrections import NAME, Correction
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.layouts.cell_values import label_key
+from pipeline_alex.dataset.layouts.cell_values import label_key, without_leading_zeros
 from pipeline_alex.dataset.other_columns import column_for
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.review.answering import NewProduct, Shown, Suggestion
@@ -52,7 +52,9 @@ class Products:
         name, sku = checked_name(product.name), product.sku.strip() and checked_name(product.sku)
         wanted = label_key(sku or name)
         for label, (code, title) in self._all().items():
-            if wanted == code or (not sku and wanted == title):
+            if without_leading_zeros(wanted) == without_leading_zeros(code) or (
+                not sku and wanted == title
+            ):
                 if title == label_key(name) and label in self._given_names:
                     return label, []
                 called = self.suggestion(label).name

@@ -140,12 +140,15 @@ function tile({ source, path, caption, removable }, number) {
 }
 
 function showProducts(products, heading) {
+  const searched = byId("find").value;
+  // What is on the screen may still be the result of an earlier search.
+  const choose = (product) => byId("find").value === searched && answer({ product });
   byId("found").textContent = heading;
   byId("products").replaceChildren(
     ...products.map(({ label, name, source }, number) =>
       element(
         "button",
-        { className: "picture card", title: `${name} ${label}`, onclick: () => answer({ product: label }) },
+        { className: "picture card", title: `${name} ${label}`, onclick: () => choose(label) },
         element("img", { src: source, alt: "" }),
         element("span", { className: "quiet named" }, element("kbd", {}, `${number + 1}`), ` ${name || label}`),
         element("span", { className: "quiet" }, name ? label : ""),
