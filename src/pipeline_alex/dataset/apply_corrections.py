@@ -5,30 +5,36 @@ gone or the data has changed its label since the row was written.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline_alex.dataset.corrections import (
+    ASSIGN,
     CHECK,
+    COLOUR,
     CONFIRM,
     DIFFER,
     EXCLUDE,
+    KEEP,
     MERGE,
+    NAME,
     PLACEHOLDER,
     RELABEL,
+    SAMPLE,
     Correction,
     LabelEditing,
     merged_name,
     spelling,
 )
-from pipeline_alex.dataset.entry import CONFIRMED, UNLABELLED, USED, Entry
+from pipeline_alex.dataset.entry import CONFIRMED, MODEL_LABELLED, UNLABELLED, USED, Entry
 from pipeline_alex.dataset.hashing import Content, FileKind
 from pipeline_alex.dataset.history import History
 from pipeline_alex.dataset.label_tracking import LabelLookup, Renames
 from pipeline_alex.dataset.layouts.cell_values import is_missing, label_key
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
 from pipeline_alex.dataset.photo_tracking import PhotoTracker
+from pipeline_alex.dataset.pinned_corrections import PinnedCorrections
 from pipeline_alex.dataset.pins import Pin, PinnedFile, PinnedPhoto, match_pins
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import counted
@@ -44,6 +50,10 @@ class CorrectionResult:
     # Images that an answer gave their first label, by path, with its action.
     first_labelled: dict[str, str] = field(default_factory=dict)
     moved: set[str] = field(default_factory=set)  # and those that it gave another
+    names: dict[str, str] = field(default_factory=dict)  # of products, by label
+    colours: dict[str, str] = field(default_factory=dict)  # by path
+    # The labels that images would have without their `confirm` rows, by path.
+    unreviewed: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -55,6 +65,7 @@ class _Row:
     today: Correction | None = None
     is_retired: bool = False
     is_new_answer: bool = False  # from `review`, which showed the labels of the last run
+    taken_over: PinnedPhoto | None = None  # its filed photo, once the shop has labelled that
 
 
 class Corrector:
@@ -66,10 +77,13 @@ class Corrector:
         task: LabelEditing,
         schema: LabelSchema,
         history: History,
-        pins: Sequence[Pin],
+        corrections: PinnedCorrections,
+        filed: Mapping[str, Entry],
         is_newer_than_rows: Callable[[Entry], bool],
     ) -> None:
-        self.entries, self.task, self.schema, self.pins = entries, task, schema, pins
+        """`filed` has every copy that a row names, even those that the data has too."""
+        self.entries, self.task, self.schema, self.filed = entries, task, schema, filed
+        self.corrections, pins = corrections, corrections.pins
         self.renames = Renames(history.label_changes(entries), task.names_in)
         self.finder = PhotoTracker(entries, history, pins, self._renamed, is_newer_than_rows)
         self.given_names = self._names_in({entry.label for entry in entries})
@@ -84,13 +98,12 @@ class Corrector:
         self.merged_names: dict[str, str] = {}
         self.done = CorrectionResult()
 
-    def apply(
-        self, table: Iterable[tuple[Correction, str]], path: Path, classes: Collection[str]
-    ) -> CorrectionResult:
-        rows = [_Row(*found) for found in table]
+    def apply(self, classes: Collection[str]) -> CorrectionResult:
+        table, path = self.corrections, Path(self.corrections.path)
+        rows = list(map(_Row, table.rows, table.locations))
         for name in classes:
             self.spellings.add(name)
-        pins, deleted = match_pins([row.written for row in rows], self.pins)
+        pins, deleted = match_pins(table.rows, table.pins)
         for row, pin in zip(rows, pins, strict=True):
             if pin:
                 self._take_over(row, pin)
@@ -98,12 +111,21 @@ class Corrector:
         for row in rows:
             if row.written.action == EXCLUDE:
                 self._exclude(row, path)
-            elif row.written.action not in (MERGE, DIFFER, CHECK):
+            elif row.written.action in (RELABEL, CONFIRM, SAMPLE):
+                self._label(row)
+        # The model's labels fill in what people have left open. Of two, the newer stands.
+        refused = {row[1:] for row in table.rows if row.action == DIFFER}
+        for row in reversed(rows):
+            if row.written.action == ASSIGN and row.written[1:] not in refused:
                 self._label(row)
         self._merge([row for row in rows if row.written.action == MERGE])
         for row in rows:
-            if row.written.action in (DIFFER, CHECK):
+            if row.written.action in (DIFFER, KEEP, CHECK):
                 self._follow(row)
+            elif row.written.action == NAME:
+                self._name_product(row)
+            elif row.written.action == COLOUR:
+                self._colour(row)
         self._report(rows, path, classes)
         for pin in deleted:
             row = _Row(pin.row, "")
@@ -125,11 +147,34 @@ class Corrector:
 
     def _images(self, row: _Row, path: str) -> list[Entry]:
         """Those that the row is about. It retires if its photo has gone."""
+        if path in self.filed:
+            return self._filed_images(row, path)
         pinned = row.photos.get(path) or self.finder.pinned(path)
         if pinned is None:
             return []
         row.photos[path], images = self.finder.followed(pinned)
         row.is_retired |= not images
+        return images
+
+    def _filed_images(self, row: _Row, path: str) -> list[Entry]:
+        """The copy, or the data's own files of that photo. None once the shop has labelled one.
+
+        The pin then keeps that label, so that the copy does not return when the shop drops its own.
+        """
+        photo = self.filed[path].photo
+        if path in row.photos and not row.is_new_answer:
+            pinned = row.photos[path].replace(photo=photo)
+        else:
+            had = self.finder.labelled_before(photo)
+            pinned = PinnedPhoto(photo=photo, file=PinnedFile(path=path), copies=had)
+        images = [e for e in self.finder.copies_of(photo) if e.status in (USED, UNLABELLED)]
+        if shops := next((e for e in images if self.finder.given[e.path]), None):
+            file = PinnedFile(path=shops.path, label=self.finder.given[shops.path])
+            pinned = pinned.replace(file=file)
+        row.photos[path] = pinned
+        if pinned.file.label:
+            row.taken_over = pinned
+            return []
         return images
 
     def _name(self, row: _Row, written: str) -> str | None:
@@ -177,7 +222,7 @@ class Corrector:
             row.today = row.written._replace(target=spelling(images[0].path))
 
     def _label(self, row: _Row) -> None:
-        """Applies a `relabel`, `confirm` or `sample` row, unless the data's label is newer."""
+        """Applies a `relabel`, `confirm`, `sample` or `assign`, unless the data's is newer."""
         action, path, value = row.written
         images = [e for e in self._images(row, path) if e.status in (USED, UNLABELLED)]
         label = value if action == RELABEL else self.task.amended("", value)
@@ -186,6 +231,8 @@ class Corrector:
             value = self.task.renamed_answer(value, names)
         elif any(old != new for old, new in names.items()):
             value = self.task.renamed(value, names)
+        if row.taken_over:
+            self._hand_over(row, row.taken_over, value)
         if not images:
             return
         label_then = self._label_when_written(row, images[0], value)
@@ -197,13 +244,14 @@ class Corrector:
             shops_copy = self._shops_copy(entry, images, value)
             label_now = self.finder.given[shops_copy.path]
             replaced = self._replaced(label_now, action, value)
+            self._track_unreviewed(entry, action, value, label_then)
             if not replaced or replaced in overruled:
                 self._give_label(entry, action, value)
                 is_retired = False
             elif shops_copy is not entry:
                 entry.label = label_now
                 entry.set_aside("duplicate", f"same image as {shops_copy.path}, which has a label")
-            if replaced and not label_then and self.schema.is_product_id:
+            if replaced and not label_then and self.schema.is_product_id and action != ASSIGN:
                 self.successors[value].add(label_now)
             if row.today is None and (
                 not is_retired or self.task.amended(label_now, value) == label_now
@@ -211,6 +259,34 @@ class Corrector:
                 own = shops_copy if entry.status == "duplicate" else entry
                 row.today = Correction(action, spelling(own.path), value)
         row.is_retired = is_retired
+
+    def _hand_over(self, row: _Row, pinned: PinnedPhoto, value: str) -> None:
+        """The shop's label stands. If it came from this row, it is scored no more than before."""
+        action, label = row.written.action, pinned.file.label or ""
+        is_imported = not pinned.copies  # or else the shop had the photo first
+        if value != label and (value in self.given_names or not is_imported):
+            row.is_retired = True
+            return
+        row.today = Correction(action, spelling(pinned.file.path), label)
+        if not is_imported:
+            return
+        if action != ASSIGN and self.schema.is_product_id:
+            self.successors[value].add(label)
+        for entry in self.finder.copies_of(pinned.photo):
+            is_checked = entry.source or entry.path in self.done.moved
+            if action == CONFIRM:
+                self.done.moved.add(entry.path)
+            elif action == ASSIGN and entry.used and not is_checked:
+                _mark_model_labelled(entry)
+
+    def _track_unreviewed(self, entry: Entry, action: str, value: str, label_then: str) -> None:
+        """Call it before the row is applied."""
+        unreviewed, given = self.done.unreviewed, self.finder.given[entry.path]
+        label = unreviewed.get(entry.path, entry.label)
+        is_imported = label_then not in ("", given) and self.task.amended(given, value) == given
+        if action == CONFIRM and is_imported:
+            label = self.task.reverted(label, value, label_then)
+        unreviewed[entry.path] = label
 
     def _label_when_written(self, row: _Row, entry: Entry, value: str) -> str:
         """The label that the data gave the photo when the correction was written."""
@@ -238,13 +314,20 @@ class Corrector:
         return names - (untouched - self._names_in([self.task.amended("", value)]))
 
     def _give_label(self, entry: Entry, action: str, value: str) -> None:
+        if action == ASSIGN and entry.status != UNLABELLED:
+            return
         label = value if action == RELABEL else self.task.amended(entry.label, value)
         if action != RELABEL and entry.status == UNLABELLED:
             self.done.first_labelled[entry.path] = action
         elif action != RELABEL and label != entry.label:
             self.done.moved.add(entry.path)
+        if action != CONFIRM:
+            before = "" if action == RELABEL else self.done.unreviewed[entry.path]
+            self.done.unreviewed[entry.path] = self.task.amended(before, value) if before else label
         entry.label_as(label)
         entry.source = CONFIRMED
+        if action == ASSIGN:
+            _mark_model_labelled(entry)
 
     def _merge(self, rows: list[_Row]) -> None:
         _check_merges(rows)
@@ -276,6 +359,8 @@ class Corrector:
             renamed = {label: self.task.renamed(label, self.merged_names) for label in labels}
             for entry in self.entries:
                 entry.label = renamed.get(entry.label, "")
+            for path, label in self.done.unreviewed.items():
+                self.done.unreviewed[path] = label and self.task.renamed(label, self.merged_names)
 
     def _follow(self, row: _Row) -> None:
         """For a row that changes no entry: its paths and labels as they are today."""
@@ -283,12 +368,28 @@ class Corrector:
         def today(cell: str) -> str:
             if cell not in row.names and (images := self._images(row, cell)):
                 return spelling(images[0].path)
+            if cell in self.filed:  # the shop's file, if that has taken over
+                return spelling(row.photos[cell].file.path)
             name = self._name(row, cell) or cell
             return self.merged_names.get(name, name)
 
         action, target, value = row.written
-        found = Correction(action, today(target), today(value) if action == DIFFER else value)
+        found = Correction(action, today(target), value if action == CHECK else today(value))
         row.today = None if row.is_retired else found
+
+    def _name_product(self, row: _Row) -> None:
+        """A product that was merged into another passes its name on, if that has none."""
+        _, target, value = row.written
+        if label := self._name(row, target):
+            merged = self.merged_names.get(label, label)
+            if merged == label or merged not in self.done.names:
+                self.done.names[merged] = value
+            row.today = Correction(NAME, merged, value)
+
+    def _colour(self, row: _Row) -> None:
+        for entry in self._images(row, row.written.target):
+            self.done.colours[entry.path] = row.written.value
+            row.today = row.written._replace(target=spelling(entry.path))
 
     def _report(self, rows: list[_Row], path: Path, classes: Collection[str]) -> None:
         done = self.done
@@ -298,8 +399,11 @@ class Corrector:
         ]
         for row in rows:
             action, target, _ = row.written
-            if not (row.today or row.photos or row.is_retired or self.finder.at(target)):
-                lacking = "there is no label" if action == MERGE else "no image has the path"
+            is_there = self.finder.at(target) or target in self.filed
+            if not (row.today or row.photos or row.is_retired or is_there):
+                lacking = (
+                    "there is no label" if action in (MERGE, NAME) else "no image has the path"
+                )
                 done.notes.append(f"{row.location} does nothing: {lacking} {target!r}.")
         retired: dict[str, list[str]] = defaultdict(list)
         for row in rows:
@@ -313,6 +417,7 @@ class Corrector:
             done.notes.append(f"{path}: newer data has retired {count}: {causes}.")
         in_use = self._names_in({entry.label for entry in self.entries if entry.used})
         new = in_use - self.given_names - set(classes)
+        new -= done.names.keys()
         if named := [repr(name) for name in sorted(new) if not PLACEHOLDER.fullmatch(name)]:
             done.notes.append(
                 f"{path} adds {counted(len(named), 'label')} that the data does not have: "
@@ -325,6 +430,10 @@ class Corrector:
 
     def _names_in(self, labels: Collection[str]) -> set[str]:
         return {name for label in labels if label for name in self.task.names_in(label)}
+
+
+def _mark_model_labelled(entry: Entry) -> None:
+    entry.source, entry.scored, entry.reason = MODEL_LABELLED, False, "a model gave its label"
 
 
 def _check_merges(rows: list[_Row]) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline_alex.dataset.entry import GALLERY, QUERY, SPLITS, UNLABELLED, Entry
+from pipeline_alex.dataset.entry import GALLERY, MODEL_LABELLED, QUERY, SPLITS, UNLABELLED, Entry
 from pipeline_alex.dataset.other_columns import column_names
 from pipeline_alex.files import write_csv
 from pipeline_alex.images.decode import Framing
@@ -31,7 +31,8 @@ def packed_entries(batches: Finished) -> list[Entry]:
 def describe_contents(
     batches: Finished, task: str, framing: Framing, classes: Iterable[str] = ()
 ) -> Contents:
-    names = sorted({*classes, *(e.label for e in packed_entries(batches))}, key=label_order)
+    labels = {entry.packed_label for entry in packed_entries(batches)}
+    names = sorted({*classes, *labels}, key=label_order)
     numbers = {name: number for number, name in enumerate(names)}
     splits = {
         split: _describe_split(
@@ -66,10 +67,10 @@ def _describe_split(batches: Finished, label_numbers: dict[str, int]) -> SplitCo
         file=[file for file, _ in places],
         row=[row for _, row in places],
         path=[entry.path for entry in entries],
-        label=[label_numbers[entry.label] for entry in entries],
+        label=[label_numbers[entry.packed_label] for entry in entries],
         variant=[
-            first.setdefault((entry.label, entry.variant), index) if entry.variant else index
-            for index, entry in enumerate(entries)
+            first.setdefault((e.packed_label, e.variant), index) if e.variant else index
+            for index, e in enumerate(entries)
         ],
         role=[_SIDES.get(entry.role, entry.role) for entry in entries],
         directed=_SIDES.keys() <= {entry.role for entry in entries},
@@ -110,7 +111,7 @@ def write_manifest(path: Path, entries: list[Entry]) -> None:
 
 
 def _source(entry: Entry) -> str:
-    """A model's label stays in proposals.csv, where nothing can take it for a person's."""
+    """An unlabelled image's proposal is in proposals.csv, where nothing takes it for a label."""
     if entry.is_unlabelled:
-        return "model-labelled"
+        return MODEL_LABELLED
     return entry.source or ("given" if entry.label else "")
