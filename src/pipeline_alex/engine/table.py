@@ -24,7 +24,7 @@ STAGES = {
     "index": Stage(
         "Find the images and their labels, and assign the splits.",
         reads=(),
-        revision=2,
+        revision=3,
         more_inputs=inputs.of_index,
         needs_images=True,
     ),
