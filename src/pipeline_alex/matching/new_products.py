@@ -18,8 +18,6 @@ from pipeline_alex.metrics.neighbours import nearest
 
 def groups_among(calibration: MatchCalibration, embeddings: Floats, catalogue: Floats) -> Integers:
     """Look-alikes in the catalogue take part, since a few photos cannot show their hubness."""
-    if not len(embeddings):
-        return np.empty(0, np.int64)
     near = np.unique(nearest(embeddings, catalogue, RERANKED).rows)
     return calibration.groups(np.concatenate([embeddings, catalogue[near]]))[: len(embeddings)]
 

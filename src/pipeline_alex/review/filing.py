@@ -1,6 +1,6 @@
 """The review of what `assign` wrote: spot checks, then the open photos, then the unseen rest."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, count
 
@@ -155,11 +155,10 @@ class FilingReview(Session):
         passed = {row for key in skipped for row in self._rows_in(key)}
         rows = [row for row in self._likeness.order if answered.is_open(row) and row not in passed]
         asked = [row for row in rows if row not in self._known]
-        for kind, firsts in ((_SPOT_CHECK, self._to_check(answered)), (_PRODUCT, asked)):
-            for first in (row for row in firsts if row not in passed):
-                others = [row for row in asked if row != first]
-                group = self._likeness.together(first, others, answered.labels, _MOST_TOGETHER)
-                yield self._key(kind, group)
+        checked = [row for row in self._to_check(answered) if row not in passed]
+        if rows := checked + asked:
+            group = self._likeness.together(rows[0], rows[1:], answered.labels, _MOST_TOGETHER)
+            yield self._key(_SPOT_CHECK if checked else _PRODUCT, group)
         yield from (self._key(_PRODUCT, [row]) for row in self._doubted(answered))
         if key := self._unseen_key(answered):
             yield key
@@ -220,8 +219,7 @@ class FilingReview(Session):
         photos = [self._photos[row] for row in self._rows_in(key)]
         is_one = len(photos) == 1
         declining = [Correction(EXCLUDE, photo.path) for photo in photos]
-        if key.startswith(_SPOT_CHECK):
-            declining.append(Correction(CHECK, photos[0].path, WRONG))
+        declining += self._checks(key, photos, None)
         return Question(
             text=f"Which product {'does this photo' if is_one else 'do these photos'} show?",
             pictures=[Picture(path=str(photo.file), removable=not is_one) for photo in photos],
@@ -293,10 +291,18 @@ class FilingReview(Session):
             rows.append(Correction(CONFIRM, photo.path, label))
             if colour := reply.colours.get(number, "").strip():
                 rows.append(Correction(COLOUR, photo.path, checked_name(colour)))
-        if question.is_spot_check and 0 in photos:
-            is_right = label == self._known.get(numbered[0])
-            rows.append(Correction(CHECK, photos[0].path, RIGHT if is_right else WRONG))
-        return rows
+        return rows + self._checks(key, photos.values(), label)
+
+    def _checks(
+        self, key: str, photos: Iterable[AssignedPhoto], label: str | None
+    ) -> list[Correction]:
+        """How `assign` did on a spot check's `known` photos, if they show this product."""
+        return [
+            Correction(CHECK, photo.path, RIGHT if label == assigned else WRONG)
+            for photo in photos
+            if key.startswith(_SPOT_CHECK)
+            and (assigned := self._known.get(self._by_path[photo.path]))
+        ]
 
     def _summary(self, answered: _Answered) -> str:
         left = len(self._photos) - len(answered.labels) - len(answered.declined)

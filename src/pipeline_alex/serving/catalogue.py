@@ -105,19 +105,13 @@ class Catalogue:
             answers += index.answers(queries, top, None, precision)
             appearances.append(queries.photos.appearance)
         found = [answer.assignment() for answer in answers]
-        if not (index.matching and any(one.decision == NEW for one in found)):
+        new = [row for row, one in enumerate(found) if one.decision == NEW]
+        if not (index.matching and new):
             return found
-        # As in `propose`, an unsure photo takes part if it more likely shows none of the items.
-        rows = [
-            row
-            for row, (one, answer) in enumerate(zip(found, answers, strict=True))
-            if (answer.probability_new or 0) >= one.confidence
-        ]
-        embeddings = np.array([answers[row].embedding for row in rows])
+        embeddings = np.array([answers[row].embedding for row in new])
         groups = groups_among(index.matching, embeddings, index.items.photos.embeddings).tolist()
-        decisions = [found[row].decision for row in rows]
-        names = placeholders(groups, np.concatenate(appearances)[rows], decisions, index.labels)
-        for row, group in zip(rows, groups, strict=True):
-            if found[row].decision == NEW:
-                found[row] = replace(found[row], new_name=names[group])
+        photos = np.concatenate(appearances)[new]
+        names = placeholders(groups, photos, [NEW] * len(new), index.labels)
+        for row, group in zip(new, groups, strict=True):
+            found[row] = replace(found[row], new_name=names[group])
         return found

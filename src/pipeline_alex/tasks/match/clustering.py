@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from pipeline_alex.matching.assignment import MIN_CALIBRATED_ITEMS, PRECISION, UNSURE
+from pipeline_alex.matching.assignment import MIN_CALIBRATED_ITEMS, NEW, PRECISION, UNSURE
 from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.matching.copies import shared_among_copies
 from pipeline_alex.matching.grouping import Csls, GroupingRule, pair_probabilities
@@ -118,15 +118,21 @@ def cluster_photos(
         joins = (best < items) & (probabilities >= threshold)
     groups[unlabelled[joins]] = best[joins]
 
-    # 2. The rest are grouped among themselves: as by `assign`, until a person has parted some.
+    # 2. The rest are grouped among themselves.
     rest = unlabelled[~joins]
-    if assigner and not apart[rest][:, rest].nnz:
-        found = groups_among(calibration, reframed.embeddings[~joins], catalogue.photos.embeddings)
+    for _, kept, absorbed in reversed(average_linkage(links[rest][:, rest], threshold)):
+        groups[rest[absorbed]] = groups[rest[kept]]
+    # The `new` ones are grouped as by `assign`, until a person has parted some. Each unsure one
+    # goes with the first new one that it was linked to.
+    is_new = np.array(decisions) == NEW
+    if is_new.any() and not apart[rest][:, rest].nnz:
+        new, gallery = unlabelled[is_new], catalogue.photos.embeddings
+        found = groups_among(calibration, reframed.embeddings[is_new], gallery)
         _, firsts, places = np.unique(found, return_index=True, return_inverse=True)
-        groups[rest] = groups[rest[firsts[places]]]
-    else:
-        for _, kept, absorbed in reversed(average_linkage(links[rest][:, rest], threshold)):
-            groups[rest[absorbed]] = groups[rest[kept]]
+        regrouped = items + new[firsts[places]]
+        follows = dict(zip(groups[new][::-1].tolist(), regrouped[::-1].tolist(), strict=True))
+        groups[rest] = [follows.get(group, group) for group in groups[rest].tolist()]
+        groups[new] = regrouped
 
     # 3. Without an assigner, a whole group may yet link to an item where none of its photos did.
     if items and not assigner:
