@@ -20,7 +20,7 @@ _NEAR = 128  # photos of the catalogue, and filed ones, that a photo is ranked a
 _CONSIDERED = 24  # open photos nearest to a question's first, which may join it
 # The least probability that one of those shows the same product, if the first photo is surely of a
 # new product, and if it is surely of a known one. To take a photo out is a single click.
-_TOGETHER_IF_NEW, _TOGETHER_IF_KNOWN = 0.25, 0.45
+_TOGETHER_IF_NEW, _TOGETHER_IF_KNOWN = 0.15, 0.4
 _GROUP = ""  # the label of a question's photos, while others are ranked against them
 
 Filed = Mapping[int, str]  # the label of each new photo that has one, by its row
