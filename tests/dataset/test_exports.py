@@ -224,3 +224,8 @@ def test_numbered_urls_in_one_folder_take_their_files(folder):
     rows = [(f"{CDN}/{n}.jpg", f"class{n}") for n in (1, 2)]
     folder.photos("all/1.jpg", "all/2.jpg").table("t.csv", ["image", "label"], *rows)
     assert folder.facts("label") == {"all/1.jpg": "class1", "all/2.jpg": "class2"}
+
+
+def test_home_is_a_category_like_any_other(folder):
+    found = shopify(folder, "Type", "a,Home", "b,Hats").facts("label")
+    assert list(found.values()) == ["Home", "Hats"]

@@ -94,3 +94,11 @@ def test_a_checkpoint_that_lacks_a_layer_is_not_filled_with_noise(tmp_path):
     model.config.save_pretrained(tmp_path)
     with pytest.raises(PipelineError, match="has no weights for"):
         opened(tmp_path)
+
+
+@pytest.mark.parametrize(("family", "shape"), [("vit", PATCHES), ("siglip", TWO_SIDED)])
+def test_published_weights_are_aligned_as_a_rebuilt_model_s_are(tmp_path, family, shape):
+    """Or the two round differently, and training encodes every image a second time."""
+    saved(tmp_path, family, shape, {"image_processor_type": "ViTImageProcessor"})
+    encoder, _ = opened(tmp_path)
+    assert {weight.data_ptr() % 64 for weight in encoder.parameters()} == {0}

@@ -189,6 +189,10 @@ def _published(name: str, config: Any) -> Any:
         )
     # It remembers how this very checkpoint was renamed, which a rebuilt model cannot know.
     model._weight_conversions = None
+    # Weights that are mapped from their file may be unaligned, and then round differently from a
+    # rebuilt model's. The two would not share their cached features.
+    for parameter in model.parameters():
+        parameter.data = parameter.data.clone()
     return model
 
 
