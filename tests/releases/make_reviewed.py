@@ -15,6 +15,8 @@ from threading import Thread
 
 from make_fixtures import NOT_KEPT, anonymous, call, embeddings, start_project
 
+from pipeline_alex.workspace import Project
+
 CORRECTIONS = """\
 exclude,label0/2.png,
 relabel,label1/2.png,label2
@@ -25,6 +27,13 @@ confirm,unsorted/b.png,new-3fa81c07
 confirm,unsorted/c.png,new-3fa81c07
 differ,unsorted/d.png,label7
 check,unsorted/d.png,right
+"""
+# Of two photos that leave the shop's folder and are filed.
+FILING = """\
+confirm,{0},new-0badcafe
+name,new-0badcafe,Trail jacket
+colour,{0},Blue
+assign,{1},label9
 """
 UNSORTED = {"a": "label6/2", "b": "label19/0", "c": "label19/1", "d": "label19/2"}
 
@@ -57,8 +66,9 @@ def main(out):
         for new, old in UNSORTED.items():
             (photos / f"{old}.png").rename(photos / f"unsorted/{new}.png")
         (photos / "label19").rmdir()
+        new = [(photos / f"label{n}/2.png").rename(Path(name, f"{n}.png")) for n in (8, 9)]
         with (root / "config/corrections.csv").open("a") as file:
-            file.write(CORRECTIONS)
+            file.write(CORRECTIONS + FILING.format(*map(Project.open(root).filed.add, new)))
         config = root / "config/config.yaml"
         config.write_text(config.read_text().replace("layout: folders", "layout: auto"))
         call(root, "snakemake", "--cores", "1")

@@ -78,3 +78,14 @@ def test_its_archive_and_its_downloads_open(shop):
     scan = Project.open(shop.with_name("feed")).scan
     scan.offline = True
     assert sum(content.is_image for content in scan.contents.values()) == 16
+
+
+@pytest.mark.parametrize("shop", ARCHIVES[2:], indirect=True, ids=lambda path: path.name)
+def test_its_filed_photos_keep_their_products_names_and_colours(shop):
+    index = pipeline_alex.Catalogue(model_of(shop), shop).index
+    filed = {entry.label: entry for entry in index.entries if entry.filed}
+    assert {label: entry.source for label, entry in filed.items()} == {
+        "new-0badcafe": "confirmed",
+        "label9": "model-labelled",
+    }
+    assert filed["new-0badcafe"].columns == {"name": "Trail jacket", "colour": "Blue"}

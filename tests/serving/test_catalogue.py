@@ -208,7 +208,9 @@ def test_a_model_without_probabilities_gets_them_from_the_catalogue(finished, sh
         single.assign(pixels(1, 77))
 
 
-def test_assign_files_known_photos_and_names_new_products(cli, model, shop, tmp_path):
+def test_assign_files_known_photos_and_names_new_products(cli, model, shop, tmp_path, monkeypatch):
+    # Random blocks fit some framing of another product by chance.
+    monkeypatch.setattr("pipeline_alex.matching.reframing.better_framings", lambda *_: [])
     for item in (101, 102, *range(301, 307)):
         for number in (77, 78):
             photo(tmp_path / f"week/{item}-{number}.png", item, number)
