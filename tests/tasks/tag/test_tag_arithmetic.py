@@ -57,13 +57,14 @@ def test_the_scores_equal_scikit_learns(seed):
     truth = np.hstack([one_hot(kinds, 3), (random.random((60, 4)) < 0.4).astype(np.int8)])
     values = (random.random(truth.shape) + 0.3 * truth).round(1).astype(np.float32)  # with ties
     predicted, columns = values > 0.6, [column("c", 3, True), column("m", 4, False)]
+    answered = np.where(predicted[:, :3].any(axis=1), values[:, :3].argmax(axis=1), -1)  # or none
     assert TagPredictions(columns, values, predicted, truth).scores() == pytest.approx(
         {
             "mean_average_precision": average_precision_score(truth, values),
             "micro_f1": f1_score(truth, predicted, average="micro"),
             "macro_f1": f1_score(truth, predicted, average="macro"),
             "image_f1": f1_score(truth, predicted, average="samples"),
-            "accuracy_c": accuracy_score(kinds, values[:, :3].argmax(axis=1)),
+            "accuracy_c": accuracy_score(kinds, answered),
         }
     )
     truth[:10, :3], truth[50:, 3:], truth[:50, 6] = -1, -1, 0  # so no image has the last tag
