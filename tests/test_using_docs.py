@@ -16,7 +16,7 @@ def test_the_shops_week_runs_as_it_is_written(tmp_path):
         rows.append(f"{item}-{number}.jpg,p{item},{('Dresses', 'Bags')[item % 2]},Name {item}")
     (tmp_path / "export/products.csv").write_text("\n".join(rows))
     photo(tmp_path / "new-photos/dress.jpg", 8, 77, (64, 64))
-    text = (REPOSITORY / "docs/using.md").read_text()
+    text = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("using", "serving"))
     shop, port, printed = tmp_path / "shop", "0", ""
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         code = code.replace("--task match", SMALL).replace("8000", port)
