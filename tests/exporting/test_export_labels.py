@@ -6,9 +6,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 from shop_models import Magento, Shopify, WooCommerce
-from support import contents, correct, new_project, photo, table
+from support import build, contents, correct, new_project, photo, table
 
 from pipeline_alex.dataset.tags import tags_of
 from pipeline_alex.indexing import index_of
@@ -84,6 +84,38 @@ def test_filed_photos_and_new_products_reach_the_shop_and_nothing_is_lost(cli, s
     said = export(cli, *URL)
     assert "nothing new" in said.err
     assert (table(OUT), said.out, Path("import-photos").exists()) == ([], "", False)
+
+
+def test_exported_photos_look_the_same_hold_no_metadata_and_are_known_when_they_return(cli):
+    build(new_project(Path()), "index")
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif.update({0x0112: 6, 0x013B: "SECRET"})
+    exif.get_ifd(0x8825).update({1: "N", 2: (51.0, 30.0, 0.0), 0x12: "SECRET"})
+    text.add_itxt("XML:com.adobe.xmp", "SECRET")
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    private = {"exif": exif, "xmp": b"SECRET", "comment": b"SECRET", "pnginfo": text}
+    originals = {}
+    for number, suffix in enumerate(["jpg", "jpeg", "png", "gif", "webp"]):
+        image = Image.open(photo(Path("plain.png"), 50 + number, size=(48, 32)))
+        original = Path(f"original.{suffix}")
+        image.save(original, **private, icc_profile=profile, progressive=suffix == "jpeg")
+        assert b"SECRET" in original.read_bytes()
+        original.write_bytes(original.read_bytes() + b"a phone's SECRET video")
+        path = Project.open().filed.add(original)
+        answer(("confirm", path, "label1"))
+        originals[Path(path).stem[-12:]] = Image.open(original)
+    export(cli)
+    for path in Path("import-photos").iterdir():
+        copy, original = Image.open(path), originals.pop(path.stem[-12:])
+        assert b"SECRET" not in path.read_bytes()
+        assert set(copy.getexif()) <= {0x0112}
+        shown, expected = map(ImageOps.exif_transpose, (copy, original))
+        assert shown.size == expected.size
+        if copy.format == original.format:
+            assert (shown.tobytes(), copy.info["icc_profile"]) == (expected.tobytes(), profile)
+        shutil.copy(path, f"photos/label1/renamed-{len(originals)}{path.suffix}")
+    assert not originals
+    assert not [entry.path for entry in labelled() if entry.filed]
 
 
 def test_a_new_product_never_takes_an_existing_code_and_keeps_the_one_it_gets(cli, shop):

@@ -9,12 +9,12 @@ from pathlib import Path
 from PIL import Image
 
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.exporting.metadata import bare_jpeg, bare_png
 from pipeline_alex.images.decode import decode
 from pipeline_alex.images.formats import HEAD, image_format
 from pipeline_alex.packing.originals import indexed_bytes
 
 NAME_HASH = r"-([0-9a-f]{12})(?![0-9a-f])"
-_SUFFIXES = {"JPEG": "jpg", "PNG": "png", "GIF": "gif"}  # the formats that every shop takes
 _LONGEST_SLUG = 40
 
 
@@ -40,7 +40,7 @@ class PhotoFolder:
     def add(self, entry: Entry, *words: str) -> str:
         """The photo's name in the folder. Nothing is written yet."""
         with indexed_bytes(self._root, entry) as data:
-            suffix = _suffix(data) or "jpg"
+            suffix = "png" if _format(data) == "PNG" else "jpg"
         name = f"{slug(' '.join(words)) or 'photo'}-{name_hash(entry)}.{suffix}"
         self.entries[name] = entry
         return name
@@ -49,15 +49,15 @@ class PhotoFolder:
         return entry.path if entry.filed else entry.path_from(self._root)
 
     def files(self) -> Iterator[tuple[Path, bytes]]:
-        """Each photo as it is, or as a JPEG if a shop might refuse its format."""
+        """Each photo with no metadata, and as a JPEG if a shop might refuse its format."""
         for name, entry in self.entries.items():
             with indexed_bytes(self._root, entry) as data:
-                converted = data if _suffix(data) else _as_jpeg(data)
+                converted = {"JPEG": bare_jpeg, "PNG": bare_png}.get(_format(data), _as_jpeg)(data)
             yield self.path / name, converted
 
 
-def _suffix(data: bytes) -> str | None:
-    return _SUFFIXES.get(image_format(data[:HEAD], len(data)) or "")
+def _format(data: bytes) -> str:
+    return image_format(data[:HEAD], len(data)) or ""
 
 
 def _as_jpeg(data: bytes) -> bytes:
