@@ -46,7 +46,7 @@ class Server:
 @contextmanager
 def serving(model, catalogue, paths):
     words = ["pipeline-alex", "serve", "--port", "0", "--model", model, "--catalogue", catalogue]
-    process = psutil.Popen(words, stderr=subprocess.PIPE, text=True)
+    process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     try:
         yield Server(process, paths)
     finally:

@@ -26,7 +26,7 @@ def test_the_shops_week_runs_as_it_is_written(tmp_path):
         elif code.startswith("pipeline-alex serve"):
             lines = start(shop, code).stdout
             port = next(found[1] for line in lines if (found := re.search(r":(\d+)/", line)))
-        else:
+        elif language == "sh":
             printed += shell(shop if shop.exists() else tmp_path, code)
     assert table(shop / "filed.csv")[0]["label"] == table(shop / "found.csv")[0]["label"] == "p8"
     assert '"results":[{"label":"p8"' in printed

@@ -1,6 +1,7 @@
 import asyncio
 import io
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -61,6 +62,49 @@ def test_other_machines_need_the_token(served):
     with requests.Session() as browser:
         assert browser.get(f"{address}/?token={TOKEN}").url == f"{address}/"
         assert browser.post(f"{address}/size", files={"image": b"a"}).json() == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "host", "origin", "fetch_site", "is_allowed"),
+    [
+        ("shop.test", "127.0.0.1:8000", "https://shop.test", "same-origin", True),
+        ("shop.test", "127.0.0.1:8000", "http://shop.test:8080", None, True),
+        ("shop.test", "shop.test", "http://shop.test:8080", None, True),
+        ("https://Shop.test:443/", "127.0.0.1:8000", "https://shop.test", None, True),
+        ("shop.test", "127.0.0.1:8000", "http://localhost:8080", "same-origin", True),
+        ("shop.test", "127.0.0.1:8000", "http://localhost:8080", None, False),
+        ("shop.test", "127.0.0.1:8000", "https://shop.test:8443", "same-site", False),
+        ("shop.test", "shop.test:8000", "http://shop.test:8080", None, False),
+        ("shop.test:8080", "127.0.0.1:8000", "http://shop.test:9090", None, False),
+        ("shop.test", "127.0.0.1:8000", "http://blog.shop.test", None, False),
+        ("shop.test", "127.0.0.1:8000", "https://other.test", "same-origin", False),
+        ("shop.test", "127.0.0.1:8000", "null", "same-origin", False),
+    ],
+)
+def test_behind_a_proxy_only_its_own_page_may_ask(name, host, origin, fetch_site, is_allowed):
+    access = Access(token=TOKEN, names=(name,))
+    assert access.is_own_page(origin, host, fetch_site) == is_allowed
+
+
+def test_a_browser_is_asked_for_the_token_and_keeps_it_for_any_port(served):
+    first, second = (served(measuring_app(Access(token=TOKEN))) for _ in range(2))
+    with requests.Session() as browser:
+        browser.headers["Accept"] = "text/html"
+        asked = browser.get(f"{first}/pictures/a")
+        assert (asked.status_code, 'action="../"' in asked.text) == (401, True)
+        assert browser.get(f"{first}/static/base.css").ok
+        assert browser.get(f"{first}/static/serve.js").status_code == 401
+        for wrong in ("<b>", "é", "a" * 5000):
+            refused = browser.post(first, {"token": wrong})
+            assert (refused.status_code, "Try again" in refused.text) == (401, True)
+            assert wrong not in refused.text
+        assert browser.post(first, {"token": f" {TOKEN} "}).ok
+        [cookie] = browser.cookies
+        assert cookie.expires > time.time() + 300 * 24 * 3600
+        assert browser.get(second).ok
+    over_tls = {"Origin": first.replace("http", "https")}
+    signed_in = requests.post(first, {"token": TOKEN}, headers=over_tls, allow_redirects=False)
+    assert {"Secure", "HttpOnly"} < set(signed_in.headers["Set-Cookie"].split("; "))
 
 
 def test_a_bad_request_is_told_its_cause(served, monkeypatch):

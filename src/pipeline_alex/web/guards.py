@@ -3,7 +3,6 @@
 import asyncio
 import ipaddress
 import re
-import secrets
 import socket
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -11,10 +10,11 @@ from urllib.parse import urlsplit
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pipeline_alex.errors import PipelineError
+from pipeline_alex.web.sign_in import sign_in
 
 TOKEN_VARIABLE = "PIPELINE_ALEX_TOKEN"
 MAX_UPLOAD_BYTES = 40_000_000
@@ -22,6 +22,10 @@ MAX_IN_HAND = 64  # requests that bring work, from their first byte to their ans
 UPLOAD_SECONDS = 120
 _TOKEN = re.compile(r"[\w.~-]{16,}", re.ASCII)  # as it is, in a link, a header and a cookie
 _TOO_LARGE = f"the upload is over the limit of {MAX_UPLOAD_BYTES // 10**6} MB. Reduce the image."
+_OTHER_SITE = (
+    "the Origin is another site. Call from a program, or this server's own page. "
+    "Behind a proxy, give the proxy's name with --name."
+)
 _POLICY = (
     "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; form-action 'self'; "
     "frame-ancestors 'none'"
@@ -41,6 +45,11 @@ class Access:
     names: tuple[str, ...] = ()  # further names that clients may know the server by
 
     def __post_init__(self) -> None:
+        for name in self.names:
+            if not _split(name)[0]:
+                raise PipelineError(
+                    f"--name {name} is not a host name. Give one such as shop.example.com."
+                )
         if not self.token and (self.names or not _is_loopback(self.host)):
             flag = f"--name {self.names[0]}" if self.names else f"--host {self.host}"
             raise PipelineError(
@@ -55,15 +64,29 @@ class Access:
 
     def knows(self, name: str) -> bool:
         """Another site can point its own name at this machine, but cannot be an address."""
-        if _is_loopback(name) or name in map(str.lower, self.names):
+        if _is_loopback(name) or name in (known for known, _ in map(_split, self.names)):
             return True
         if _is_loopback(self.host):
             return False
         machine = socket.gethostname().lower()
         return bool(_address(name)) or name in (self.host.lower(), machine, f"{machine}.local")
 
-    def accepts(self, offered: str) -> bool:
-        return secrets.compare_digest(offered.encode(), (self.token or "").encode())
+    def is_own_page(self, origin: str, host: str, fetch_site: str | None) -> bool:
+        """By the headers Origin, Host and Sec-Fetch-Site, none of which a page can set.
+
+        A proxy may replace the Host, or drop its port. Then the page must have a name of ours.
+        """
+        if origin in (f"http://{host}", f"https://{host}"):
+            return True
+        if not origin.startswith(("http://", "https://")):
+            return False
+        (name, port), (host_name, host_port) = _split(origin), _split(host)
+        if fetch_site:  # browsers send it only over TLS, or to loopback
+            return fetch_site == "same-origin" and self.knows(name)
+        if name == host_name and host_port:  # no proxy hides the port, so it is another
+            return False
+        port = port or (443 if origin.startswith("https") else 80)
+        return any(_split(given) in ((name, None), (name, port)) for given in self.names)
 
 
 class Guards:
@@ -73,10 +96,12 @@ class Guards:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        request, send = Request(scope), _with_headers(send, scope["path"])
+        request, send = Request(scope, receive), _with_headers(send, scope["path"])
         weight = int(request.method not in ("GET", "HEAD"))
-        if refusal := self._stranger(request) or self._sign_in(request):
+        if refusal := self._stranger(request):
             return await refusal(scope, receive, send)
+        if self.access.token and (response := await sign_in(request, self.access.token)):
+            return await response(scope, receive, send)
         if weight and (refusal := self._too_much(request)):
             return await refusal(scope, receive, send)
         self.in_hand += weight
@@ -87,27 +112,12 @@ class Guards:
 
     def _stranger(self, request: Request) -> Response | None:
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
-        if not self.access.knows(_name_in(host)):
+        if "/" in host or not self.access.knows(_split(host)[0]):
             return _refusal(400, "the Host is not a name of this server. Allow it with --name.")
-        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-            return _refusal(403, "the Origin is another site. Call from a program, or this page.")
+        fetch_site = request.headers.get("sec-fetch-site")
+        if origin is not None and not self.access.is_own_page(origin.lower(), host, fetch_site):
+            return _refusal(403, _OTHER_SITE)
         return None
-
-    def _sign_in(self, request: Request) -> Response | None:
-        """A program sends the token each time. A browser trades a link for a cookie."""
-        if not (token := self.access.token):
-            return None
-        cookie = f"pipeline-alex-{request.scope['server'][1]}"  # ports share their cookies
-        if request.method == "GET" and self.access.accepts(request.query_params.get("token", "")):
-            response = RedirectResponse("./", 303)
-            response.set_cookie(cookie, token, httponly=True, samesite="lax")
-            return response
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        offered = bearer if scheme.lower() == "bearer" else request.cookies.get(cookie, "")
-        if self.access.accepts(offered):
-            return None
-        remedy = "Send `Authorization: Bearer TOKEN`, or open /?token=TOKEN in a browser."
-        return _refusal(401, f"this server needs its token. {remedy}", WWW_Authenticate="Bearer")
 
     def _too_much(self, request: Request) -> Response | None:
         if int(request.headers.get("content-length", 0)) > MAX_UPLOAD_BYTES:
@@ -154,11 +164,13 @@ def _with_headers(send: Send, path: str) -> Send:
     return sending
 
 
-def _name_in(host: str) -> str:
+def _split(place: str) -> tuple[str, int | None]:
+    """The name and the port in `[scheme://]name[:port]`. The name is empty if it is no such."""
     try:
-        return "" if "@" in host else urlsplit(f"//{host}").hostname or ""
+        parts = urlsplit(place if "://" in place else f"//{place}")
+        return ("" if "@" in place else parts.hostname or ""), parts.port
     except ValueError:
-        return ""
+        return "", None
 
 
 def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -5,8 +5,17 @@ from dataclasses import asdict, dataclass, field
 from urllib.parse import quote
 
 from pipeline_alex.serving.catalogue_index import Assignment, CatalogueIndex, Colour, Match
-from pipeline_alex.serving.live import Live
-from pipeline_alex.serving.model import Prediction
+from pipeline_alex.serving.live import Live, Serving
+from pipeline_alex.serving.model import Model, Prediction
+
+
+def release_of(model: Model) -> str:
+    return (model.digest or "")[:8]
+
+
+@dataclass(frozen=True)
+class Reply:
+    release: str  # its name, or a short hash of a model that is no release
 
 
 @dataclass(frozen=True)
@@ -25,17 +34,18 @@ class CatalogueFacts:
 
 
 @dataclass(frozen=True)
-class Health:
+class Health(Reply):
     status: str  # "ok", or "stale" while a new file cannot be used
     model: ModelFacts
     catalogue: CatalogueFacts | None
     problems: list[str]
 
     @classmethod
-    def of(cls, live: Live) -> "Health":
-        now, problems = live.now, list(live.problems.values())
+    def of(cls, live: Live, now: Serving) -> "Health":
+        problems = list(live.problems.values())
         model, index = now.model, now.catalogue.index if now.catalogue else None
         return cls(
+            release_of(model),
             "stale" if problems else "ok",
             ModelFacts(str(model.path), model.digest, model.task, len(model.classes)),
             CatalogueFacts(len(index.entries), len(index.labels), index.columns) if index else None,
@@ -44,7 +54,7 @@ class Health:
 
 
 @dataclass(frozen=True)
-class Embedded:
+class Embedded(Reply):
     embedding: list[float]
 
 
@@ -55,7 +65,7 @@ class Guess:
 
 
 @dataclass(frozen=True)
-class Predicted(Guess):
+class Predicted(Reply, Guess):
     runners_up: list[Guess]
 
 
@@ -81,7 +91,7 @@ class Result(Match):
 
 
 @dataclass(frozen=True)
-class SearchReply:
+class SearchReply(Reply):
     decision: str | None
     probability_new: float | None  # that the photo shows none of the catalogue's items
     results: list[Result]

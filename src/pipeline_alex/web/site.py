@@ -92,5 +92,5 @@ def run(app: FastAPI, access: Access, listener: socket.socket) -> None:
     link = f"http://{f'[{name}]' if ':' in name else name}:{port}/"
     for stop in (signal.SIGTERM, signal.SIGINT):  # uvicorn raises it again once it has finished
         signal.signal(stop, server.handle_exit)
-    log.info(f"open {link}{'?token=TOKEN' if access.token else ''} (Ctrl-C stops)")
+    log.info(f"open {link} (Ctrl-C stops)")
     server.run([listener])

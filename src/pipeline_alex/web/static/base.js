@@ -15,8 +15,14 @@ export async function ask(route, options = {}) {
     throw new Error("the server does not answer. Check that it is still running.");
   });
   const answer = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(answer.detail ?? response.statusText, { cause: response.status });
+  if (!response.ok) throw new Error(answer.detail ?? fromProxy(response), { cause: response.status });
   return answer;
+}
+
+function fromProxy({ status }) {
+  return status === 413
+    ? "the photo is larger than the proxy allows. In nginx, raise client_max_body_size."
+    : `the server or its proxy failed, with status ${status}.`;
 }
 
 /** Rounding must not claim certainty. */

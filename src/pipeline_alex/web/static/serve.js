@@ -9,11 +9,12 @@ let latest = 0; // an answer that a later question has overtaken is dropped
 
 async function describeServer() {
   const health = await ask("health");
-  const { catalogue, model, problems } = health;
+  const { catalogue, model, problems, release } = health;
   const count = (number, one, many) => `${number.toLocaleString()} ${number === 1 ? one : many}`;
   byId("about").textContent = catalogue
     ? `${count(catalogue.items, "product", "products")}, ${count(catalogue.images, "photo", "photos")} ·`
     : model.classes ? `${count(model.classes, "label", "labels")} ·` : "";
+  byId("release").textContent = `release ${release} ·`;
   byId("stale").hidden = health.status !== "stale";
   byId("problems").textContent = problems.map(sentence).join("\n");
   return health;
