@@ -176,6 +176,22 @@ def history(root):
     return table(root / "results/train/history.csv")
 
 
+def event_files(root):
+    return sorted(root.glob("logs/tensorboard/*/*"))
+
+
+def curves(path):
+    """Each tag's steps and values, as TensorBoard's own reader finds them, with none purged."""
+    from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+    found = {}
+    for event in LegacyEventFileLoader(str(path)).Load():
+        for value in event.summary.value:
+            text = b"".join(value.tensor.string_val).decode()
+            found.setdefault(value.tag, []).append((event.step, text or value.simple_value))
+    return found
+
+
 def snapshots(root):
     return sorted((root / "results/train/snapshots").glob("*.pt"))
 

@@ -55,8 +55,8 @@ class ProbeFitter:
         inputs = choice.model_dump(mode="json", include={"views", "train_images"})
         return self._remembered(Reduction, lambda: self._reduce(choice), inputs)
 
-    def checkpoint(self) -> Checkpoint:
-        return self._remembered(Checkpoint, self._fit)
+    def checkpoint(self, choice: EncoderChoice) -> Checkpoint:
+        return self._remembered(Checkpoint, lambda: self._fit(choice))
 
     def network(self, sources: list[FeatureSource]) -> Network:
         """With no head, and its encoders as they were published."""
@@ -89,8 +89,8 @@ class ProbeFitter:
             has_labels=not lacks_val(data, self.settings),
         )
 
-    def _fit(self) -> Checkpoint:
-        choice, calibration = self.choice(), None
+    def _fit(self, choice: EncoderChoice) -> Checkpoint:
+        calibration = None
         reduction, network = self.reduction(choice), self.network(choice.views)
         sources = sources_of(network)
         if choice.train_images:

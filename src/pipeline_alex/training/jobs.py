@@ -40,6 +40,7 @@ class TrainingJob(Record):
     folder: StoredPath
     packed: StoredPath
     logs: StoredPath
+    events: StoredPath  # this run's folder for TensorBoard
     run_key: str
     start: Checkpoint  # a snapshot, or a new model
     features: dict[str, Tensor] | None  # by split, where the encoder is frozen

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from pipeline_alex.probe.fit import ProbeFitter, learnt_from
 from pipeline_alex.probe.networks import NetworkFactory
 from pipeline_alex.probe.validation import can_fit, lacks_val
 from pipeline_alex.training.distributed.group import under_torchrun
+from pipeline_alex.training.events import EventLog, events_folder
 from pipeline_alex.training.first_model import model_from, untrained_model
 from pipeline_alex.training.jobs import FitJob, TrainingJob
 from pipeline_alex.training.seen import record_photos
@@ -37,7 +39,7 @@ def feature_cache(project: Project, *, workers: int = 1, anywhere: bool = False)
 
 
 def prepare(fit_job: FitJob) -> TrainingJob:
-    """Find the snapshot to carry on from, or else make the first model. It writes only caches."""
+    """Find the snapshot to carry on from, or else make the first model. It changes no result."""
     project, settings, started = fit_job.project, fit_job.config.train, time.monotonic()
     cache = feature_cache(project, workers=1 if under_torchrun() else settings.workers)
     if cache.hardware.device.type == "cpu" and settings.device == "auto" and has_nvidia_gpu():
@@ -52,7 +54,8 @@ def prepare(fit_job: FitJob) -> TrainingJob:
         snapshot = (
             newest_snapshot(fit_job.continued, fit_job.run_key) if fit_job.continued else None
         )
-        start = snapshot or _first_model(fit_job, data, cache)
+        events = events_folder(project.logs, fit_job.run_key, is_resumed=snapshot is not None)
+        start = snapshot or _first_model(fit_job, data, cache, events)
         features = (
             None
             if is_final
@@ -64,6 +67,7 @@ def prepare(fit_job: FitJob) -> TrainingJob:
         folder=project.results("train"),
         packed=data.folder,
         logs=project.logs,
+        events=events,
         run_key=fit_job.run_key,
         start=start,
         features=features,
@@ -73,12 +77,15 @@ def prepare(fit_job: FitJob) -> TrainingJob:
     )
 
 
-def _first_model(fit_job: FitJob, data: Packed, cache: FeatureCache) -> Checkpoint:
+def _first_model(fit_job: FitJob, data: Packed, cache: FeatureCache, events: Path) -> Checkpoint:
     project = fit_job.project
     if path := project.start_file():
         return model_from(path, NetworkFactory(project, data))
     if can_fit(project.config.train):
-        return ProbeFitter(project, data, cache, fresh=fit_job.fresh).checkpoint()
+        fitter = ProbeFitter(project, data, cache, fresh=fit_job.fresh)
+        choice = fitter.choice()
+        EventLog(events, project.config, choice).close()  # now, since the fit can take minutes
+        return fitter.checkpoint(choice)
     return untrained_model(NetworkFactory(project, data))
 
 

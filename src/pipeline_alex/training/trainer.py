@@ -14,6 +14,7 @@ from pipeline_alex.models.device import find_hardware
 from pipeline_alex.models.weights import Weights, load_weights, weights_of
 from pipeline_alex.training.distributed import make_strategy
 from pipeline_alex.training.distributed.group import ProcessGroup
+from pipeline_alex.training.events import EventLog
 from pipeline_alex.training.jobs import TrainingJob
 from pipeline_alex.training.learner import DeviceBatch, Learner
 from pipeline_alex.training.optimise import learning_rate
@@ -24,6 +25,7 @@ from pipeline_alex.training.stopwatch import Stopwatch
 from pipeline_alex.training.trace import Trace
 
 _GPU_CHECK_STEPS = 100  # reading the loss waits for the GPU, so it is seldom done
+_CPU_CHART_STEPS = 10
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -55,6 +57,11 @@ class Trainer:
         self.learner.start()
         self.asked_to_stop = False
         self._trace: Trace | None = None
+        self._events: EventLog | None = None
+        if group.is_leader:
+            done = self.state.epoch * self.learner.sampler.steps + self.state.step
+            history = self.state.history
+            self._events = EventLog(job.events, job.config, job.start.choice, history, done)
 
     def __enter__(self) -> "Trainer":
         def stop(*_: object) -> None:
@@ -66,6 +73,8 @@ class Trainer:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        if self._events:
+            self._events.close()
 
     def rate(self, step: int) -> float:
         steps = self.learner.sampler.steps
@@ -110,6 +119,9 @@ class Trainer:
             self.state.check_finite(self.state.tally[0])
         if sample.last and every and steps % every == 0:
             self._say("step {}: cost {:.4f}, error {:.4f}".format(steps, *loss_and_error.tolist()))
+        charted = _CPU_CHART_STEPS if loss_and_error.is_cpu else _GPU_CHECK_STEPS
+        if self._events and sample.last and steps % charted == 0:
+            self._events.add_step(steps, *loss_and_error.tolist())
         if self._trace and sample.last:
             self._trace.step(last=sample.step + 1 == steps_per_epoch)
 
@@ -133,6 +145,8 @@ class Trainer:
             row = row | {f"val_{name}": value for name, value in scores.items()}
         seconds = round(self.clock.read()["total"], 2)
         state.history.append({"epoch": state.epoch, **row, "seconds": seconds})
+        if self._events:
+            self._events.add_epoch(state.history[-1])
         if state.is_at_best:
             state.best = self._copy_of_evaluated()
         self._say(f"epoch {state.epoch}: " + ", ".join(f"{k} {v:.4g}" for k, v in row.items()))

@@ -3,6 +3,7 @@
 import ipaddress
 import signal
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -10,6 +11,8 @@ from support import (
     assert_learnt,
     build,
     configure,
+    curves,
+    event_files,
     hard_project,
     history,
     last_weights,
@@ -79,6 +82,10 @@ def test_many_workers_equal_one(tmp_path, task, loss, counts):
         ]
         assert metrics(many)["test"] == pytest.approx(metrics(one)["test"], abs=1e-3)
         assert stored(many)["seconds"]["synchronising"] > 0
+        [events] = event_files(many)
+        for tag in ("train/loss", "val/loss"):
+            expected = curves(event_files(one)[0])[tag]
+            np.testing.assert_allclose(curves(events)[tag], expected, atol=1e-3)
 
 
 def test_a_snapshot_resumes_on_another_worker_count_and_under_torchrun_on_two_nodes(tmp_path):
