@@ -37,10 +37,10 @@ _LAZY |= dict.fromkeys(("Catalogue", "Match", "Assignment"), "catalogue")
 def load(
     path: str | os.PathLike[str], *, device: str = "auto", trust: Collection[str] = ()
 ) -> "Model":
-    """Open a model.pt or a snapshot. `trust` names the `module:function` encoders it may import."""
-    from pipeline_alex.serving.model import Model
+    """Open a model file or a release. `trust` names the `module:function`s that it may import."""
+    from pipeline_alex.serving.opening import open_model
 
-    return Model(Path(path), device, [trust] if isinstance(trust, str) else trust)
+    return open_model(Path(path), device, [trust] if isinstance(trust, str) else trust)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pipeline_alex.errors import Interrupted, PipelineError, explained_os_errors
+from pipeline_alex.errors import Interrupted, PipelineError, explained_imports, explained_os_errors
 
 log = logging.getLogger("pipeline_alex")
 _PLAIN_INTERVAL = 15
@@ -34,7 +34,7 @@ def front_door() -> Iterator[None]:
     """Show messages, and end on a user's error with one message and no traceback."""
     show_messages()
     try:
-        with explained_os_errors():
+        with explained_os_errors(), explained_imports():
             yield
     except (Interrupted, KeyboardInterrupt) as stop:
         log.error(str(stop) or "Stopped. Run the same command to resume.")

@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 
 
@@ -13,6 +14,20 @@ class PipelineError(Exception):
 
 class Interrupted(PipelineError):
     """The run was asked to stop, and has saved what it had."""
+
+
+@contextmanager
+def explained_imports() -> Iterator[None]:
+    """A release's environment lacks the libraries for training."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if "+serving" not in metadata.version("pipeline-alex"):
+            raise
+        raise PipelineError(
+            f"this needs {error.name}, and this environment has only what a release runs on. "
+            "Name a release folder with --model, or install all of pipeline-alex elsewhere."
+        ) from error
 
 
 @contextmanager

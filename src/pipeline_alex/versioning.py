@@ -5,8 +5,10 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pipeline_alex.console import log
+from pipeline_alex.errors import PipelineError
 
 
 def repair_dvc_lock(root: Path) -> None:
@@ -29,6 +31,34 @@ def git(root: Path, *arguments: str) -> str | None:
     except (OSError, subprocess.CalledProcessError):
         return None
     return done.stdout.decode(errors="replace").strip()
+
+
+def commit_of(root: Path, revision: str) -> str | None:
+    return git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+
+def settings_in_commit(root: Path, commit: str, file: Path) -> dict[str, Any]:
+    """A YAML file as it was then, read as DVC reads it. Empty if there was none."""
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        return YAML(typ="safe").load(git(root, "show", f"{commit}:./{file}") or "") or {}
+    except YAMLError as error:
+        raise PipelineError(f"{file} is damaged in {commit:.12}. Name another revision.") from error
+
+
+def copy_from_commit(root: Path, commit: str, file: Path, out: Path) -> None:
+    """A file that DVC versions, from its cache or its remote. The working copy stays as it is."""
+    from dvc.api import DVCFileSystem
+    from dvc.exceptions import DvcException
+
+    try:
+        DVCFileSystem(str(root.resolve()), rev=commit).get_file(str(file), str(out))
+    except (DvcException, FileNotFoundError) as error:
+        raise PipelineError(
+            f"DVC has no {file} for {commit:.12}, in its cache or its remote. "
+            "Run `dvc push --all-commits` where that model was trained."
+        ) from error
 
 
 def stage_in_git(root: Path, files: Iterable[Path]) -> None:

@@ -11,9 +11,8 @@ from PIL import Image
 from support import build, manifest, metrics, model_of, new_project, photo, pixels, table
 
 import pipeline_alex
-from pipeline_alex import PipelineError
+from pipeline_alex import PipelineError, load
 from pipeline_alex.packing.packed import Packed
-from pipeline_alex.serving.model import Model
 from pipeline_alex.serving.outputs import check_output
 
 
@@ -157,7 +156,7 @@ def test_onnx_takes_any_number_of_uint8_images(cli, finished, encoders, tmp_path
         )
     cli("export", "onnx", "--out", "m.onnx", "--model", model_of(root))
     check_output(Path("m.onnx"), "export onnx")  # it may be written again
-    session, model = onnxruntime.InferenceSession("m.onnx"), Model(model_of(root))
+    session, model = onnxruntime.InferenceSession("m.onnx"), load(model_of(root))
     images = Packed(root / "results/pack")["train"].take(range(7))
     found = session.run(None, {session.get_inputs()[0].name: images})[0]
     if task == "match":

@@ -14,7 +14,10 @@ from pipeline_alex.console import log
 
 CataloguePlace = Annotated[
     Path | None,
-    Option("--catalogue", help="Labelled images, a table or a project. By default, this project."),
+    Option(
+        "--catalogue",
+        help="Labelled images, a table or a project. By default, the release's or this project's.",
+    ),
 ]
 Port = Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")]
 Host = Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")]
@@ -40,7 +43,7 @@ def assign(
 ) -> None:
     """Write each photo's likeliest item to a CSV file, and whether it is known, new or unsure."""
     from pipeline_alex.serving.batch import find_images
-    from pipeline_alex.serving.catalogue import Catalogue
+    from pipeline_alex.serving.catalogue import catalogue_for_command
     from pipeline_alex.serving.catalogue_index import check_can_assign
     from pipeline_alex.serving.outputs import check_output
     from pipeline_alex.serving.tables import write_assignments
@@ -48,7 +51,7 @@ def assign(
     check_output(out, "assign")
     paths, opened = find_images(images, out), open_model(model, device, trust)
     check_can_assign(opened)
-    write_assignments(Catalogue(opened, catalogue), paths, out, precision, top)
+    write_assignments(catalogue_for_command(opened, catalogue), paths, out, precision, top)
 
 
 def accept(catalogue: CataloguePlace = None) -> None:
@@ -139,12 +142,12 @@ def similar(
     trust: Trust = None,
 ) -> None:
     """Write, for each product, the others that look most like it to a CSV file."""
-    from pipeline_alex.serving.catalogue import Catalogue
+    from pipeline_alex.serving.catalogue import catalogue_for_command
     from pipeline_alex.serving.outputs import check_output
     from pipeline_alex.serving.similar import write_similar
 
     check_output(out, "similar")
-    index = Catalogue(open_model(model, device, trust), catalogue).index
+    index = catalogue_for_command(open_model(model, device, trust), catalogue).index
     write_similar(index, out, top, same or [])
 
 
@@ -209,7 +212,8 @@ def review(
         from pipeline_alex.review.filing import FilingReview
         from pipeline_alex.serving.catalogue import Catalogue
 
-        filing = FilingReview(project, Catalogue(open_model(model, device, trust)), photos)
+        catalogue = Catalogue(open_model(model, device, trust), project.root)
+        filing = FilingReview(project, catalogue, photos)
         run(review_app(filing, access), access, listener)
         log.info(filing.summary())
 

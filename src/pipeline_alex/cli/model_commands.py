@@ -8,11 +8,10 @@ import typer
 from typer import Argument, Option
 
 from pipeline_alex.console import log
+from pipeline_alex.errors import PipelineError
 
 if TYPE_CHECKING:
     from pipeline_alex.serving.model import Model
-
-_OWN_MODEL = Path("results/train/model.pt")
 
 
 class Preference(StrEnum):
@@ -25,7 +24,10 @@ Images = Annotated[
     list[Path], Argument(metavar="IMAGES...", help="Files, or folders to search recursively.")
 ]
 Out = Annotated[Path, Option(help="The file to write.", dir_okay=False)]
-ModelFile = Annotated[Path | None, Option("--model", help="By default, this project's model.pt.")]
+ModelFile = Annotated[
+    Path | None,
+    Option("--model", help="A model file, a release or a git revision. By default, model.pt."),
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 Trust = Annotated[
     list[str] | None,
@@ -33,14 +35,10 @@ Trust = Annotated[
 ]
 
 
-def open_model(path: Path | None, device: str, trust: list[str] | None) -> "Model":
-    from pipeline_alex.config.loading import CONFIG_FILE
-    from pipeline_alex.serving.model import Model
-    from pipeline_alex.workspace import Project
+def open_model(name: Path | None, device: str, trust: list[str] | None) -> "Model":
+    from pipeline_alex.serving.opening import open_named_model
 
-    if path is None and CONFIG_FILE.is_file():
-        trust = [*(trust or ()), *Project.open().config.train.model_names]
-    return Model(path or _OWN_MODEL, device, trust or ())
+    return open_named_model(name, device, trust)
 
 
 def embed(
@@ -89,8 +87,8 @@ def group(
 
 
 def compare(
-    first: Annotated[Path, Argument(metavar="A.pt")],
-    second: Annotated[Path, Argument(metavar="B.pt")],
+    first: Annotated[Path, Argument(metavar="A")],
+    second: Annotated[Path, Argument(metavar="B")],
     images: Annotated[
         Path | None, Option(help="Labelled images. By default, this project's test split.")
     ] = None,
@@ -98,29 +96,63 @@ def compare(
     device: Device = "auto",
     trust: Trust = None,
 ) -> None:
-    """Say whether two models differ by more than noise, on photos that neither learnt from."""
-    from pipeline_alex.evaluation.compare import compare_files
+    """Say whether two models differ by more than noise, on photos that neither learnt from.
 
-    found = compare_files(first, second, images, device, trust or ())
+    Each is a model file, a release or a git revision.
+    """
+    from pipeline_alex.evaluation.compare import compare_models
+
+    a, b = (open_model(name, "cpu", trust) for name in (first, second))
+    found = compare_models(a, b, images, device).replace(a=str(first), b=str(second))
     print(found.model_dump_json() if as_json else "\n".join(found.lines()))
+
+
+def release(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new folder, or an earlier release.")],
+    force: Annotated[
+        bool, Option("--force", help="Replace the model in DIR without comparing the two.")
+    ] = False,
+    images: Annotated[
+        Path | None, Option(help="Labelled images to score on. By default, the test split.")
+    ] = None,
+    model: ModelFile = None,
+    device: Device = "auto",
+    trust: Trust = None,
+) -> None:
+    """Write the model and today's catalogue to a folder that runs without torch.
+
+    A model that is worse than the one in DIR is refused.
+    """
+    from pipeline_alex.releasing.release import release as write_release
+    from pipeline_alex.workspace import Project
+
+    project = Project.open()
+    opened = open_model(model, "cpu" if model and model.is_dir() else device, trust)
+    write_release(project, opened, folder, images, device, force=force)
 
 
 def onnx(out: Out, model: ModelFile = None, trust: Trust = None) -> None:
     """Write the model, with its preprocessing, as ONNX."""
     from pipeline_alex.serving.onnx import export_onnx
     from pipeline_alex.serving.outputs import check_output
+    from pipeline_alex.serving.torch_model import TorchModel
 
     check_output(out, "export onnx")
-    export_onnx(open_model(model, "cpu", trust), out)
+    if not isinstance(opened := open_model(model, "cpu", trust), TorchModel):
+        raise PipelineError(f"{model} is a release, and has its ONNX file. Name a model file.")
+    export_onnx(opened, out)
 
 
 def whole_model(out: Out, model: ModelFile = None) -> None:
     """Write an archived model, or a snapshot, as one file that needs no other."""
     from pipeline_alex.models.checkpoint import Checkpoint
+    from pipeline_alex.serving.opening import model_path
     from pipeline_alex.serving.outputs import check_output
 
     check_output(out, "export model")
-    Checkpoint.read(model or _OWN_MODEL).save(out)
+    if (path := model_path(model)).is_dir():
+        raise PipelineError(f"{path} is a folder, and a release keeps no model.pt. Name a file.")
+    Checkpoint.read(path).save(out)
     log.info(f"wrote {out}")
 
 
@@ -130,6 +162,7 @@ def add_to(app: typer.Typer, export: typer.Typer) -> None:
     app.command(epilog=example + "predict photos --out predictions.csv")(predict)
     app.command(epilog=example + "group photos --out groups.csv")(group)
     app.command(epilog=example + "compare old.pt results/train/model.pt")(compare)
+    app.command(epilog=example + "release ../live")(release)
     export.command(epilog=example + "export onnx --out model.onnx")(onnx)
     exporting = example + "export model --model results/archive/RUN/model.pt --out old.pt"
     export.command("model", epilog=exporting)(whole_model)

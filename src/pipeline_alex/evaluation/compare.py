@@ -1,32 +1,41 @@
 """Two models on the test images that neither has learnt from, and whether they truly differ."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from pipeline_alex.console import Progress
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.evaluation.held_out import HeldOut
-from pipeline_alex.evaluation.running import every_output, run_model
-from pipeline_alex.metrics.intervals import bootstrap_interval
-from pipeline_alex.models.checkpoint import Checkpoint
+from pipeline_alex.metrics.intervals import bootstrap_interval, score_interval
+from pipeline_alex.models.checkpoint import SeenPhotos
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
+from pipeline_alex.models.encode import chunks, collected
 from pipeline_alex.models.features import FeatureCache
-from pipeline_alex.packing.packed import Packed
+from pipeline_alex.packing.packed import Packed, Split
 from pipeline_alex.records import Record
+from pipeline_alex.serving.model import Model
+from pipeline_alex.serving.onnx_model import OnnxModel
+from pipeline_alex.serving.release import HeldOutScore, checked_file
+from pipeline_alex.serving.torch_model import TorchModel
 from pipeline_alex.tasks import task_named
+from pipeline_alex.tasks.outputs import Outputs
 from pipeline_alex.tasks.parts import Cases, ComparedOutputs
 from pipeline_alex.text import counted
-from pipeline_alex.training.seen import find_seen, renamed_since, seen_by
+from pipeline_alex.training.seen import find_seen, load_seen, renamed_since
 from pipeline_alex.training.start import feature_cache
 from pipeline_alex.workspace import Project
 
 Verdict = Literal["better", "worse", "same"]  # of B
-_RESAMPLES = 2000
+_RESAMPLES, _BLOCK_IMAGES = 2000, 256
 _MIN_CLUSTERS = 6  # fewer cannot pass a sign test, however they fall
 _IN_WORDS = {
     "better": "B is better, by more than noise",
@@ -72,51 +81,52 @@ class Comparison(Record):
         return lines
 
 
-@dataclass(frozen=True)
-class ComparedModel:
-    path: Path
-    model: Checkpoint
-
-
-def compare_files(
-    first: Path, second: Path, images: Path | None, device: str, trust: Collection[str]
-) -> Comparison:
+def compare_models(a: Model, b: Model, images: Path | None, device: str) -> Comparison:
     """On `images`, or else on the test split of the project in this folder."""
-    a, b = (ComparedModel(path, Checkpoint.read(path)) for path in (first, second))
-    if a.model.spec.task != b.model.spec.task:
+    if a.task != b.task:
         raise PipelineError(f"{a.path} and {b.path} are for different tasks.")
+    with _test_images(a.task, images, device) as (held_out, cache):
+        return _compare(a, b, held_out, cache)
+
+
+def held_out_scores(model: Model, images: Path | None, device: str) -> dict[str, HeldOutScore]:
+    """One model's side of a comparison."""
+    with _test_images(model.task, images, device) as (held_out, cache):
+        data = held_out.packed(model.framing)
+        cases = _cases(model, data, cache, _kept_paths(data, _seen_paths(model, data)))
+    scores = {}
+    for name, own in cases.items():
+        if (is_valid := (own.rows >= 0) & ~np.isnan(own.values)).any():
+            values = own.values[is_valid]
+            low, high = score_interval(values, own.clusters[is_valid], _RESAMPLES)
+            scores[name] = HeldOutScore(value=values.mean(), low=low, high=high, images=len(values))
+    return scores
+
+
+@contextmanager
+def _test_images(
+    task: str, images: Path | None, device: str
+) -> Iterator[tuple[HeldOut, FeatureCache]]:
     if not (images or Path("results/pack").is_dir()):
         raise PipelineError(
             "there are no test images here. Run this in a project, or give --images."
         )
     source = images or Project.open()
-    with TemporaryDirectory(prefix="pipeline-alex-") as scratch:
+    with TemporaryDirectory(prefix="pipeline-alex-") as scratch, explained_memory_errors():
         if isinstance(source, Project):  # whose runs have left most of the features
             cache = feature_cache(source, anywhere=True)
             if device != "auto":
                 cache = replace(cache, hardware=find_hardware(device))
         else:
             cache = FeatureCache(find_hardware(device))
-        held_out = HeldOut(task_named(a.model.spec.task), Path(scratch), source)
-        return compare(a, b, held_out, cache, trust)
+        yield HeldOut(task_named(task), Path(scratch), source), cache
 
 
-def compare(
-    a: ComparedModel, b: ComparedModel, images: HeldOut, cache: FeatureCache, trust: Collection[str]
-) -> Comparison:
-    packed = [images.packed(each.model.spec.framing) for each in (a, b)]
-    left_out: set[str] = set()
-    for each, data in zip((a, b), packed, strict=True):
-        if seen := seen_by(each.model):
-            left_out.update(
-                data["test"].paths[row] for row in np.flatnonzero(find_seen(seen, data))
-            )
+def _compare(a: Model, b: Model, images: HeldOut, cache: FeatureCache) -> Comparison:
+    packed = [images.packed(each.framing) for each in (a, b)]
+    left_out = _seen_paths(a, packed[0]) | _seen_paths(b, packed[1])
     kept = _kept_paths(packed[0], left_out)
-    with explained_memory_errors():
-        old, new = (
-            _cases(each, data, cache, trust, kept)
-            for each, data in zip((a, b), packed, strict=True)
-        )
+    old, new = _cases(a, packed[0], cache, kept), _cases(b, packed[1], cache, kept)
     scores = {
         name: found for name in old if name in new and (found := _score(old[name], new[name]))
     }
@@ -137,6 +147,23 @@ def compare(
     )
 
 
+def seen_photos(model: Model) -> SeenPhotos | None:
+    if isinstance(model, TorchModel):
+        return model.provenance.photos if model.provenance else None
+    assert isinstance(model, OnnxModel)
+    name = model.release.model.seen_file
+    return load_seen(checked_file(model.path, name)) if name else None
+
+
+def _seen_paths(model: Model, data: Packed) -> set[str]:
+    seen = seen_photos(model)
+    return (
+        {data["test"].paths[row] for row in np.flatnonzero(find_seen(seen, data))}
+        if seen
+        else set()
+    )
+
+
 def _kept_paths(data: Packed, left_out: set[str]) -> dict[str, int]:
     """Each has a number, by which the two models' cases are paired."""
     test = data["test"]
@@ -154,29 +181,48 @@ def _kept_paths(data: Packed, left_out: set[str]) -> dict[str, int]:
 
 
 def _cases(
-    one: ComparedModel,
-    data: Packed,
-    cache: FeatureCache,
-    trust: Collection[str],
-    kept: dict[str, int],
+    model: Model, data: Packed, cache: FeatureCache, kept: dict[str, int]
 ) -> dict[str, Cases]:
     """For each score, the kept images' cases, with their numbers as the rows."""
-    model, task, test = one.model, task_named(one.model.spec.task), data["test"]
-    seen, classes = seen_by(model), model.spec.classes
+    task, test = task_named(model.task), data["test"]
+    seen, classes = seen_photos(model), model.classes
     renames = renamed_since(seen, data) if seen and classes else {}
     as_learnt = {new: old for old, new in renames.items()}
     labels = [task.renamed(label, as_learnt) for label in data.names]
     names = {name for number in set(test.labels.tolist()) for name in task.names_in(labels[number])}
     if classes and names.isdisjoint(classes):
-        raise PipelineError(f"{one.path} knows none of the test images' classes.")
-    network = cache.hardware.place(model.network(trust, one.path))
-    outputs = run_model(network, test, cache)
+        raise PipelineError(f"{model.path} knows none of the test images' classes.")
+    outputs = Outputs.of(test, collected(_outputs(model, test, cache), len(test)))
 
-    catalogue = partial(every_output, network, cache, data.splits, [outputs])
+    def catalogue() -> Iterator[Outputs]:
+        for split in data.splits:
+            if split is test:
+                yield outputs
+                continue
+            start = 0
+            for part in _outputs(model, split, cache):
+                yield Outputs.of(split, part, start)
+                start += len(part)
+
     compared = ComparedOutputs(outputs, catalogue, labels)
     found = task.predictor(model.calibration).compared(compared, classes)
     numbers = np.array([kept.get(path, -1) for path in test.paths])
     return {name: replace(cases, rows=numbers[cases.rows]) for name, cases in found.items()}
+
+
+def _outputs(model: Model, split: Split, cache: FeatureCache) -> Iterator[Tensor]:
+    """As `Model.outputs` gives them, a block of images at a time."""
+    if isinstance(model, TorchModel):
+        network = cache.hardware.place(model.network)
+        head = partial(model.predictor.outputs, network)
+        yield from cache.outputs(network, split, range(len(split)), head)
+        return
+    run = model.outputs_of_pixels if model.classes else model.embed_known_pixels
+    with Progress(f"{model.path} on {split.name}", len(split)) as progress:
+        for block in chunks(range(len(split)), _BLOCK_IMAGES):
+            parts = [run(list(split.take(rows))) for rows in chunks(block, model.batch_size)]
+            progress.advance(len(block))
+            yield torch.from_numpy(np.concatenate(parts))
 
 
 def _score(old: Cases, new: Cases) -> Score | None:
@@ -196,11 +242,11 @@ def _score(old: Cases, new: Cases) -> Score | None:
     )
 
 
-def _caveat(models: dict[str, ComparedModel]) -> str | None:
+def _caveat(models: dict[str, Model]) -> str | None:
     unrecorded = [
         letter
         for letter, each in models.items()
-        if not ((seen := seen_by(each.model)) and seen.is_complete)
+        if not ((seen := seen_photos(each)) and seen.is_complete)
     ]
     if not unrecorded:
         return None

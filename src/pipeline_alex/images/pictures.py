@@ -1,4 +1,4 @@
-"""Pictures for the report, as data URLs so that the page is one file."""
+"""Small pictures for pages. The report has them as data URLs, so that it is one file."""
 
 import base64
 import io
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from pipeline_alex.images.decode import Pixels
+from pipeline_alex.images.decode import Framing, Pixels
 
 _LONGEST = 144
 
@@ -35,3 +35,14 @@ def picture(pixels: Pixels) -> str:
     image.thumbnail((_LONGEST, _LONGEST))
     image.save(buffer, "JPEG", quality=80)
     return data_url(buffer.getvalue(), "jpeg")
+
+
+def framing_within(longest: int, height: int, width: int) -> Framing:
+    """Keeps the proportions, and never enlarges."""
+    scale = min(1.0, longest / max(height, width))
+    return Framing((max(1, round(height * scale)), max(1, round(width * scale))), "stretch")
+
+
+def as_jpeg(pixels: Pixels) -> bytes:
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=88)
+    return buffer.getvalue()

@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from pipeline_alex.console import log
-from pipeline_alex.files import cache_folder, digest, write_array
+from pipeline_alex.files import cache_folder, digest, digest_file, write_array
+from pipeline_alex.machine import library_versions
 
 MAX_BYTES = 50 * 10**9  # and never more than half of the disk's room
 _SHARE_KEPT = 0.75  # of the limit, by an eviction
@@ -34,6 +35,15 @@ def image_key(pixels: NDArray[np.uint8]) -> int:
 
 def text_key(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode())
+
+
+@cache
+def code_version() -> str:
+    """A hash of the libraries' versions, and of the code from image files to a fitted model."""
+    package = Path(__file__).parents[1]
+    folders = ("images", "linear", "matching", "metrics", "models", "probe", "tasks")
+    files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
+    return digest([list(map(digest_file, files)), library_versions()])
 
 
 class FeatureStore:

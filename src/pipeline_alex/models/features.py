@@ -4,8 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -14,12 +13,11 @@ from torch import Tensor
 
 from pipeline_alex.console import Progress
 from pipeline_alex.dataset.entry import UNLABELLED
-from pipeline_alex.files import digest, digest_file
+from pipeline_alex.files import digest
 from pipeline_alex.images.decode import Pixels
-from pipeline_alex.machine import library_versions
 from pipeline_alex.models.device import Hardware
 from pipeline_alex.models.encode import LoadImages, chunk_size, chunks, collected, encode, forward
-from pipeline_alex.models.feature_store import FeatureStore, image_key
+from pipeline_alex.models.feature_store import FeatureStore, code_version, image_key
 from pipeline_alex.models.network import Network
 from pipeline_alex.models.tensor_files import Damaged, read_tensors, write_tensors
 from pipeline_alex.models.tower import Tower, centre
@@ -135,10 +133,15 @@ class FeatureCache:
         return collected(self._apply(network.projection, blocks), split.count(sample_size))
 
     def outputs(
-        self, network: Network, split: Split | LooseImages, rows: Sequence[int]
+        self,
+        network: Network,
+        split: Split | LooseImages,
+        rows: Sequence[int],
+        head: Callable[[Tensor], Tensor] | None = None,
     ) -> Iterator[Tensor]:
-        """The network's outputs, a block of images at a time."""
-        return self._apply(network.from_features, self.features_of_rows(network, split, rows))
+        """What the network's head, or else `head`, gives. A block of images at a time."""
+        blocks = self.features_of_rows(network, split, rows)
+        return self._apply(head or network.from_features, blocks)
 
     def reader(self, network: Network) -> Callable[[Pixels], Tensor]:
         """Gives features at whatever precision they are cached in, and encodes any others."""
@@ -228,12 +231,3 @@ class FeatureCache:
         if len(missing):
             features[missing] = forward(ways[0], pixels[missing], self.hardware.device)
         return features
-
-
-@cache
-def code_version() -> str:
-    """A hash of the libraries' versions, and of the code from image files to a fitted model."""
-    package = Path(__file__).parents[1]
-    folders = ("images", "linear", "matching", "metrics", "models", "probe", "tasks")
-    files = sorted(file for folder in folders for file in (package / folder).rglob("*.py"))
-    return digest([list(map(digest_file, files)), library_versions()])

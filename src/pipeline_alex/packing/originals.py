@@ -34,6 +34,11 @@ class FileChanged(PipelineError):
         )
 
 
+def array_content(image: Pixels) -> str:
+    """The `Entry.content` of a row of an array file."""
+    return xxhash.xxh3_128_hexdigest(image.tobytes())
+
+
 def entry_pixels(root: Path, entry: Entry, framing: Framing) -> Pixels:
     """Raises `BadImage` for a damaged image or a bad box, and `FileChanged` for other bytes."""
     if entry.row is None:
@@ -75,6 +80,6 @@ def indexed_bytes(root: Path, entry: Entry) -> Iterator[bytes]:
 
 def _indexed_row(root: Path, entry: Entry, row: int) -> Pixels:
     rows = np.array(_arrays(root / entry.file)[row : row + 1], order="C")  # a copy cannot change
-    if xxhash.xxh3_128_hexdigest(rows.tobytes()) != entry.content:
+    if array_content(rows) != entry.content:
         raise FileChanged(root, entry.file)
     return rows[0]

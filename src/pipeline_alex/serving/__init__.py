@@ -1,1 +1,1 @@
-"""Using a trained model. All that it needs is model.pt."""
+"""Using a trained model: a model.pt under torch, or a release under ONNX Runtime."""

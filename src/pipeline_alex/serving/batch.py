@@ -63,7 +63,7 @@ def write_embeddings(model: Model, paths: list[str], out: Path) -> None:
 def write_predictions(model: Model, paths: list[str], out: Path, top: int) -> None:
     """A row for each image with its `top` classes, or else for each tag that applies."""
     model.check_has_classes()
-    top = 1 if model.predictor.tag_rule else min(top, len(model.classes))
+    top = 1 if model.tag_rule else min(top, len(model.classes))
 
     def rows() -> Iterator[list[object]]:
         read = 0

@@ -16,12 +16,12 @@ from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest
 from pipeline_alex.images.decode import Pixels
 from pipeline_alex.metrics.arrays import Floats
-from pipeline_alex.models.feature_store import FeatureStore, image_key, text_key
-from pipeline_alex.models.features import code_version
+from pipeline_alex.models.feature_store import FeatureStore, code_version, image_key, text_key
 from pipeline_alex.serving.batch import NOTHING_READ
 from pipeline_alex.serving.labelled import hashes_folder
 from pipeline_alex.serving.model import Model, Reader, RunModel
 
+CATALOGUE = "catalogue"  # a kind of rows
 _ROWS_PER_FILE = 1024
 
 
@@ -42,13 +42,21 @@ def file_contents(paths: list[str]) -> dict[str, str]:
 def cached_descriptions(model: Model, images: list[Pixels]) -> NDArray[np.void]:
     """`Model.describe_pixels`, for images that no file holds."""
     store, keys = FeatureStore(), list(map(image_key, images))
-    key = model.digest and digest([model.digest, "pixels", code_version()])
+    key = _key(model, "pixels")
     is_done, rows = store.read(key or "", keys)
     if rows is None or not is_done.all():
         rows = model.describe_pixels(images)
         if key:
             store.add(key, keys, rows)
     return rows
+
+
+def add_rows(model: Model, kind: str, contents: list[str], rows: NDArray[Any]) -> None:
+    """Have `cached_rows` know rows that were stored elsewhere."""
+    if key := _key(model, kind):
+        store, images = FeatureStore(), list(map(text_key, contents))
+        if len(missing := np.flatnonzero(~store.read(key, images)[0])):
+            store.add(key, [images[number] for number in missing], rows[missing])
 
 
 def cached_rows(
@@ -60,8 +68,7 @@ def cached_rows(
 ) -> tuple[list[str], NDArray[Any]]:
     """`contents` has a hash for each name. Gives those that can be read, in its order."""
     store, names = FeatureStore(), list(contents)
-    # A model whose file was replaced while it was read has no hash, and so nothing is kept for it.
-    key = model.digest and digest([model.digest, kind, code_version()])
+    key = _key(model, kind)
     is_done, rows = store.read(key or "", [text_key(contents[name]) for name in names])
     numbers = {names[number]: number for number in np.flatnonzero(~is_done).tolist()}
     unsaved: dict[int, int] = {}
@@ -86,3 +93,8 @@ def cached_rows(
     if embedded := int(is_done[list(numbers.values())].sum()):
         log.info(f"embedded {embedded:,} of the {kind}'s {is_done.sum():,} images")
     return list(compress(names, is_done)), rows if is_done.all() else rows[is_done]
+
+
+def _key(model: Model, kind: str) -> str | None:
+    """A model whose file was replaced while it was read has none, so nothing is kept for it."""
+    return model.digest and digest([model.digest, type(model).__name__, kind, code_version()])

@@ -21,28 +21,31 @@ from pipeline_alex.serving.catalogue_index import (
     Match,
 )
 from pipeline_alex.serving.filters import Where
-from pipeline_alex.serving.labelled import LabelledImages
 from pipeline_alex.serving.model import Images, Model
+from pipeline_alex.serving.opening import open_model
 from pipeline_alex.serving.queries import image_queries
+from pipeline_alex.serving.sources import place_for_command, place_of, source_at
 
 __all__ = ["Assignment", "Catalogue", "Match"]
 
 
 class Catalogue:
-    """`images` is a project's folder, by default this one, or anything that the setting may be.
+    """`images` is a project's folder, or anything that the setting may be.
 
+    By default, it is a release's own catalogue, or else the project that the model lies in.
     Any number of threads may ask while one updates: each answer comes from one whole `index`.
     """
 
     def __init__(
         self, model: Model | str | os.PathLike[str], images: str | os.PathLike[str] | None = None
     ) -> None:
-        self.model = model if isinstance(model, Model) else Model(Path(model))
-        self._place = None if images is None else Path(images)
+        self.model = model if isinstance(model, Model) else open_model(Path(model))
+        self._place = place_of(self.model) if images is None else Path(images)
         self._updating = threading.Lock()
         self._refused: tuple[object, str] | None = None  # in which state, and why
         with explained_os_errors():
-            self.index = CatalogueIndex.of(self.model, LabelledImages(self._place))
+            self._source = source_at(self._place)
+            self.index = CatalogueIndex(self.model, self._source)
 
     def __len__(self) -> int:
         return len(self.index.entries)
@@ -54,15 +57,15 @@ class Catalogue:
     def update(self) -> bool:
         """Take in what has changed, and say whether anything has. A failure changes nothing."""
         with self._updating, explained_os_errors():
-            images = LabelledImages(self._place)
-            if (state := images.state()) == self.index.state:
+            source = source_at(self._place, self._source)
+            if (state := source.state()) == self.index.state:
                 return False
             # A server asks every few seconds, and a refusal can take as long as an update.
-            attempt = state, images.inventory.stamps()
+            attempt = state, source.refusal_state()
             if self._refused and self._refused[0] == attempt:
                 raise Shrunk(self._refused[1])
             try:
-                self.index = CatalogueIndex.of(self.model, images, self.index)
+                self.index, self._source = CatalogueIndex(self.model, source, self.index), source
             except Shrunk as error:
                 self._refused = attempt, str(error)
                 raise
@@ -72,7 +75,7 @@ class Catalogue:
         """Another catalogue of the same place, which knows what this one has held."""
         other = copy.copy(self)
         other.model = model
-        other.index = CatalogueIndex.of(model, LabelledImages(self._place), self.index)
+        other.index = CatalogueIndex(model, source_at(self._place, self._source), self.index)
         return other
 
     def search(
@@ -115,3 +118,7 @@ class Catalogue:
         for row, group in zip(new, groups, strict=True):
             found[row] = replace(found[row], new_name=names[group])
         return found
+
+
+def catalogue_for_command(model: Model, given: Path | None) -> Catalogue:
+    return Catalogue(model, place_for_command(model, given))

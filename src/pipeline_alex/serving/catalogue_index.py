@@ -1,41 +1,27 @@
 """A catalogue at one moment: its images, their embeddings, and the answers that they give."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.dataset.inventory import Known
 from pipeline_alex.dataset.layouts.cell_values import label_key
 from pipeline_alex.dataset.other_columns import column_names, leading_columns
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.images.decode import Pixels
-from pipeline_alex.images.opening import BadImage
 from pipeline_alex.matching.assignment import KNOWN, PRECISION, UNSURE, Ranking
-from pipeline_alex.matching.calibration import (
-    MAX_FITTED_PHOTOS,
-    MatchCalibration,
-    calibrate_matching,
-)
 from pipeline_alex.matching.copies import shared_among_copies
-from pipeline_alex.matching.episodes import HeldOut, LabelledCatalogue
 from pipeline_alex.matching.item_index import SCORED_ITEMS, ItemIndex
-from pipeline_alex.matching.labelled import LabelledEmbeddings
 from pipeline_alex.matching.photos import Photos
 from pipeline_alex.matching.reframing import Queries, rank_reframed
 from pipeline_alex.metrics.arrays import Floats, Mask
-from pipeline_alex.packing.originals import FileChanged, arrays_kept_open, entry_pixels
-from pipeline_alex.serving.cached import cached_rows
 from pipeline_alex.serving.filters import Filter, Where
-from pipeline_alex.serving.labelled import LabelledImages, in_gallery
 from pipeline_alex.serving.model import Model
+from pipeline_alex.serving.sources import Source, numbered
 
 _MOST_UNNAMED_COLOURS = 12
 
@@ -83,39 +69,18 @@ class CatalogueIndex:
     """It never changes, so any number of threads may ask."""
 
     def __init__(
-        self,
-        model: Model,
-        images: LabelledImages,
-        state: str,
-        inventory: Known,
-        known: list[Entry],
-        photos: Photos,
+        self, model: Model, source: Source, before: "CatalogueIndex | None" = None
     ) -> None:
-        self.root, self.state, self.inventory, self._model = images.root, state, inventory, model
-        self._has_tags = images.task.label_kind == "tag"
-        is_gallery = np.array(in_gallery(known))
-        self.entries = list(compress(known, is_gallery))
-        self._files = {entry.file for entry in known} | set(images.scan.parsed.read)
+        self.state = source.state()  # first, so that a change from here on is seen next time
+        found = source.read(model, before.inventory if before else None)
+        self.root, self.entries, self.matching = found.root, found.entries, found.matching
+        self.inventory: Known | None = found.inventory
+        self._model, self._has_tags, self._files = model, found.has_tags, found.files
         self.labels = list(dict.fromkeys(entry.label for entry in self.entries))
         self.columns = column_names(self.entries)
         self._by_path = {self.path_of(entry): entry for entry in self.entries}
         self._by_content = {entry.content: entry for entry in self.entries}
-        items = _numbered([entry.label for entry in self.entries])
-        self.items = ItemIndex(photos if is_gallery.all() else photos[is_gallery], items)
-        self.matching = model.predictor.matching
-        if not (model.classes or (self.matching and self.matching.assigner)):
-            self.matching = _fitted_on(known, photos, is_gallery, images.project is not None)
-
-    @classmethod
-    def of(
-        cls, model: Model, images: LabelledImages, before: "CatalogueIndex | None" = None
-    ) -> "CatalogueIndex":
-        state = images.state()  # first, so that a change from here on is seen next time
-        inventory = images.inventory.check(images.entries, before.inventory if before else None)
-        known, photos = _described(model, images)
-        if len(known) < len(images.labelled):
-            images.inventory.check_decoded(images.entries)
-        return cls(model, images, state, inventory, known, photos)
+        self.items = ItemIndex(found.photos, numbered([entry.label for entry in self.entries]))
 
     def path_of(self, entry: Entry) -> str:
         return entry.path_from(self.root)
@@ -251,64 +216,3 @@ def check_can_assign(model: Model) -> None:
             f"{model.path} was trained to {model.task}, and assign files photos under products, "
             "which takes a match model. Use predict for its classes or tags."
         )
-
-
-def _described(model: Model, images: LabelledImages) -> tuple[list[Entry], Photos]:
-    """The labelled images that can be decoded, by label. The others are set aside."""
-    entries = sorted(images.labelled, key=lambda entry: entry.label)
-    names = [os.path.join(images.root, entry.path) for entry in entries]
-    named = dict(zip(names, entries, strict=True))
-    contents = {name: entry.content for name, entry in named.items()}
-
-    def read(name: str) -> tuple[str, Pixels]:
-        entry = named[name]
-        try:
-            return contents[name], entry_pixels(images.root, entry, model.framing)
-        except FileChanged as error:
-            images.scan.forget(entry.file)
-            raise BadImage("unreadable", "it changed while it was being read") from error
-
-    with arrays_kept_open():
-        decoded, records = cached_rows(
-            model, contents, "catalogue", read, model.describe_trained_pixels
-        )
-    rows = {name: row for row, name in enumerate(decoded)}
-    for name, entry in zip(names, entries, strict=True):
-        if name not in rows:
-            entry.set_aside("unreadable", "it cannot be decoded")
-    if len(named) < len(names):  # a table names one file for several items
-        records = records[[rows[name] for name in names if name in rows]]
-    return [
-        entry for name, entry in zip(names, entries, strict=True) if name in rows
-    ], Photos.from_records(records)
-
-
-def _numbered(values: Sequence[object]) -> NDArray[np.int64]:
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(value, len(numbers)) for value in values], np.int64)
-
-
-def _fitted_on(
-    entries: list[Entry], photos: Photos, is_gallery: Mask, in_project: bool
-) -> MatchCalibration | None:
-    """For a model that holds no probabilities: on a project's val, or else on the catalogue."""
-    rows = np.flatnonzero(
-        [e.scored and e.split == "val" if in_project else e.used for e in entries]
-    )
-    if not len(rows):
-        return None
-    labels = _numbered([entry.label for entry in entries])
-    variants = _numbered([(entry.label, entry.variant or entry.content) for entry in entries])
-    rows = rows[:MAX_FITTED_PHOTOS]
-    is_query = ~is_gallery | is_gallery.all()
-    val = LabelledEmbeddings(photos.embeddings, labels, variants, is_query, is_gallery).take(rows)
-    held_out = HeldOut(LabelledCatalogue(photos, labels, variants, is_gallery), rows)
-    matching = calibrate_matching(val, [held_out])
-    if not matching.assigner:
-        return None
-    if not in_project:
-        log.warning(
-            "the model holds no probabilities of items, so they were fitted on the catalogue. "
-            "They are overconfident if the model was trained on it."
-        )
-    return matching

@@ -15,7 +15,7 @@ MAX_GROUPED = 1_000_000
 
 
 def write_groups(model: Model, places: list[Path], out: Path, prefer: str) -> None:
-    paths, matching = find_images(places, out), model.predictor.matching
+    paths, matching = find_images(places, out), model.matching
     if matching is None:
         raise PipelineError(
             f"{model.path} has no grouping threshold. Use the model.pt of a match project."

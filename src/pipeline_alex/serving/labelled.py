@@ -41,7 +41,7 @@ class LabelledImages:
             self.task, self._watched = task_named("match"), []
             scan = DatasetScan(place, IndexSettings(), self.task.label_kind)
             self.inventory = Inventory(_cache_of(place), None, PackSettings().max_bad)
-        if place:
+        if place and place != Path():
             command = f"pipeline-alex accept --catalogue {shlex.quote(os.path.abspath(place))}"
             self.inventory = replace(self.inventory, accept_command=command)
         if not scan.images.exists():

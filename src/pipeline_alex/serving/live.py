@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline_alex.config.loading import CONFIG_FILE
 from pipeline_alex.console import log
 from pipeline_alex.dataset.walk import stamp
 from pipeline_alex.errors import PipelineError, explained_os_errors
 from pipeline_alex.serving.catalogue import Catalogue
 from pipeline_alex.serving.model import Model
+from pipeline_alex.serving.sources import place_for_command
 
 POLL_SECONDS = 2.0
 _POLL_BACKOFF = (
@@ -35,14 +35,16 @@ class Live:
         self.now, self._tried = Serving(model, None), model.stamp
         self._waiting: Model | None = model  # read, while its catalogue cannot be
         self.problems: dict[str, str] = {}
-        if images:
+        if images or model.path.is_dir():  # a release is served whole or not at all
             self.now, self._waiting = self._with_catalogue(model), None
         else:  # a project without its images or labels can still embed
             self.poll()
 
     def poll(self) -> None:
         """Take in a new model or a changed catalogue. What cannot be used leaves the old."""
-        if (found := stamp(self.now.model.path)) != self._tried:
+        # A release that is being copied can become whole with no change to its manifest.
+        is_partial = "model" in self.problems and self.now.model.path.is_dir()
+        if (found := stamp(self.now.model.file)) != self._tried or is_partial:
             self._tried, self._waiting = found, None
             with self._keeping_the_old("model"):
                 self._waiting = self._open_model()
@@ -51,7 +53,7 @@ class Live:
         with self._keeping_the_old("catalogue"):
             if self._waiting:
                 self.now, self._waiting = self._with_catalogue(self._waiting), None
-                log.info(f"serving {self.now.model.path} ({self.now.model.digest})")
+                log.info(f"serving {self.now.model.path} ({self.now.model.name})")
             elif (catalogue := self.now.catalogue) and catalogue.update():
                 log.info(f"the catalogue now has {len(catalogue):,} images")
 
@@ -79,11 +81,11 @@ class Live:
     def _with_catalogue(self, model: Model) -> Serving:
         """A model with classes needs none. Nor does one that is only to embed."""
         model.digest  # noqa: B018  # now, while the file is still the one that was read
-        wanted = self._images or (not model.classes and CONFIG_FILE.is_file())
-        if not wanted:
+        place = place_for_command(model, self._images)
+        if place is None or (model.classes and not self._images):
             return Serving(model, None)
         old = self.now.catalogue
-        return Serving(model, old.with_model(model) if old else Catalogue(model, self._images))
+        return Serving(model, old.with_model(model) if old else Catalogue(model, place))
 
     @contextmanager
     def _keeping_the_old(self, part: str) -> Iterator[None]:

@@ -1,8 +1,8 @@
-"""A trained model, ready for files, uploads, PIL images and arrays."""
+"""A trained model, ready for files, uploads, PIL images and arrays, whichever runtime it is on."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -11,33 +11,26 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from pipeline_alex.console import Progress, log
 from pipeline_alex.dataset.hashing import hash_bytes
-from pipeline_alex.dataset.walk import stamp
+from pipeline_alex.dataset.walk import Stamp
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.files import digest_file
 from pipeline_alex.images.box import Box
-from pipeline_alex.images.decode import Pixels, decode
+from pipeline_alex.images.decode import Framing, Pixels, decode
 from pipeline_alex.images.opening import BadImage, file_bytes
 from pipeline_alex.images.sources import ImageLike, is_one_image, pixels_of
 from pipeline_alex.machine import usable_cores
+from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.matching.photos import Photos, appearance_of
 from pipeline_alex.metrics.arrays import Floats
-from pipeline_alex.models.checkpoint import Checkpoint
-from pipeline_alex.models.device import explained_memory_errors, find_hardware
-from pipeline_alex.models.encode import forward, network_chunk_size
-from pipeline_alex.models.features import FeatureCache
-from pipeline_alex.models.network import Network
-from pipeline_alex.tasks import task_named
+from pipeline_alex.records import Stored
+from pipeline_alex.tasks.tag.thresholds import TagThresholds
 
 Images: TypeAlias = ImageLike | Iterable[ImageLike]
 RunModel: TypeAlias = Callable[[list[Pixels]], NDArray[Any]]  # like `Model.embed_pixels`
 Reader: TypeAlias = Callable[[str], tuple[str, Pixels]]  # like `Model.read_file`
-_FREE_MEMORY = "Stop what else is using it, or give --device cpu."
 _Source = TypeVar("_Source")
 _Loaded = TypeVar("_Loaded")
 
@@ -57,42 +50,43 @@ class FileOutputs:
     values: NDArray[Any]
 
 
-class PredictorModule(nn.Module):
-    """uint8 `(N, H, W, 3)` in, and the task's embeddings or outputs out."""
-
-    def __init__(self, network: Network, finish: Callable[[Network, Tensor], Tensor]) -> None:
-        super().__init__()
-        self.network, self.finish = network, finish
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.finish(self.network, self.network.features(images))
-
-
-class Model:
+class Model(ABC):
     """Made by `pipeline_alex.load`. Its public parts are task, classes, size, embed and predict."""
 
-    def __init__(self, path: Path, device: str = "auto", trust: Collection[str] = ()) -> None:
-        self.stamp = stamp(path)  # before it is read, to tell later whether it was replaced
-        stored = Checkpoint.read(path)
-        self.path, self.hardware = path, find_hardware(device)
-        self.spec = stored.spec
-        self.task: str = stored.spec.task
-        self.classes: list[str] = stored.spec.classes
-        self.predictor = task_named(self.task).predictor(stored.calibration)
-        self.framing = stored.spec.framing
-        self.size: tuple[int, int] = self.framing.size
-        self.batch_size = network_chunk_size(self.spec, self.hardware.device)
-        self.network = stored.network(trust, path)
-        with self.hardware.exclusive():
-            self.hardware.place(self.network)
+    path: Path  # as the user named it
+    file: Path  # the one that changes when the model is replaced
+    stamp: Stamp  # of that file, from before it was read
+    task: str
+    classes: list[str]
+    framing: Framing
+    batch_size: int
+    calibration: Stored | None  # the task's own record, from which the next two come
+    matching: MatchCalibration | None
+    tag_rule: TagThresholds | None
 
     @cached_property
+    @abstractmethod
     def digest(self) -> str | None:
-        """Of the file that was read. None if another had taken its place by the first asking."""
-        with suppress(OSError):
-            found = digest_file(self.path)
-            return found if stamp(self.path) == self.stamp else None
-        return None
+        """Of its model.pt. None if another file had taken its place by the first asking."""
+
+    @abstractmethod
+    def embed_pixels(self, images: list[Pixels]) -> Floats: ...
+
+    @abstractmethod
+    def outputs_of_pixels(self, images: list[Pixels]) -> Floats: ...
+
+    @abstractmethod
+    def embed_known_pixels(self, images: list[Pixels]) -> Floats:
+        """Like `embed_pixels`, but from what is stored about these images, where something is."""
+
+    @property
+    def name(self) -> str:
+        """What answers and logs call it."""
+        return (self.digest or "unknown")[:8]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.framing.size
 
     def embed(self, images: Images, box: Sequence[float] | None = None) -> Floats:
         """A row of length 1 for each image, or for its part at `box`: x, y, width and height."""
@@ -106,25 +100,12 @@ class Model:
         """What the model is for: a probability for each of its classes, or else embeddings."""
         return self.run_on(images, self.outputs_of_pixels)
 
-    def embed_pixels(self, images: list[Pixels]) -> Floats:
-        return self._forward(PredictorModule(self.network, self.predictor.embeddings), images)
-
-    def outputs_of_pixels(self, images: list[Pixels]) -> Floats:
-        return self._forward(PredictorModule(self.network, self.predictor.outputs), images)
-
     def describe_pixels(self, images: list[Pixels]) -> NDArray[np.void]:
         """All that a catalogue compares, as `Photos.records`."""
         return Photos(self.embed_pixels(images), appearance_of(images)).records()
 
-    def describe_trained_pixels(self, images: list[Pixels]) -> NDArray[np.void]:
-        """The same, from the features that training has cached, where it has.
-
-        Some of those are in half precision, so an embedding can differ by that much.
-        """
-        with self.hardware.exclusive(), explained_memory_errors(_FREE_MEMORY), torch.no_grad():
-            features = self._read_features(np.stack(images)).to(self.hardware.device)
-            embeddings = self.predictor.embeddings(self.network, features).cpu().numpy()
-        return Photos(embeddings, appearance_of(images)).records()
+    def describe_known_pixels(self, images: list[Pixels]) -> NDArray[np.void]:
+        return Photos(self.embed_known_pixels(images), appearance_of(images)).records()
 
     def check_has_classes(self) -> None:
         if not self.classes:
@@ -133,7 +114,7 @@ class Model:
             )
 
     def ranked(self, probabilities: Floats, top: int) -> list[Prediction]:
-        predictions, tag_rule = [], self.predictor.tag_rule
+        predictions, tag_rule = [], self.tag_rule
         for row in probabilities:
             order, tags = np.argsort(-row, kind="stable"), None
             if tag_rule:
@@ -205,12 +186,3 @@ class Model:
                 chunk = list(islice(remaining, size))
                 loading = pool.map(load, chunk)
                 yield ready
-
-    def _forward(self, module: PredictorModule, images: list[Pixels]) -> Floats:
-        with self.hardware.exclusive(), explained_memory_errors(_FREE_MEMORY):
-            return forward(module, np.stack(images), self.hardware.device).numpy()
-
-    @cached_property
-    def _read_features(self) -> Callable[[Pixels], Tensor]:
-        as_trained = find_hardware(self.hardware.device.type, precision="auto")
-        return FeatureCache(as_trained).reader(self.network)

@@ -9,7 +9,7 @@ from pipeline_alex.matching.assignment import NEW
 from pipeline_alex.metrics.neighbours import nearest
 from pipeline_alex.serving.batch import find_images
 from pipeline_alex.serving.cached import gallery_embeddings
-from pipeline_alex.serving.catalogue import Catalogue
+from pipeline_alex.serving.catalogue import catalogue_for_command
 from pipeline_alex.serving.drawing import draw_results
 from pipeline_alex.serving.filters import filters
 from pipeline_alex.serving.model import Model
@@ -37,7 +37,7 @@ def search(
     near = nearest(wanted, embeddings, top + 1)  # one more, in case the query is there
     found = list(zip([paths[row] for row in near.rows[0]], near.cosines[0].tolist(), strict=True))
     best = next((cosine for path, cosine in found if not query.samefile(path)), -1.0)
-    matching, remark = model.predictor.matching, None
+    matching, remark = model.matching, None
     if matching and best < (least := matching.same_item_cosine):
         remark = f"No other image is close enough to be the same product, which takes {least:.2f}."
     if draw:
@@ -60,7 +60,7 @@ def search_items(
         raise PipelineError(f"--out {out}: name a .csv or .json file.")
     if draw and len(paths) > 1:
         raise PipelineError("--draw takes one query. Search for one at a time, or use --out.")
-    index = Catalogue(model, place).index
+    index = catalogue_for_command(model, place).index
     index.refuse_to_overwrite(out, draw)
     paths, photos = file_queries(model, paths, part or None)
     answers = index.answers(photos, top, wanted)

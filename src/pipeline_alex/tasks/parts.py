@@ -18,6 +18,7 @@ from pipeline_alex.models.network import Network
 from pipeline_alex.packing.packed import Split
 from pipeline_alex.records import Record, Stored
 from pipeline_alex.tasks.outputs import Outputs
+from pipeline_alex.tasks.tag.thresholds import TagThresholds
 
 Scores = dict[str, float]
 # Features of a split's first images, given how many are wanted.
@@ -96,7 +97,7 @@ class Cases:
 
 @dataclass(frozen=True)
 class ComparedOutputs:
-    """What a model gave for the images that it is compared on."""
+    """What `Predictor.outputs` gave for the images that a model is compared on."""
 
     test: Outputs
     everything: Callable[[], Iterator[Outputs]]  # for the images of all splits, in parts
@@ -144,24 +145,12 @@ class Objective(Protocol):
         """What `Predictor` and `Evaluator` need to know, from the outputs for val."""
 
 
-class TagRule(Protocol):
-    """For a model of whose classes any number may apply to an image."""
-
-    def applying(self, probabilities: NDArray[np.float32]) -> NDArray[np.bool_]: ...
-
-    def applicable(self, probabilities: NDArray[np.float32]) -> NDArray[np.bool_]:
-        """False for the tags of a column that does not apply to the image."""
-
-    def rule(self) -> Stored:
-        """The same as plain data, for whoever runs an exported model."""
-
-
 class Predictor(Protocol):
     """What inference asks. `features` are those of `Network.features`."""
 
     # How to tell items apart by their embeddings, if it has learnt that.
     matching: MatchCalibration | None
-    tag_rule: TagRule | None
+    tag_rule: TagThresholds | None  # if any number of its classes may apply to an image
 
     def embeddings(self, network: Network, features: Tensor) -> Tensor:
         """L2-normalised."""

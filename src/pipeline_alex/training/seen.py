@@ -1,6 +1,9 @@
 """Recording the photos that a model learns from, and finding them again in a test split."""
 
+import json
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -77,6 +80,29 @@ def renamed_since(seen: SeenPhotos, data: Packed) -> dict[str, str]:
     in_use = {name for label in data.names for name in names_in(label)}
     renames = find_renames(changes, names_in)
     return {old: new for old, new in renames.items() if old not in in_use or new not in known}
+
+
+def save_seen(seen: SeenPhotos, path: Path) -> None:
+    """For a release, as plain arrays."""
+    arrays: dict[str, Any] = {"is_complete": np.array(seen.is_complete)}
+    for name, photos in (("learnt", seen.learnt), ("held_out", seen.held_out)):
+        arrays[f"{name}_keys"] = photos.keys.numpy()
+        arrays[f"{name}_thumbnails"] = photos.thumbnails.numpy()
+        arrays[f"{name}_labels"] = np.frombuffer(json.dumps(photos.labels).encode(), np.uint8)
+    np.savez_compressed(path, **arrays)
+
+
+def load_seen(path: Path) -> SeenPhotos:
+    with np.load(path, allow_pickle=False) as arrays:
+        learnt, held_out = (
+            PhotoList(
+                keys=torch.from_numpy(arrays[f"{name}_keys"]),
+                thumbnails=torch.from_numpy(arrays[f"{name}_thumbnails"]),
+                labels=json.loads(arrays[f"{name}_labels"].tobytes()),
+            )
+            for name in ("learnt", "held_out")
+        )
+        return SeenPhotos(learnt=learnt, held_out=held_out, is_complete=bool(arrays["is_complete"]))
 
 
 def _found_in(photos: PhotoList, data: Packed, rows: Sequence[int]) -> dict[int, int]:

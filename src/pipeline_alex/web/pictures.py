@@ -1,15 +1,13 @@
 """A data set's pictures, for a page. The client names a key, and never a path."""
 
-import io
 from pathlib import Path
 
 from fastapi import HTTPException, Response
-from PIL import Image
 
 from pipeline_alex.dataset.entry import Entry
 from pipeline_alex.errors import PipelineError
-from pipeline_alex.images.decode import Framing, Pixels
 from pipeline_alex.images.opening import BadImage
+from pipeline_alex.images.pictures import as_jpeg, framing_within
 from pipeline_alex.packing.originals import entry_pixels, entry_size
 
 
@@ -26,14 +24,3 @@ def picture_response(root: Path, entry: Entry | None, longest: int) -> Response:
         raise HTTPException(404, "that picture has changed or gone.") from None
     kept = {"Cache-Control": "private, max-age=86400, immutable"}
     return Response(as_jpeg(pixels), headers=kept, media_type="image/jpeg")
-
-
-def framing_within(longest: int, height: int, width: int) -> Framing:
-    """Keeps the proportions, and never enlarges."""
-    scale = min(1.0, longest / max(height, width))
-    return Framing((max(1, round(height * scale)), max(1, round(width * scale))), "stretch")
-
-
-def as_jpeg(pixels: Pixels) -> bytes:
-    Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=88)
-    return buffer.getvalue()

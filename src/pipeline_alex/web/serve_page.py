@@ -9,9 +9,8 @@ from pipeline_alex.dataset.other_columns import leading_columns
 from pipeline_alex.images.box import Box
 from pipeline_alex.images.budget import MAX_PIXELS, in_flight
 from pipeline_alex.images.decode import decode, decoded_size
-from pipeline_alex.images.pictures import data_url
+from pipeline_alex.images.pictures import as_jpeg, data_url, framing_within
 from pipeline_alex.serving.live import Live
-from pipeline_alex.web.pictures import as_jpeg, framing_within
 from pipeline_alex.web.site import Json
 
 _PREVIEW_SIDE = 1280

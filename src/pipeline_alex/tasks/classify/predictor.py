@@ -7,7 +7,8 @@ from torch.nn.functional import normalize
 from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.models.network import Network
 from pipeline_alex.records import Record, Stored
-from pipeline_alex.tasks.parts import Cases, ComparedOutputs, TagRule
+from pipeline_alex.tasks.parts import Cases, ComparedOutputs
+from pipeline_alex.tasks.tag.thresholds import TagThresholds
 
 
 class ClassifyCalibration(Record):
@@ -16,7 +17,7 @@ class ClassifyCalibration(Record):
 
 class ClassifyPredictor:
     matching: MatchCalibration | None = None
-    tag_rule: TagRule | None = None
+    tag_rule: TagThresholds | None = None
 
     def __init__(self, calibration: Stored | None) -> None:
         stored = calibration or {"temperature": 1.0}

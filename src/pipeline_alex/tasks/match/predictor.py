@@ -12,11 +12,12 @@ from pipeline_alex.tasks.match.search import (
     search_catalogue,
     search_split,
 )
-from pipeline_alex.tasks.parts import Cases, ComparedOutputs, TagRule
+from pipeline_alex.tasks.parts import Cases, ComparedOutputs
+from pipeline_alex.tasks.tag.thresholds import TagThresholds
 
 
 class MatchPredictor:
-    tag_rule: TagRule | None = None
+    tag_rule: TagThresholds | None = None
 
     def __init__(self, calibration: Stored | None) -> None:
         self.matching = (

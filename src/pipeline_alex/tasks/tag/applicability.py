@@ -5,7 +5,7 @@ blank far more often than chance would. All of a column's tags come from the one
 explains its blanks best, or `material=felt` would be learnt beside `type=hat`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -15,8 +15,7 @@ from pipeline_alex.metrics.arrays import Integers, Mask
 from pipeline_alex.packing.packed import Split
 from pipeline_alex.tasks.outputs import numbered_across
 from pipeline_alex.tasks.tag.columns import Labels, TagColumn, all_tags, with_places
-
-NotApplicable = dict[str, list[str]]  # a column's name: the tags with which it does not apply
+from pipeline_alex.tasks.tag.thresholds import NotApplicable
 
 _MIN_PRODUCTS = 3
 # The share of cells that are filled by mistake where their column does not apply:
@@ -45,17 +44,6 @@ def find_not_applicable(
             if score - penalty * len(chosen) > best:
                 best = score - penalty * len(chosen)
                 found[column.name] = [other.tags[tag] for tag in chosen]
-    return found
-
-
-def applicable(
-    columns: Sequence[TagColumn], not_applicable: Mapping[str, list[str]], has: Mask
-) -> Mask:
-    """Whether each tag's column applies to each image, given the tags that the image has."""
-    found, tags = np.ones_like(has), np.array(all_tags(columns) if not_applicable else [])
-    for column, place in with_places(columns):
-        if exempting := not_applicable.get(column.name):
-            found[:, place] = ~has[:, np.isin(tags, exempting)].any(axis=1, keepdims=True)
     return found
 
 

@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline_alex.metrics.arrays import Floats, Integers, Mask
+from pipeline_alex.metrics.arrays import Floats, Integers
 from pipeline_alex.metrics.classification import best_temperature
 from pipeline_alex.metrics.logit import newton_fit
-from pipeline_alex.records import Record, Stored
-from pipeline_alex.tasks.tag.applicability import NotApplicable, applicable
-from pipeline_alex.tasks.tag.columns import UNKNOWN, YES, TagColumn, Truth, all_tags, with_places
+from pipeline_alex.tasks.tag.columns import UNKNOWN, YES, TagColumn, Truth, all_tags
 from pipeline_alex.tasks.tag.losses import by_column
 from pipeline_alex.tasks.tag.scores import ranked_counts
+from pipeline_alex.tasks.tag.thresholds import TagThresholds
 
 _MOST_CELLS = 1_000_000  # in one regression
 # L2 penalties on the change of:
@@ -23,14 +22,11 @@ _MAX_FIRST_SLOPE, _MIN_SLOPE = 3.0, 0.05  # of the spread of a column's logits
 _LOWEST_THRESHOLD, _PRIOR_EXAMPLES = 0.25, 5
 
 
-class TagCalibration(Record):
+class TagCalibration(TagThresholds):
     """The lists have a number for each tag, whose calibrated logit is `logit * scale + shift`."""
 
-    columns: list[TagColumn]
     scale: list[float]
     shift: list[float]
-    threshold: list[float]
-    not_applicable: NotApplicable = {}  # noqa: RUF012
 
     @classmethod
     def plain(cls, columns: list[TagColumn]) -> "TagCalibration":
@@ -41,35 +37,6 @@ class TagCalibration(Record):
         calibrated = logits * logits.new_tensor(self.scale) + logits.new_tensor(self.shift)
         parts = by_column(self.columns, calibrated)
         return torch.cat([x.softmax(dim=1) if c.exclusive else x.sigmoid() for c, (x,) in parts], 1)
-
-    def applying(self, probabilities: Floats) -> Mask:
-        predicted = self.likeliest(probabilities)
-        return predicted & applicable(self.columns, self.not_applicable, predicted)
-
-    def applicable(self, probabilities: Floats) -> Mask:
-        return applicable(self.columns, self.not_applicable, self.likeliest(probabilities))
-
-    def likeliest(self, probabilities: Floats) -> Mask:
-        """Each column's answer, whether or not the column applies."""
-        predicted = probabilities >= np.array(self.threshold, np.float32)
-        for column, place in with_places(self.columns):
-            if column.exclusive:
-                likeliest = probabilities[:, place].argmax(axis=1)
-                predicted[:, place] = likeliest[:, None] == np.arange(len(column.tags))
-        return predicted
-
-    def rule(self) -> Stored:
-        columns = list(with_places(self.columns))
-        return {
-            "exclusive": {c.title: c.tags for c, _ in columns if c.exclusive},
-            "thresholds": {
-                tag: threshold
-                for c, place in columns
-                if not c.exclusive
-                for tag, threshold in zip(c.tags, self.threshold[place], strict=True)
-            },
-            "not_applicable": self.not_applicable,
-        }
 
 
 def calibrate(

@@ -20,7 +20,7 @@ class TagPredictor(ClassifyPredictor):
 
     def compared(self, found: ComparedOutputs, classes: list[str]) -> dict[str, Cases]:
         test, columns = found.test, self.calibration.columns
-        probabilities = self.calibration.probabilities(test.values).numpy()
+        probabilities = test.values.numpy()
         truth = truth_of(columns, found.labels)
         scores = TagPredictions(
             columns, probabilities, self.calibration.applying(probabilities), truth

@@ -18,12 +18,13 @@ from pipeline_alex.linear.within_class import class_means
 from pipeline_alex.metrics.arrays import Floats, Integers, Mask
 from pipeline_alex.packing.packed import Split
 from pipeline_alex.tasks.proposing import ProposalInputs
-from pipeline_alex.tasks.tag.applicability import applicable, find_not_applicable
+from pipeline_alex.tasks.tag.applicability import find_not_applicable
 from pipeline_alex.tasks.tag.calibration import TagCalibration, calibrate
 from pipeline_alex.tasks.tag.columns import UNKNOWN, YES, Labels, TagColumn, Truth, with_places
 from pipeline_alex.tasks.tag.data import cells_in
 from pipeline_alex.tasks.tag.label_issues import cell_issues, cross_fit
 from pipeline_alex.tasks.tag.questions import Cell
+from pipeline_alex.tasks.tag.thresholds import applicable
 
 # In a column that differs within more products than this, as colour does, each variant has a cell.
 _MAX_DIFFERING = 0.1

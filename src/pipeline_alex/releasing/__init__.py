@@ -1,0 +1,1 @@
+"""The command `release`: the gate, and writing the folder. `serving/release.py` reads it."""
