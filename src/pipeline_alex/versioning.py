@@ -39,7 +39,8 @@ def commit_of(root: Path, revision: str) -> str | None:
 
 def settings_in_commit(root: Path, commit: str, file: Path) -> dict[str, Any]:
     """A YAML file as it was then, read as DVC reads it. Empty if there was none."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return YAML(typ="safe").load(git(root, "show", f"{commit}:./{file}") or "") or {}

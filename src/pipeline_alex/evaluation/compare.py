@@ -156,12 +156,9 @@ def seen_photos(model: Model) -> SeenPhotos | None:
 
 
 def _seen_paths(model: Model, data: Packed) -> set[str]:
-    seen = seen_photos(model)
-    return (
-        {data["test"].paths[row] for row in np.flatnonzero(find_seen(seen, data))}
-        if seen
-        else set()
-    )
+    if not (seen := seen_photos(model)):
+        return set()
+    return {data["test"].paths[row] for row in np.flatnonzero(find_seen(seen, data))}
 
 
 def _kept_paths(data: Packed, left_out: set[str]) -> dict[str, int]:
@@ -216,6 +213,7 @@ def _outputs(model: Model, split: Split, cache: FeatureCache) -> Iterator[Tensor
         network = cache.hardware.place(model.network)
         head = partial(model.predictor.outputs, network)
         yield from cache.outputs(network, split, range(len(split)), head)
+        model.hardware.place(network)
         return
     run = model.outputs_of_pixels if model.classes else model.embed_known_pixels
     with Progress(f"{model.path} on {split.name}", len(split)) as progress:

@@ -12,7 +12,7 @@ from pipeline_alex.workspace import Project
 
 CARD = "MODEL_CARD.md"
 _MEANINGS = {
-    "catalogue_recall_at_1": "the catalogue's nearest photo, of another variant, shows the same item",
+    "catalogue_recall_at_1": "the nearest photo of another variant shows the same item",
     "recall_at_1": "the same, among the test photos alone",
     "map_at_r": "how near the top all of an item's other test photos come",
     "top1": "the likeliest class is right",
@@ -102,9 +102,7 @@ def _score_lines(release: Release) -> list[str]:
 def _limits(release: Release, index: CatalogueIndex) -> list[str]:
     limits = ["The scores and probabilities hold for photos like those of the catalogue."]
     if not release.model.seen_file:
-        limits.append(
-            "It has no record of the photos that it learnt from, so scores may be too high."
-        )
+        limits.append("It has no record of its training photos, so its scores may be too high.")
     assigner = index.matching.assigner if index.matching else None
     if release.model.classes:
         limits.append("It answers with its own classes or tags, whatever the photo shows.")

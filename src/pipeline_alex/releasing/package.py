@@ -46,9 +46,7 @@ EXPOSE 8000
 # It starts only with a secret: docker run -p 8000:8000 -e PIPELINE_ALEX_TOKEN IMAGE
 CMD ["pipeline-alex", "serve", "--model", ".", "--host", "0.0.0.0", "--port", "8000"]
 """
-_DOCKERIGNORE = (
-    "*\n!release.json\n!model-*\n!catalogue-*\n!pictures\n!*.whl\n!requirements.txt\n!*.md\n"
-)
+_IN_IMAGE = ("release.json", "model-*", "catalogue-*", "pictures", "*.whl", "*.txt", "*.md")
 
 
 def write_package(folder: Path) -> None:
@@ -62,7 +60,7 @@ def write_package(folder: Path) -> None:
     write_text(folder / "requirements.txt", "".join(f"{line}\n" for line in lines))
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     write_text(folder / "Dockerfile", _DOCKERFILE.format(python=python))
-    write_text(folder / ".dockerignore", _DOCKERIGNORE)
+    write_text(folder / ".dockerignore", "*\n" + "".join(f"!{name}\n" for name in _IN_IMAGE))
 
 
 def _write_wheel(folder: Path) -> str:

@@ -65,7 +65,8 @@ class Catalogue:
             if self._refused and self._refused[0] == attempt:
                 raise Shrunk(self._refused[1])
             try:
-                self.index, self._source = CatalogueIndex(self.model, source, self.index), source
+                self.index = CatalogueIndex(self.model, source, self.index.inventory)
+                self._source = source
             except Shrunk as error:
                 self._refused = attempt, str(error)
                 raise
@@ -75,7 +76,8 @@ class Catalogue:
         """Another catalogue of the same place, which knows what this one has held."""
         other = copy.copy(self)
         other.model = model
-        other.index = CatalogueIndex(model, source_at(self._place, self._source), self.index)
+        other._source = source_at(self._place, self._source)
+        other.index = CatalogueIndex(model, other._source, self.index.inventory)
         return other
 
     def search(

@@ -68,13 +68,11 @@ class Answer:
 class CatalogueIndex:
     """It never changes, so any number of threads may ask."""
 
-    def __init__(
-        self, model: Model, source: Source, before: "CatalogueIndex | None" = None
-    ) -> None:
+    def __init__(self, model: Model, source: Source, earlier: Known | None = None) -> None:
         self.state = source.state()  # first, so that a change from here on is seen next time
-        found = source.read(model, before.inventory if before else None)
+        found = source.read(model, earlier)
         self.root, self.entries, self.matching = found.root, found.entries, found.matching
-        self.inventory: Known | None = found.inventory
+        self.inventory = found.inventory
         self._model, self._has_tags, self._files = model, found.has_tags, found.files
         self.labels = list(dict.fromkeys(entry.label for entry in self.entries))
         self.columns = column_names(self.entries)

@@ -1,6 +1,7 @@
 """A project's labelled images as its batches hold them, for a clone that has no raw images."""
 
-from pathlib import Path
+import re
+from dataclasses import replace
 
 from pipeline_alex.dataset.entry import GALLERY, QUERY, USED, Entry
 from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, read_pins
@@ -12,6 +13,7 @@ from pipeline_alex.packing.originals import array_content
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.workspace import Project
 
+_COPY_OF = re.compile(r"same image as (.+?) in (?:train|val|test)\b")
 _ROLES = {"A": QUERY, "B": GALLERY}
 
 
@@ -19,26 +21,35 @@ def packed_entries(project: Project, framing: Framing) -> list[Entry]:
     """Each is a row of a batch file, whose path starts at the project."""
     data = Packed(project.results("pack"))
     _check_usable(project, data, framing)
-    listed, entries = _labels_and_variants(data.folder / MANIFEST), []
+    manifest = read_table(data.folder / MANIFEST, lambda cells, _: "status" in cells, "as packed")
+    rows = list(
+        zip(*map(manifest.cells, ("path", "status", "reason", "label", "variant")), strict=True)
+    )
+    listed = {path: (label, variant) for path, status, _, label, variant in rows if status == USED}
+    entries: dict[str, Entry] = {}
     for split in data.splits:
         folder, columns = split.folder.relative_to(project.root), data.columns(split.name)
         for number, path in enumerate(split.paths):
             # A batch has a test photo's label from before any review.
             label, variant = listed.get(path, (data.names[split.labels[number]], ""))
-            entries.append(
-                Entry(
-                    str(folder / split.files[split.file_numbers[number]]),
-                    label,
-                    split.name,
-                    variant,
-                    role=_ROLES.get(split.roles[number], "") if split.directed else "",
-                    row=int(split.rows[number]),
-                    content=array_content(split.image(number)),
-                    scored=bool(split.scored[number]),
-                    columns={name: own[number] for name, own in columns.items() if own[number]},
-                )
+            entries[path] = Entry(
+                str(folder / split.files[split.file_numbers[number]]),
+                label,
+                split.name,
+                variant,
+                role=_ROLES.get(split.roles[number], "") if split.directed else "",
+                row=int(split.rows[number]),
+                content=array_content(split.image(number)),
+                scored=bool(split.scored[number]),
+                columns={name: own[number] for name, own in columns.items() if own[number]},
             )
-    return entries
+    # A photo that several products share is packed once, and belongs to each of them.
+    shared = {}
+    for _, _, reason, label, variant in rows:
+        first = (found := _COPY_OF.match(reason)) and entries.get(found[1])
+        if first and label not in ("", first.label):
+            shared[first.content, label] = replace(first, label=label, variant=variant, columns={})
+    return [*entries.values(), *shared.values()]
 
 
 def _check_usable(project: Project, data: Packed, framing: Framing) -> None:
@@ -54,9 +65,3 @@ def _check_usable(project: Project, data: Packed, framing: Framing) -> None:
         f"there are no raw images at {project.images}, and {cause}. Put the images there. Or run "
         "`dvc repro` and `dvc push` where they are, and then pull."
     )
-
-
-def _labels_and_variants(manifest: Path) -> dict[str, tuple[str, str]]:
-    table = read_table(manifest, lambda cells, _: "status" in cells, "those that `pack` writes")
-    rows = zip(*map(table.cells, ("path", "status", "label", "variant")), strict=True)
-    return {path: (label, variant) for path, status, label, variant in rows if status == USED}

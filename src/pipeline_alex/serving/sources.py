@@ -80,7 +80,7 @@ def source_at(place: Path | None, earlier: Source | None = None) -> Source:
 def place_of(model: Model) -> Path | None:
     """The release that the model is, or else the project that it lies in, or else this one."""
     if model.file.name == MANIFEST:
-        return model.path
+        return model.path if model.path.absolute() == model.file.parent else model.file.parent
     for folder in model.file.resolve().parents:
         # Other tools have a config/config.yaml too.
         has_run = (folder / SCRATCH).is_dir() or (folder / "results/train").is_dir()
