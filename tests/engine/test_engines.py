@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 
+import numpy as np
 import pytest
 import yaml
 from support import (
@@ -18,7 +19,9 @@ from support import (
     batch_bytes,
     configure,
     contents,
+    correct,
     last_weights,
+    model_of,
     photo,
     same_weights,
     shell,
@@ -29,6 +32,8 @@ from support import (
     write_hard_images,
     write_images,
 )
+
+import pipeline_alex
 
 FROM_TRAIN = ["train", "evaluate", "propose"]
 SNAKEMAKE, DVC = "snakemake --cores 8", "dvc repro"
@@ -155,6 +160,24 @@ def test_a_clone_does_nothing_and_then_only_what_each_engine_changes(clone):
     shell(clone, "dvc repro; git commit -am second; git checkout HEAD~; dvc checkout")
     assert not is_due(clone)
     assert work(clone, DVC) == []
+
+
+@slow
+def test_a_revision_brings_its_model_back_and_leaves_the_corrections(
+    root, origin, cli, monkeypatch
+):
+    monkeypatch.chdir(root)
+    configure(root, train={"lr": 0.5})
+    correct(root, "relabel,label1/0.png,settled")
+    shell(root, "pipeline-alex train; git add -A; git commit -m unrecorded")
+    assert "`dvc repro` was not run" in cli("release", "../live", "--model", "HEAD", code=1).err
+    shutil.rmtree(root / ".dvc/cache")
+    cli("release", "../live", "--model", "HEAD~1")
+    assert shell(root, "git status --porcelain") == ""
+    released, query = pipeline_alex.Catalogue("../live"), root / "photos/label1/0.png"
+    first = pipeline_alex.load(model_of(origin)).embed(query)
+    np.testing.assert_allclose(released.model.embed(query), first, atol=1e-4)
+    assert released.search(query)[0][0].label == "settled"
 
 
 @slow

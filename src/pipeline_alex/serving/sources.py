@@ -201,8 +201,9 @@ def _described(
 ) -> tuple[list[Entry], Photos]:
     """The labelled images that can be decoded, by label. The others are set aside."""
     entries = sorted(labelled, key=lambda entry: entry.label)
-    names = [os.path.join(root, entry.path) for entry in entries]
-    named = dict(zip(names, entries, strict=True))
+    # Several items can share a photo, which is then described once.
+    once = {entry.content: entry for entry in reversed(entries)}
+    named = {os.path.join(root, entry.path): entry for entry in reversed(once.values())}
     contents = {name: entry.content for name, entry in named.items()}
 
     def read(name: str) -> tuple[str, Pixels]:
@@ -217,15 +218,12 @@ def _described(
         decoded, records = cached_rows(
             model, contents, CATALOGUE, read, model.describe_known_pixels
         )
-    rows = {name: row for row, name in enumerate(decoded)}
-    for name, entry in zip(names, entries, strict=True):
-        if name not in rows:
+    rows = {contents[name]: row for row, name in enumerate(decoded)}
+    for entry in entries:
+        if entry.content not in rows:
             entry.set_aside("unreadable", "it cannot be decoded")
-    if len(named) < len(names):  # a table names one file for several items
-        records = records[[rows[name] for name in names if name in rows]]
-    return [
-        entry for name, entry in zip(names, entries, strict=True) if name in rows
-    ], Photos.from_records(records)
+    known = [entry for entry in entries if entry.content in rows]
+    return known, Photos.from_records(records[[rows[entry.content] for entry in known]])
 
 
 def numbered(values: Sequence[object]) -> NDArray[np.int64]:

@@ -148,6 +148,19 @@ def test_the_export_carries_all_that_it_takes_to_give_the_same_tags(tagged, shop
 
 
 @pytest.mark.slow
+def test_a_release_gives_the_same_tags_and_scores(tagged, shop, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(tagged, tmp_path / "project"))
+    cli("release", "../live")
+    paths = sorted(shop[0].glob("1?-0.png"))
+    ours, theirs = (pipeline_alex.load(m).predict(paths) for m in ("../live", model_of(tagged)))
+    for one, other in zip(ours, theirs, strict=True):
+        assert dict(one.tags) == pytest.approx(dict(other.tags), abs=1e-4)
+    scores = json.loads(cli("compare", "../live", model_of(tagged), "--json").out)["scores"]
+    for name, score in scores.items():
+        assert score["a"] == score["b"] == pytest.approx(metrics(tagged)["test"][name])
+
+
+@pytest.mark.slow
 def test_two_workers_equal_one(tmp_path, tag_project):
     plain = {"precision": "float32", "optimizer": "sgd", "lr": 0.002, "epochs": 1}
     for workers in (1, 2):
