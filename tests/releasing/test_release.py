@@ -257,12 +257,14 @@ def test_a_users_folder_is_never_written_to(cli, shop, place, cause):
     assert contents(shop) == before
 
 
-def test_a_clone_with_only_the_batches_assigns_and_releases(cli, shop, live, released):
+def test_a_clone_with_only_the_batches_assigns_and_releases(cli, shop, live, released, capsys):
     for name in ("photos", ".pipeline-alex", "results/index"):
         shutil.rmtree(shop / name)
     queries = [*QUERIES, released / "photos/label1/0.png"]
     whole = Catalogue(model_of(released))
     assert same_answers(Catalogue(model_of(shop)), whole, queries)[-1].confidence <= 0.5
+    clear_feature_cache()
+    capsys.readouterr()
     assert "embedded" not in cli("release", live).err
     same_answers(Catalogue(live), whole, queries)
     correct(shop, "exclude,label3/0.png,")

@@ -157,6 +157,7 @@ def test_only_what_is_new_is_embedded_and_a_failed_update_changes_nothing(model,
 
 def test_a_projects_catalogue_has_its_corrections(model, project, monkeypatch, tmp_path):
     monkeypatch.chdir(project)
+    model = pipeline_alex.load(shutil.copy(model.path, tmp_path))  # which lies in no project
     catalogue = Catalogue(model)
     corrections = "action,target,value\nmerge,label1,label2\nexclude,label3/0.png,\n"
     (project / "config/corrections.csv").write_text(corrections)

@@ -148,11 +148,12 @@ def test_the_command_serves_its_project_and_finishes_its_requests_on_sigterm(pro
     assert server.wait(30) == 0
 
 
-def test_a_project_without_its_images_embeds_until_they_come(
+def test_a_project_without_images_or_batches_embeds_until_they_come(
     served, project, tmp_path_factory, monkeypatch
 ):
     monkeypatch.chdir(project)
     away = shutil.move(project / "photos", tmp_path_factory.mktemp("away") / "photos")
+    shutil.rmtree(project / "results/pack")
     live = Live(lambda: pipeline_alex.load(model_of(project)), None)
     address, path = served(serve_app(live, Access())), away / "label2/0.png"
     assert (post(address, "embed", path).ok, post(address, "assign", path).ok) == (True, False)

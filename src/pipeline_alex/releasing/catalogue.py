@@ -67,11 +67,13 @@ def write_catalogue(
         return name, content, pixels
 
     entries, rows = index.entries, list[tuple[str, str, str]]()
-    with ThreadPoolExecutor(usable_cores()) as pool, Progress("pictures", len(entries)) as progress:
-        for part in chunks(range(len(entries)), _AT_ONCE):
-            rows += pool.map(pictured, (entries[row] for row in part))
+    photos = list({entry.content: entry for entry in entries}.values())  # items can share one
+    with ThreadPoolExecutor(usable_cores()) as pool, Progress("pictures", len(photos)) as progress:
+        for part in chunks(range(len(photos)), _AT_ONCE):
+            rows += pool.map(pictured, (photos[row] for row in part))
             progress.advance(len(part))
-    names, contents, pixels = map(list, zip(*rows, strict=True))
+    by_content = {entry.content: row for entry, row in zip(photos, rows, strict=True)}
+    names, contents, pixels = map(list, zip(*(by_content[e.content] for e in entries), strict=True))
     listed = ReleasedEntries(
         label=[entry.label for entry in entries],
         variant=[entry.variant for entry in entries],
