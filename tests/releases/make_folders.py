@@ -13,7 +13,7 @@ from make_fixtures import anonymous, call, write_photos, write_tags
 
 SETTINGS = ["pack.size=[16,16]", "train.model=linear", "train.epochs=5", "train.device=cpu"]
 PROJECTS = {
-    "match": ((80, 2), ["index.val=0.5", "train.embedding=16"]),
+    "match": ((80, 2), ["index.val=0.45", "train.embedding=16"]),
     "classify": ((3, 16), []),
     "tag": ((3, 16), ["index.columns.label=[colour, material]"]),
 }
