@@ -22,7 +22,7 @@ def propose(job: Job) -> str:
     with explained_memory_errors():
         found = job.project.task.proposer().propose(proposal_inputs(job.project, data, answers))
     folder = job.start_writing()
-    products = _products(job.project)
+    products = _products(job.project, data)
     rows = (
         row._replace(confidence=round(row.confidence, 4), product=products.get(row.path, ""))
         for row in found.rows
@@ -41,9 +41,13 @@ def propose(job: Job) -> str:
     return digest([digest_file(folder / name) for name in (PROPOSALS, QUESTIONS)])
 
 
-def _products(project: Project) -> dict[str, str]:
-    entries, is_item = (
-        load_entries(project.results("index") / ENTRIES),
-        project.task.label_kind == "item",
-    )
-    return {entry.path: entry.label if is_item else entry.group for entry in entries}
+def _products(project: Project, data: Packed) -> dict[str, str]:
+    is_item = project.task.label_kind == "item"
+    if (indexed := project.results("index") / ENTRIES).is_file():
+        return {e.path: e.label if is_item else e.group for e in load_entries(indexed)}
+    # A clone may have pulled only the batches, which name items and no other groups.
+    return {
+        path: data.names[label]
+        for split in (data.splits if is_item else ())
+        for path, label in zip(split.paths, split.labels, strict=True)
+    }
