@@ -13,7 +13,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pipeline_alex.serving.live import Live, Serving
 from pipeline_alex.web.metrics import ServerMetrics
-from pipeline_alex.web.replies import release_of
 from pipeline_alex.web.request_log import RequestLog
 
 RELEASE_HEADER = "X-Release"
@@ -89,7 +88,7 @@ class _Recording:
             "path": request.scope["path"],  # without the query string, which may hold the token
             "status": status,
             "seconds": round(seconds, 4),
-            "release": release_of(serving_of(request).model),
+            "release": serving_of(request).model.name,
         }
         self.log.add(line | noted)
 
@@ -102,7 +101,7 @@ class _Naming:
         async def sending(message: Message) -> None:
             # The sign-in page's stylesheet needs no token.
             if message["type"] == "http.response.start" and _route_of(scope) != "/static":
-                name = release_of(serving_of(Request(scope)).model)
+                name = serving_of(Request(scope)).model.name
                 MutableHeaders(scope=message)[RELEASE_HEADER] = quote(name)
             await send(message)
 

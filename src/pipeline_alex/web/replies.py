@@ -6,11 +6,7 @@ from urllib.parse import quote
 
 from pipeline_alex.serving.catalogue_index import Assignment, CatalogueIndex, Colour, Match
 from pipeline_alex.serving.live import Live, Serving
-from pipeline_alex.serving.model import Model, Prediction
-
-
-def release_of(model: Model) -> str:
-    return (model.digest or "")[:8]
+from pipeline_alex.serving.model import Prediction
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,7 @@ class Health(Reply):
         problems = list(live.problems.values())
         model, index = now.model, now.catalogue.index if now.catalogue else None
         return cls(
-            release_of(model),
+            model.name,
             "stale" if problems else "ok",
             ModelFacts(str(model.path), model.digest, model.task, len(model.classes)),
             CatalogueFacts(len(index.entries), len(index.labels), index.columns) if index else None,

@@ -150,7 +150,7 @@ def serve_app(live: Live, access: Access) -> FastAPI:
 
 
 def _reply(request: Request, answer: Mapping[str, object]) -> Response:
-    return Json({**answer, "release": replies.release_of(serving_of(request).model)})
+    return Json({**answer, "release": serving_of(request).model.name})
 
 
 async def _refuse_unread_fields(request: Request) -> None:
