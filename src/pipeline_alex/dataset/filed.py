@@ -70,6 +70,10 @@ class FiledPhotos:
                 shutil.move(whole, copy)
         return path
 
+    def contents(self) -> set[str]:
+        """The `Entry.content` of each copy."""
+        return {Content(FileKind.IMAGE, copy.stem).stored() for copy in self.folder.glob("*")}
+
     def discard(self, path: str) -> None:
         """After an undo. The next `index` deletes the copy, unless a row still names it.
 

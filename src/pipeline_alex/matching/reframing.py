@@ -9,7 +9,7 @@ from pipeline_alex.images.decode import Framing, Pixels
 from pipeline_alex.matching.assignment import Assigner, Ranking
 from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.matching.photos import Photos
-from pipeline_alex.matching.registration import better_framings
+from pipeline_alex.matching.registration import better_framings, has_unusual_surround
 from pipeline_alex.metrics.arrays import Integers
 from pipeline_alex.metrics.neighbours import nearest
 
@@ -35,7 +35,7 @@ def rank_reframed(
     weak = np.flatnonzero(assigner.is_weak(ranking, catalogue))
     if not len(weak):
         return queries.photos, ranking
-    again = reframed(queries, weak, catalogue)
+    again = reframed(queries, weak, catalogue.photos)
     rows = np.arange(len(queries.photos))
     rows[weak] = len(rows) + np.arange(len(weak))
     both = zip(vars(ranking).values(), vars(assigner.rank(catalogue, again)).values(), strict=True)
@@ -43,20 +43,22 @@ def rank_reframed(
     return Photos.joined([queries.photos, again])[rows], ranking
 
 
-def reframed(queries: Queries, rows: Integers, catalogue: ItemIndex) -> Photos:
-    """Each of these queries, in the framing that lies nearest to any catalogue photo."""
-    gallery, parts = catalogue.photos, []
+def reframed(queries: Queries, rows: Integers, gallery: Photos) -> Photos:
+    """Each of these queries, in the framing that lies nearest to any photo of the gallery."""
+    parts = []
     for start in range(0, len(rows), _QUERIES_AT_ONCE):
         block = rows[start : start + _QUERIES_AT_ONCE]
         photos = queries.photos[block]
         first = nearest(photos.embeddings, gallery.embeddings, _REFERENCES)
+        best, best_cosines = np.arange(len(block)), first.cosines[:, 0] + _MIN_COSINE_GAIN
         framings, owners = [], []
         for query, row in enumerate(block.tolist()):
-            references = gallery.appearance[first.rows[query]]
-            found = better_framings(queries.whole(row), references, queries.framing)
+            whole, references = queries.whole(row), gallery.appearance[first.rows[query]]
+            if has_unusual_surround(whole, references):
+                best_cosines[query] = -np.inf  # a new product loses it too, with no gain in cosine
+            found = better_framings(whole, references, queries.framing)
             framings += found
             owners += [query] * len(found)
-        best, best_cosines = np.arange(len(block)), first.cosines[:, 0] + _MIN_COSINE_GAIN
         if framings:
             tried = queries.describe(framings)
             cosines = nearest(tried.embeddings, gallery.embeddings, 1).cosines[:, 0]

@@ -37,6 +37,7 @@ _EDGE_CONTRAST = 4.0  # in grey levels. Any edge well over this counts alike, wh
 _MIN_GAIN = 0.06  # in correlation, over the photo as it is
 _MAX_SHORTFALL = 0.05  # of a second framing, behind the best
 _MAX_SURROUND = 0.3  # of the height or width, on each side
+_MIN_SURROUND_AREA = 0.12  # of the photo. Less is a mere outline.
 _MIN_STRAIGHTNESS = 0.6  # the share of a line that is an edge, with none just inside it
 _MIN_EXPOSURE_ERROR = 0.14  # as a log ratio. Two studio backdrops differ by less.
 _MAX_EXPOSURE_GAIN = 2.5
@@ -61,6 +62,13 @@ def better_framings(photo: Pixels, references: Appearance, framing: Framing) -> 
     if inner is not photo or (not moved and _exposure_gains(plain, references) is not None):
         moved.append(plain)
     return [_exposed(pixels, references) for pixels in moved]
+
+
+def has_unusual_surround(photo: Pixels, references: Appearance) -> bool:
+    """Whether the references' backdrop lies within a margin or a scene that they lack."""
+    inner, usual = without_surround(photo), np.median(references["backdrop"], axis=0)
+    outside, inside = (abs(backdrop(part) - usual).max() for part in (photo, inner))
+    return bool(inner.size < (1 - _MIN_SURROUND_AREA) * photo.size and inside < outside)
 
 
 def without_surround(photo: Pixels) -> Pixels:

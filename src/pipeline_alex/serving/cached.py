@@ -42,7 +42,7 @@ def file_contents(paths: list[str]) -> dict[str, str]:
 def cached_descriptions(model: Model, images: list[Pixels]) -> NDArray[np.void]:
     """`Model.describe_pixels`, for images that no file holds."""
     store, keys = FeatureStore(), list(map(image_key, images))
-    key = _key(model, "pixels")
+    key = store_key(model, "pixels")
     is_done, rows = store.read(key or "", keys)
     if rows is None or not is_done.all():
         rows = model.describe_pixels(images)
@@ -53,7 +53,7 @@ def cached_descriptions(model: Model, images: list[Pixels]) -> NDArray[np.void]:
 
 def add_rows(model: Model, kind: str, contents: list[str], rows: NDArray[Any]) -> None:
     """Have `cached_rows` know rows that were stored elsewhere."""
-    if key := _key(model, kind):
+    if key := store_key(model, kind):
         store, images = FeatureStore(), list(map(text_key, contents))
         if len(missing := np.flatnonzero(~store.read(key, images)[0])):
             store.add(key, [images[number] for number in missing], rows[missing])
@@ -68,7 +68,7 @@ def cached_rows(
 ) -> tuple[list[str], NDArray[Any]]:
     """`contents` has a hash for each name. Gives those that can be read, in its order."""
     store, names = FeatureStore(), list(contents)
-    key = _key(model, kind)
+    key = store_key(model, kind)
     is_done, rows = store.read(key or "", [text_key(contents[name]) for name in names])
     numbers = {names[number]: number for number in np.flatnonzero(~is_done).tolist()}
     unsaved: dict[int, int] = {}
@@ -95,6 +95,6 @@ def cached_rows(
     return list(compress(names, is_done)), rows if is_done.all() else rows[is_done]
 
 
-def _key(model: Model, kind: str) -> str | None:
+def store_key(model: Model, kind: str) -> str | None:
     """A model whose file was replaced while it was read has none, so nothing is kept for it."""
     return model.digest and digest([model.digest, type(model).__name__, kind, code_version()])

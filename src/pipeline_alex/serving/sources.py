@@ -32,6 +32,7 @@ from pipeline_alex.metrics.arrays import Mask
 from pipeline_alex.packing.originals import FileChanged, arrays_kept_open, entry_pixels
 from pipeline_alex.packing.packed import CONTENTS
 from pipeline_alex.serving.cached import CATALOGUE, cached_rows
+from pipeline_alex.serving.filed_photos import with_filed_reframed
 from pipeline_alex.serving.labelled import LabelledImages, in_gallery
 from pipeline_alex.serving.model import Model
 from pipeline_alex.serving.packed_entries import packed_entries
@@ -112,6 +113,7 @@ class _Images:
         known, photos = _described(model, images.root, images.labelled, images.scan.forget)
         if len(known) < len(images.labelled):
             images.inventory.check_decoded(images.entries)
+        photos = with_filed_reframed(model, images, known, photos)
         return CataloguePhotos(
             images.root,
             *_searched(model, known, photos, in_project=images.project is not None),

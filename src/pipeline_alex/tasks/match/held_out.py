@@ -124,7 +124,7 @@ def calibration_sets(
     # With too few items every answer is `unsure`, and changed copies would alter nothing.
     has_enough = len(set().union(*(each.items() for each in sets))) >= MIN_CALIBRATED_ITEMS
     if has_enough and (copies := ChangedCopies.of(project, val_rows, model, settings)):
-        queries = reframed(copies.queries, np.arange(len(copies.rows)), copies.index)
+        queries = reframed(copies.queries, np.arange(len(copies.rows)), copies.index.photos)
         sets.append(HeldOut(project.catalogue, copies.rows, queries))
     return sets
 

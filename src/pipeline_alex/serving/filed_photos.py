@@ -1,0 +1,56 @@
+"""Describing filed photos in the framing of the shop's own.
+
+Left as it is, a filed photo with a margin is nearest to every other photo with a margin. Those
+would then seem well matched, and would not be reframed.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from pipeline_alex.console import Progress
+from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.matching.photos import Photos
+from pipeline_alex.matching.reframing import reframed
+from pipeline_alex.metrics.neighbours import nearest
+from pipeline_alex.models.feature_store import FeatureStore, text_key
+from pipeline_alex.serving.cached import cached_descriptions, store_key
+from pipeline_alex.serving.labelled import LabelledImages
+from pipeline_alex.serving.model import Model
+from pipeline_alex.serving.queries import queries_of
+
+_AT_ONCE = 64
+
+
+def with_filed_reframed(
+    model: Model, images: LabelledImages, entries: list[Entry], photos: Photos
+) -> Photos:
+    """`photos` describe the entries. A photo counts as filed even after the shop has taken it."""
+    matching = model.matching
+    if not (images.project and matching and matching.assigner and matching.assigner.scope):
+        return photos
+    filed = images.project.filed.contents()
+    is_filed = np.array([not filed.isdisjoint((e.content, e.photo)) for e in entries])
+    rows, own = np.flatnonzero(is_filed), np.flatnonzero(~is_filed)
+    if not (len(rows) and len(own)):
+        return photos
+    records, gallery = photos.records(), photos[own]
+    # A framing is kept while the same photo is nearest, since the rest of the shop hardly moves it.
+    near = own[nearest(photos.embeddings[rows], gallery.embeddings, 1).rows[:, 0]]
+    pairs = zip(rows, near, strict=True)
+    names = np.array([text_key(entries[a].content + entries[b].content) for a, b in pairs], "u8")
+    store, key = FeatureStore(), store_key(model, "filed")
+    is_done, stored = store.read(key or "", names.tolist())
+    if stored is not None:
+        records[rows[is_done]] = stored[is_done]
+    files = [images.root / entry.file for entry in entries]
+    queries = queries_of(model, records, files, None, partial(cached_descriptions, model))
+    rows, names = rows[~is_done], names[~is_done]
+    with Progress("filed photos", len(rows)) as progress:
+        for start in range(0, len(rows), _AT_ONCE):
+            block = rows[start : start + _AT_ONCE]
+            records[block] = reframed(queries, block, gallery).records()
+            if key:
+                store.add(key, names[start : start + _AT_ONCE].tolist(), records[block])
+            progress.advance(len(block))
+    return Photos.from_records(records)
