@@ -123,7 +123,8 @@ def test_a_new_product_never_takes_an_existing_code_and_keeps_the_one_it_gets(cl
     label = "001-S-Red" if isinstance(shop, Magento) else "#001"
     file(0, label)
     before = shop.cells()
-    export(cli, *URL)
+    said = export(cli, *URL)
+    assert ("shop already has the code" in said.out) != isinstance(shop, WooCommerce)
     shop.take(OUT)
     assert before <= shop.cells()
     file(1, label)

@@ -87,6 +87,16 @@ def test_a_product_that_was_just_started_is_offered_first_for_its_other_photos(f
             review.answer(asked.key, new_product=taken)
 
 
+def test_a_product_that_had_no_photo_keeps_its_label_and_name(filing, week):
+    with (week / "photos/products.csv").open("a") as file:
+        file.write("\n,900,Red,Bare coat")
+    asked = next_of(review := filing())
+    [found] = review.suggestions(asked.key, "bare")
+    review.answer(asked.key, product=found.label)
+    assert {(e.label, e.columns["name"]) for e in filed_in(week).values()} == {("900", "Bare coat")}
+    assert "started 0 new products" in review.summary()
+
+
 def test_when_the_spot_checks_go_badly_no_photo_is_filed_unseen(filing, week):
     def every_third_is_wrong(review, asked):
         if asked.question.is_spot_check and not truth_of(asked.question.about[0]) % 3:

@@ -8,6 +8,7 @@ from pipeline_alex.dataset.entry import MODEL_LABELLED
 from pipeline_alex.dataset.layouts.shop_exports import ShopExport
 from pipeline_alex.dataset.layouts.shop_formats import SHOPS
 from pipeline_alex.dataset.layouts.table_reader import TableReader
+from pipeline_alex.dataset.listed_products import table_readers
 from pipeline_alex.dataset.scan import images_root
 from pipeline_alex.dataset.tables import Table, TableColumn
 from pipeline_alex.errors import PipelineError
@@ -21,7 +22,6 @@ from pipeline_alex.exporting.products import ShopProducts
 from pipeline_alex.exporting.shop_file import ShopFile
 from pipeline_alex.exporting.shop_import import ShopImport
 from pipeline_alex.exporting.shopify import ShopifyImport
-from pipeline_alex.exporting.tables import table_readers
 from pipeline_alex.exporting.woocommerce import WooCommerceImport
 from pipeline_alex.files import csv_lines
 from pipeline_alex.indexing import inventory_of

@@ -140,7 +140,8 @@ class ShopFile:
         shop, rows = self.shop, []
         lacking = [name for name in shop.needed_by_drafts() if name not in shop.products.headers]
         for label, photos in self._new.items():
-            draft = Draft(shop.unused_code(shop.new_code(label)), photos[0].name or label)
+            wanted = shop.new_code(label)
+            draft = Draft(shop.unused_code(wanted), photos[0].name or label)
             if lacking and has_updates:
                 shop.by_hand.append(
                     f"{draft.name} is new, and is left for the next export. It needs the column "
@@ -151,6 +152,10 @@ class ShopFile:
             rows += shop.draft_rows(draft)
             self.file.new_products += 1
             also = ", and name it" if PLACEHOLDER.fullmatch(draft.name) else ""
+            if draft.code != wanted:
+                also += (
+                    f". The shop already has the code {wanted}: check that it is not this product"
+                )
             title = draft.code if draft.name == draft.code else f"{draft.code} ({draft.name})"
             shop.by_hand.append(f"{title} is a new draft: {shop.to_finish_a_draft}{also}.")
         return rows

@@ -13,16 +13,19 @@ from pipeline_alex.dataset.corrections import (
     COLOUR,
     CONFIRM,
     EXCLUDE,
+    MERGE,
     NAME,
     PLACEHOLDER,
     RELABEL,
     RIGHT,
     WRONG,
     Correction,
+    merged_name,
     spelling,
 )
 from pipeline_alex.dataset.filed import filed_path, new_label
 from pipeline_alex.dataset.layouts.cell_values import label_key, without_leading_zeros
+from pipeline_alex.dataset.listed_products import listed_products
 from pipeline_alex.dataset.pins import Pin
 from pipeline_alex.dataset.proposals import Option, Picture, Question
 from pipeline_alex.errors import PipelineError
@@ -82,7 +85,12 @@ class FilingReview(Session):
         answered = {photo.content: written[photo.path] for photo in photos if photo.path in written}
         older = np.flatnonzero([not (e.source and e.content in answered) for e in index.entries])
         self._root, self._entries = index.root, [index.entries[row] for row in older]
-        self._products = Products(self._root, self._entries)
+        merges = {row.target: (row.value, "") for row in self._rows() if row.action == MERGE}
+        listed = (
+            product._replace(label=merged_name(product.label, merges))
+            for product in listed_products(project.scan)
+        )
+        self._products = Products(self._root, self._entries, listed)
         self._renamed = {  # by a merge, or by the shop
             answered[entry.content]: entry.label
             for entry in index.entries
@@ -284,7 +292,7 @@ class FilingReview(Session):
             paths = {photo.path for photo in photos.values()}
             return [row for row in question.options[0].rows if row.target in paths]
         elif reply.product in answered.products:
-            label, rows = reply.product, []
+            label, rows = reply.product, answered.products.naming(reply.product)
         else:
             raise PipelineError(f"there is no product {reply.product} any more. Reload the page.")
         for number, photo in photos.items():

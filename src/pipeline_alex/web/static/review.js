@@ -149,7 +149,7 @@ function showProducts(products, heading) {
       element(
         "button",
         { className: "picture card", title: `${name} ${label}`, onclick: () => choose(label) },
-        element("img", { src: source, alt: "" }),
+        source ? element("img", { src: source, alt: "" }) : element("span", { className: "quiet blank" }, "No photo yet"),
         element("span", { className: "quiet named" }, element("kbd", {}, `${number + 1}`), ` ${name || label}`),
         element("span", { className: "quiet" }, name ? label : ""),
       ),
