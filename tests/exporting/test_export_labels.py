@@ -83,7 +83,27 @@ def test_filed_photos_and_new_products_reach_the_shop_and_nothing_is_lost(cli, s
         assert [e.label for e in read if e.variant == "Blue"].count("001") == 2
     said = export(cli, *URL)
     assert "nothing new" in said.err
-    assert (table(OUT), said.out, Path("import-photos").exists()) == ([], "", False)
+    assert (table(OUT), Path("import-photos").exists()) == ([], False)
+    [reminder] = said.out.splitlines()
+    assert "add the colour Green" in reminder
+    colours = sorted(entry.variant for entry in labelled() if entry.label == "001")
+    assert colours == ["Blue", "Blue", "Green", "Red"]
+
+
+def test_a_typed_colour_outlasts_a_gallery_but_not_the_shops_own_word(cli, tmp_path):
+    shop = WooCommerce(tmp_path / "export")
+    del shop.rows[2]  # so that 000 comes only in red
+    shop.rows[0]["Attribute 1 value(s)"] = "Red"
+    shop.export()
+    start(shop.folder)
+    file(0, "000", "Green")
+    file(1, "Scarf", "Pink")
+    export(cli)
+    shop.take(OUT)
+    shop.rows[-1]["Attribute 1 value(s)"] = "Rose"
+    shop.export()
+    imported = {e.label: e.variant for e in labelled() if e.file.endswith("_1.jpg")}
+    assert imported == {"000": "Green", "Scarf": "Rose"}
 
 
 def test_exported_photos_look_the_same_hold_no_metadata_and_are_known_when_they_return(cli):

@@ -165,4 +165,5 @@ def test_a_photo_is_filed_under_a_product_that_is_picked_found_or_started(
     labels = [row[2] for row in stored(week) if row[0] == "confirm"]
     assert labels[1:3] == [started, started]
     assert press(page, "x", "u", "u", "u", "u") == first
+    assert page.locator("#pictures input").first.input_value() == "Teal"
     assert stored(week) == []

@@ -7,6 +7,7 @@ gone or the data has changed its label since the row was written.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from pipeline_alex.dataset.corrections import (
@@ -33,6 +34,7 @@ from pipeline_alex.dataset.history import History
 from pipeline_alex.dataset.label_tracking import LabelLookup, Renames
 from pipeline_alex.dataset.layouts.cell_values import is_missing, label_key
 from pipeline_alex.dataset.layouts.label_schema import LabelSchema
+from pipeline_alex.dataset.other_columns import column_for
 from pipeline_alex.dataset.photo_tracking import PhotoTracker
 from pipeline_alex.dataset.pinned_corrections import PinnedCorrections
 from pipeline_alex.dataset.pins import Pin, PinnedFile, PinnedPhoto, match_pins
@@ -387,9 +389,32 @@ class Corrector:
             row.today = Correction(NAME, merged, value)
 
     def _colour(self, row: _Row) -> None:
-        for entry in self._images(row, row.written.target):
+        images = self._images(row, row.written.target)
+        if pinned := row.taken_over:
+            row.today = row.written._replace(target=spelling(pinned.file.path))
+            images = list(filter(self._lacks_own_colour, self.finder.copies_of(pinned.photo)))
+        for entry in images:
             self.done.colours[entry.path] = row.written.value
             row.today = row.written._replace(target=spelling(entry.path))
+
+    def _lacks_own_colour(self, entry: Entry) -> bool:
+        """Of an imported photo. In a gallery it has none, or that of the product's only variant."""
+        return not self._given_colours[entry.path] or entry.label in self._of_one_colour
+
+    @cached_property
+    def _given_colours(self) -> dict[str, str]:
+        column = column_for("colour", self.entries)
+        return {entry.path: entry.columns.get(column, entry.variant) for entry in self.entries}
+
+    @cached_property
+    def _of_one_colour(self) -> set[str]:
+        """Leaves out the products that were started in review, whose colour came from there."""
+        colours, filed = defaultdict(set), {copy.photo for copy in self.filed.values()}
+        for entry in self.entries:
+            if colour := self._given_colours[entry.path]:
+                colours[entry.label].add(colour)
+        older = {entry.label for entry in self.entries if entry.photo not in filed}
+        return {label for label in older if len(colours[label]) == 1}
 
     def _report(self, rows: list[_Row], path: Path, classes: Collection[str]) -> None:
         done = self.done

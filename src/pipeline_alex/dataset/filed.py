@@ -29,6 +29,8 @@ from pipeline_alex.images.formats import HEAD, image_format
 
 FILED = "filed"
 _PATH = re.compile(rf"{FILED}/(?P<hash>[0-9a-f]{{32}})\.[a-z0-9]+")
+_NAME_HASH_LENGTH = 12
+_NAME_HASH = re.compile(rf"-([0-9a-f]{{{_NAME_HASH_LENGTH}}})(?![0-9a-f])")
 _SUFFIXES = {"JPEG": "jpg", "JPEG2000": "jp2", "HEIF": "heic", "TIFF": "tif"}
 
 
@@ -41,6 +43,16 @@ def filed_path(photo: Path) -> str:
 def new_label(path: str) -> str:
     """The placeholder for a product that is started with the photo at this `filed_path`."""
     return f"new-{digest(path)[:8]}"
+
+
+def name_hash(entry: Entry) -> str:
+    """The part of an exported photo's name that tells which photo it is."""
+    return entry.photo.removesuffix(entry.box_text)[-_NAME_HASH_LENGTH:]
+
+
+def hashes_in_name(entry: Entry) -> list[str]:
+    """Any `name_hash` in the name of a shop's photo. It survives whatever the shop does to that."""
+    return _NAME_HASH.findall((entry.url or entry.file).rpartition("/")[2])
 
 
 class FiledPhotos:

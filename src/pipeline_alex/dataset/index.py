@@ -21,7 +21,7 @@ from pipeline_alex.dataset.entry import (
     load_entries,
     save_entries,
 )
-from pipeline_alex.dataset.filed import NamedCopies
+from pipeline_alex.dataset.filed import NamedCopies, hashes_in_name, name_hash
 from pipeline_alex.dataset.hashing import FileKind
 from pipeline_alex.dataset.history import Draw, History
 from pipeline_alex.dataset.item_columns import give_colours, give_item_columns, give_names
@@ -108,6 +108,7 @@ def build_index(
     _add_contents(scan, entries)
     filed = NamedCopies(scan.project or Path(), corrections.rows if corrections else [], scan.cache)
     _add_originals(entries, filed, earlier, corrections.pins if corrections else [])
+    _add_exported_originals(entries, filed, earlier.history)
     entries += _lacking_in(entries, filed)
     given = {entry.path: entry.label for entry in entries}
     classes = list(map(composed, scan.settings.classes))
@@ -195,6 +196,18 @@ def _add_originals(
         for entry in new:
             if (content := found.get(entry.content)) in originals:
                 entry.original = originals[content] or content
+
+
+def _add_exported_originals(entries: list[Entry], filed: NamedCopies, history: History) -> None:
+    """A new file that is named as a filed photo was exported is that photo, even if cropped."""
+    if not filed.entries:
+        return
+    photos = {name_hash(copy): copy.photo for copy in filed.entries.values()}
+    known = {seen.content for seen in history.files}
+    for entry in entries:
+        if entry.is_image and not (entry.box or entry.original or entry.content in known):
+            photo = next(filter(None, map(photos.get, hashes_in_name(entry))), "")
+            entry.original = "" if photo == entry.content else photo
 
 
 def _add_contents(scan: DatasetScan, entries: list[Entry]) -> None:

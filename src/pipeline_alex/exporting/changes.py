@@ -1,15 +1,14 @@
 """How a project's images, with the corrections applied, differ from its data."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
 from pipeline_alex.dataset.corrections import CONFIRM, MERGE, RELABEL, SAMPLE, merged_name, spelling
 from pipeline_alex.dataset.entry import USED, Entry
+from pipeline_alex.dataset.filed import hashes_in_name, name_hash
 from pipeline_alex.dataset.layouts.cell_values import label_key
 from pipeline_alex.dataset.other_columns import column_for
-from pipeline_alex.exporting.photos import NAME_HASH, name_hash
 from pipeline_alex.indexing import index_of
 from pipeline_alex.workspace import Project
 
@@ -20,12 +19,16 @@ class Photo:
     given: str  # the label that the data gives it, or ""
     name: str  # of its product
     colour: str
-    is_recoloured: bool  # by a correction
+    given_colour: str
     answers: list[str]  # the labels, or the tag cells, that people gave it
 
     @property
     def is_relabelled(self) -> bool:
         return self.entry.label != self.given
+
+    @property
+    def is_recoloured(self) -> bool:
+        return label_key(self.colour) != label_key(self.given_colour)
 
 
 class Changes:
@@ -49,15 +52,14 @@ class Changes:
         for entry in self.entries:
             label, columns, variant = given.get(id(entry), ("", {}, ""))
             colour = entry.columns.get(colour_column, entry.variant)
-            is_recoloured = label_key(colour) != label_key(columns.get(colour_column, variant))
             name, said = entry.columns.get(name_column, ""), answers.get(spelling(entry.path), [])
-            photo = Photo(entry, label, name, colour, is_recoloured, said)
+            photo = Photo(entry, label, name, colour, columns.get(colour_column, variant), said)
             if entry.label and entry.status in (USED, "duplicate"):
                 self.photos.append(photo)
             elif label and entry.status == "excluded":
                 self.excluded.append(photo)
             if label:
-                for key in (name_hash(entry), *re.findall(NAME_HASH, entry.url or entry.file)):
+                for key in (name_hash(entry), *hashes_in_name(entry)):
                     self._labels[key].add(label)
         self.damaged = [
             e for e in self.entries if e.filed and e.status in ("missing", "unreadable")

@@ -9,18 +9,13 @@ from pathlib import Path
 from PIL import Image
 
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.dataset.filed import name_hash
 from pipeline_alex.exporting.metadata import bare_jpeg, bare_png
 from pipeline_alex.images.decode import decode
 from pipeline_alex.images.formats import HEAD, image_format
 from pipeline_alex.packing.originals import indexed_bytes
 
-NAME_HASH = r"-([0-9a-f]{12})(?![0-9a-f])"
 _LONGEST_SLUG = 40
-
-
-def name_hash(entry: Entry) -> str:
-    """The part of an exported photo's name that tells which photo it is."""
-    return entry.photo.removesuffix(entry.box_text)[-12:]
 
 
 def slug(text: str) -> str:

@@ -23,7 +23,7 @@ def plain_file(changes: Changes, readers: list[TableReader], folder: PhotoFolder
     filed_under = set()
     for photo in changes.photos:
         entry = photo.entry
-        if not (photo.is_relabelled or photo.is_recoloured):
+        if not (photo.is_relabelled or (photo.is_recoloured and readers)):  # folders hold no colour
             continue
         if entry.filed and changes.labels_in_shop(photo):
             continue

@@ -71,11 +71,12 @@ class ShopProducts:
         assert reader.export
         table = reader.export.table
         self.headers += [c.name for c in table.columns if c.name not in self.headers]
-        # Shopify's rows are read twice, and the second reading has the variant's colour.
+        # Shopify's rows are read twice, and the second reading has the variant's colour and photo.
         read: dict[int, ExportRow] = {}
         for export_row in reader.export.rows():
             first = read.setdefault(export_row.line, export_row)
             first.colour, first.options = export_row.colour, export_row.options
+            first.photos = export_row.photos
         translations = table.cells(*self.export.shop.translation.split())
         for number, line in enumerate(table.lines):
             if line in read and not translations[number]:

@@ -45,7 +45,7 @@ class ShopFile:
             label = codes.get(entry.label, entry.label)
             if changes.merged(photo.given) == label:
                 if photo.is_recoloured:
-                    by_hand.append(f"{label}: show {entry.path} for the colour {photo.colour}.")
+                    self._recolour(photo, label)
                 continue
             if photo.given:
                 by_hand.append(f"{photo.given}: remove {entry.path}, which shows {label}.")
@@ -73,10 +73,24 @@ class ShopFile:
         self.shop.check_can_update(product)
         self.shop.add_photo(product, self._address(photo), photo.colour)
         if is_seen and photo.colour and not product.rows_of(photo.colour):
+            self._ask_for_colour(product, photo.colour)
+
+    def _recolour(self, photo: Photo, label: str) -> None:
+        """A photo may stay in the gallery, if its colour has another."""
+        product = self.shop.products.labelled(label, photo.colour)
+        rows = product.rows_of(photo.colour) if product else []
+        if product and not rows:
+            self._ask_for_colour(product, photo.colour)
+        elif photo.given_colour or not any(row.read.photos for row in rows):
             self.shop.by_hand.append(
-                f"{product.code}: add the colour {photo.colour}, with its sizes and prices. "
-                "Its photos go into the product's gallery."
+                f"{label}: show {photo.entry.path} for the colour {photo.colour}."
             )
+
+    def _ask_for_colour(self, product: Product, colour: str) -> None:
+        self.shop.by_hand.append(
+            f"{product.code}: add the colour {colour}, with its sizes and prices. "
+            "Its photos go into the product's gallery."
+        )
 
     def _address(self, photo: Photo) -> str:
         """The shop's own, for a photo that another product has. Any other joins the folder."""

@@ -9,6 +9,7 @@ let question = null;
 let takenOut = new Set();
 let busy = false;
 let clickedOn = null; // the question that the first click of a double click was about
+let undone = null; // the last answer that was taken back, whose colours are typed in again
 let ahead = []; // holds the next pictures in the browser's memory
 
 const post = (route, body) =>
@@ -17,6 +18,7 @@ const post = (route, body) =>
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify(body),
   });
+const colourFields = () => [...byId("pictures").querySelectorAll("input")];
 const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 const complain = (error) => void (byId("problem").textContent = sentence(error.message));
 
@@ -36,12 +38,10 @@ async function act(work) {
 
 function answer(choice) {
   if (!question) return;
-  const colours = Object.fromEntries(
-    [...byId("pictures").querySelectorAll("input")].map(({ value }, number) => [number, value]),
-  );
+  const colours = Object.fromEntries(colourFields().map(({ value }, number) => [number, value]));
   act(async () => {
     const stored = await post("answers", { key: question.key, taken_out: [...takenOut], colours, ...choice });
-    kept.steps.push({ answer: stored.answer });
+    kept.steps.push({ answer: stored.answer, colours });
   });
 }
 
@@ -58,12 +58,13 @@ function undo() {
   if (!step) return;
   act(async () => {
     const { key } = step.answer
-      ? await post("undo", step).catch((error) => {
+      ? await post("undo", { answer: step.answer }).catch((error) => {
           if (error.cause === CONFLICT) kept.steps.pop();
           throw error;
         })
       : { key: step.skipped };
     kept.steps.pop();
+    undone = { key, colours: step.colours };
     kept.skipped = kept.skipped.filter((skipped) => skipped !== key);
     return key;
   });
@@ -103,6 +104,7 @@ function showQuestion() {
     pictures.some(({ removable }) => removable) ? "Choose a photo to take it out." : "",
   ].join(" ");
   byId("pictures").replaceChildren(...pictures.map(tile));
+  if (undone?.key === question.key) colourFields().forEach((field, number) => (field.value = undone.colours?.[number] ?? ""));
   showProducts(products, "The likeliest products. Choose one:");
   byId("options").replaceChildren(
     ...options.map((name, option) =>
