@@ -90,6 +90,22 @@ def test_filed_photos_and_new_products_reach_the_shop_and_nothing_is_lost(cli, s
     assert colours == ["Blue", "Blue", "Green", "Red"]
 
 
+def test_the_next_export_need_not_bring_the_imported_photos(cli, shop, said):
+    build(start(shop.folder), "index")
+    file(0, "001")
+    file(1, "scarf")
+    expected = {entry.content: entry.label for entry in labelled()}
+    export(cli, *URL)
+    shop.take(OUT)
+    for path in shop.folder.glob("media/*_1.jpg"):
+        path.unlink()
+    build(Path(), "pack")
+    assert {entry.content: entry.label for entry in labelled()} == expected
+    assert not [entry for entry in labelled() if entry.filed or not entry.used]
+    assert not [message for message in said if "URL" in message or "missing" in message]
+    assert "nothing new" in export(cli, *URL).err
+
+
 def test_a_typed_colour_outlasts_a_gallery_but_not_the_shops_own_word(cli, tmp_path):
     shop = WooCommerce(tmp_path / "export")
     del shop.rows[2]  # so that 000 comes only in red

@@ -132,6 +132,13 @@ class NamedCopies:
                 entry.set_aside("unreadable", "the filed copy is damaged; file the photo again")
 
 
+def copies_by_name_hash(project: Path, root: Path) -> dict[str, str]:
+    """Each copy's path from the images' root, which stays true in a clone."""
+    folder = os.path.relpath(os.path.realpath(project / FILED), os.path.realpath(root))
+    copies = (project / FILED).glob("*")
+    return {copy.stem[-_NAME_HASH_LENGTH:]: f"{folder}/{copy.name}" for copy in copies}
+
+
 def _paths_in(rows: Iterable[Correction]) -> dict[str, str]:
     """Each copy's path, with the hash that its bytes should have."""
     found = (_PATH.fullmatch(cell) for row in rows for cell in (row.target, row.value))

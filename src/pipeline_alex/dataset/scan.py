@@ -93,7 +93,7 @@ class DatasetScan:
     @cached_property
     def parsed_names(self) -> ParsedLayout:
         """The layout as paths and tables alone give it, before any image is hashed."""
-        parsed = read_layout(self.listing, self.detected.settings, self.schema)
+        parsed = read_layout(self.listing, self.detected.settings, self.schema, self.project)
         parsed.details += self.detected.notes
         if self.settings.download:
             self._download(parsed)

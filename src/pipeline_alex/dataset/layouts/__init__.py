@@ -6,8 +6,11 @@ plain tables. Each table is then opened (`open_tables`), read (`table_reader`) a
 others (`join_tables`).
 """
 
+from pathlib import Path
+
 from pipeline_alex.config.schema import IndexSettings
 from pipeline_alex.dataset.entry import LOST, Entry
+from pipeline_alex.dataset.filed import copies_by_name_hash, hashes_in_name
 from pipeline_alex.dataset.layouts.file_names import read_names
 from pipeline_alex.dataset.layouts.finder import ImageFinder
 from pipeline_alex.dataset.layouts.folders import read_folders, read_unlabelled
@@ -38,7 +41,9 @@ def is_complete(settings: IndexSettings) -> bool:
     return settings.format != "auto" and is_named
 
 
-def read_layout(listing: Listing, settings: IndexSettings, schema: LabelSchema) -> ParsedLayout:
+def read_layout(
+    listing: Listing, settings: IndexSettings, schema: LabelSchema, project: Path | None = None
+) -> ParsedLayout:
     """Every image that the layout names, with its label and any split that the data gives."""
     if settings.layout in ARRAY_READERS:
         if (arrays := ARRAY_READERS[settings.layout](listing)) is None:
@@ -57,8 +62,18 @@ def read_layout(listing: Listing, settings: IndexSettings, schema: LabelSchema) 
         parsed.read.append(settings.label_names)
     if listing.walked:
         set_thumbnails_aside(parsed, finder)
+    if project and settings.table:
+        _use_filed_copies(parsed, finder, copies_by_name_hash(project, listing.root))
     postprocess(parsed, settings, schema)
     return parsed
+
+
+def _use_filed_copies(parsed: ParsedLayout, finder: ImageFinder, copies: dict[str, str]) -> None:
+    """The shop's next export names the photos that it has imported, but does not bring them."""
+    for entry in parsed.entries if copies else ():
+        copy = next(filter(None, map(copies.get, hashes_in_name(entry))), None)
+        if copy and not (finder.can_download if entry.url else finder.exists(entry.file)):
+            entry.file = copy
 
 
 def _with_tables(

@@ -35,7 +35,7 @@ def postprocess(parsed: ParsedLayout, settings: IndexSettings, schema: LabelSche
 
 
 def _set_urls_aside(parsed: ParsedLayout) -> None:
-    remote = [entry for entry in parsed.entries if entry.url]
+    remote = [entry for entry in parsed.entries if entry.url == entry.file]
     if not remote:
         return
     if all(entry.url for entry in parsed.entries if entry.used):
