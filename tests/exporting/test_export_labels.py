@@ -64,7 +64,7 @@ def test_filed_photos_and_new_products_reach_the_shop_and_nothing_is_lost(cli, s
     before, expected = shop.cells(), sorted(entry.label for entry in labelled())
     said = export(cli, *URL)
     assert "7 photos (6 confirmed, 1 model-labelled), 2 new products" in said.err
-    assert "001: add the colour Green" in said.out
+    assert "001 (+P 1): add the colour Green" in said.out
     assert "new-0000bbbb (007) is a new draft" in said.out
     assert {Image.open(path).format for path in Path("import-photos").iterdir()} == {"PNG", "JPEG"}
     cells = [cell for row in table(OUT) for cell in row.values()]
@@ -180,10 +180,10 @@ def test_what_an_import_cannot_do_is_listed(cli, shop):
     for _ in range(2):
         lines = export(cli).out.splitlines()
         assert lines[:2] == [
-            "001: merge it into 002.",
-            "003: remove media/p3-Blue.png, which shows 004.",
+            "001 (+P 1): merge it into 002 (+P 2).",
+            "003 (+P 3): remove media/p3-Blue.png, which shows 004 (+P 4).",
         ]
-        assert lines[2].startswith("005: media/p5-Red.png is excluded")
+        assert lines[2].startswith("005 (+P 5): media/p5-Red.png is excluded")
         shop.take(OUT)
     assert table(OUT) == []
     assert before <= shop.cells()
@@ -203,9 +203,9 @@ def test_a_tag_cell_is_set_for_the_product_in_the_shops_spelling(cli, shop):
     )
     before, said = shop.cells(), export(cli)
     assert "2 changed labels" in said.err
-    assert "003: in material, remove Wool (the file never empties a cell)." in said.out
-    assert f"004: in {colour}, change Red to Blue (buyers choose" in said.out
-    assert "006: in material, change Wool to Lycra® (the answers for its photos differ)" in said.out
+    assert "003 (+P 3): in material, remove Wool (the file never empties a cell)." in said.out
+    assert f"004 (+P 4): in {colour}, change Red to Blue (buyers choose" in said.out
+    assert "6): in material, change Wool to Lycra® (the answers for its photos differ)" in said.out
     shop.take(OUT)
     assert [value.removeprefix("material=") for *_, value in before - shop.cells()] == ["Wool"]
     assert not {"Lycra®", "Lycra&reg;"} <= set(re.findall("Lycra(?:®|&reg;)", str(shop.rows)))

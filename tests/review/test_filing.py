@@ -198,4 +198,4 @@ def test_a_product_is_found_by_its_words_or_by_a_variants_sku():
     assert best_matches("hoodie", among, 2) == ["X", "MH010"]
     assert best_matches("mh01", among, 9) == ["MH01", "MH010"]
     assert best_matches("MH01-XS-Black", among, 9) == ["MH01"]
-    assert best_matches("hood CAFÉ", among, 9) == ["MH010"]
+    assert best_matches("hood CAFÉ", among, 9) == best_matches("cafe", among, 9) == ["MH010"]

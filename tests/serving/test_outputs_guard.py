@@ -46,6 +46,15 @@ def test_each_output_is_replaced_by_its_own_command_alone(cli, here):
                     check_output(Path(name), kind)
 
 
+def test_an_output_is_still_ones_own_after_a_spreadsheet_has_saved_it(tmp_path):
+    lines = ["path;label;confidence;decision;new_name", '"a;é.jpg";7;0,5;new;new-1', ""]
+    (saved := tmp_path / "filed.csv").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    check_output(saved, "assign")
+    saved.write_bytes(saved.read_bytes().replace(b"new-1", b"new-1;my note"))
+    with pytest.raises(PipelineError, match="not an earlier output"):
+        check_output(saved, "assign")
+
+
 def test_nothing_of_the_users_is_replaced_and_no_work_comes_first(cli, here, monkeypatch):
     Path("config/corrections.csv").touch()
     Path("own.csv").write_text("path,group\nlabel0/0.png,shoes\n")

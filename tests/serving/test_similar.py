@@ -1,6 +1,7 @@
 """A product's nearest other products, and its colours."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -41,7 +42,9 @@ def share_a_tag(a, b):
     ],
 )
 def test_similar_ranks_the_others_by_their_mean_embeddings(cli, model, shop, same, may_pair):
-    cli("similar", "--model", model.path, "--catalogue", shop, "--out", "s.csv", "--top", 3, *same)
+    arguments = ("--model", model.path, "--catalogue", shop, "--out", "s.csv", "--top", 3)
+    said = cli("similar", *arguments, *same).err
+    assert bool(re.search("1 product whose .* is blank", said)) == bool(same)
     means = [model.embed(sorted(shop.glob(f"{item}-*"))).mean(axis=0) for item in range(8)]
     means = [mean / np.linalg.norm(mean) for mean in means]
     expected = []

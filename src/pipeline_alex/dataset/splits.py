@@ -10,7 +10,7 @@ import xxhash
 from pipeline_alex.console import log
 from pipeline_alex.dataset.apply_corrections import CorrectionResult
 from pipeline_alex.dataset.corrections import SAMPLE, LabelEditing
-from pipeline_alex.dataset.entry import QUERY, SPLITS, Entry, first_split
+from pipeline_alex.dataset.entry import MODEL_LABELLED, QUERY, SPLITS, Entry, first_split
 from pipeline_alex.dataset.history import Draw, History
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, counted
@@ -270,7 +270,9 @@ def _keep_answers_unscored(entries: list[Entry], corrected: CorrectionResult, by
         before = corrected.unreviewed.get(entry.path) or entry.label
         # A photo is packed in pairs with its item, so it cannot be scored as another's.
         if is_proposed or (by == "item" and entry.path in corrected.moved):
-            entry.scored, entry.reason = False, "a model proposed its label"
+            entry.scored = False
+            if entry.source != MODEL_LABELLED:
+                entry.reason = "its label was chosen in review, with a model's suggestions in sight"
         elif by != "item" and before != entry.label:
             entry.unreviewed_label, entry.reason = before, "scored as it was before review"
 

@@ -9,6 +9,7 @@ from pipeline_alex.dataset.entry import USED, Entry
 from pipeline_alex.dataset.filed import hashes_in_name, name_hash
 from pipeline_alex.dataset.layouts.cell_values import label_key
 from pipeline_alex.dataset.other_columns import column_for
+from pipeline_alex.exporting.products import titled
 from pipeline_alex.indexing import index_of
 from pipeline_alex.workspace import Project
 
@@ -49,6 +50,7 @@ class Changes:
         self.photos: list[Photo] = []
         self.excluded: list[Photo] = []  # that the data has under a label
         self._labels: dict[str, set[str]] = defaultdict(set)  # the data's, by `name_hash`
+        self._names: dict[str, str] = {}  # by label
         for entry in self.entries:
             label, columns, variant = given.get(id(entry), ("", {}, ""))
             colour = entry.columns.get(colour_column, entry.variant)
@@ -58,12 +60,19 @@ class Changes:
                 self.photos.append(photo)
             elif label and entry.status == "excluded":
                 self.excluded.append(photo)
+            if name_column in columns:
+                self._names[label] = columns[name_column]
+            elif name:
+                self._names.setdefault(entry.label, name)
             if label:
                 for key in (name_hash(entry), *hashes_in_name(entry)):
                     self._labels[key].add(label)
         self.damaged = [
             e for e in self.entries if e.filed and e.status in ("missing", "unreadable")
         ]
+
+    def title(self, label: str) -> str:
+        return titled(label, self._names.get(label, ""))
 
     def merged(self, label: str) -> str:
         return merged_name(label, self._merges)

@@ -68,7 +68,8 @@ def export_labels(
     replace_export(out, "".join(lines), folder.path, folder.files())
     _report(file, out, folder, kind)
     by_hand = [
-        f"{p.given}: {p.entry.path} is excluded. Remove it, if buyers should not see it."
+        f"{changes.title(p.given)}: {p.entry.path} is excluded. "
+        "Remove it, if buyers should not see it."
         for p in changes.excluded
     ]
     by_hand += [f"{entry.path} was left out: {entry.reason}." for entry in changes.damaged]

@@ -9,12 +9,18 @@ from pipeline_alex.dataset.layouts.shop_cells import COLOUR, Cells, unescaped
 from pipeline_alex.dataset.layouts.shop_exports import ExportRow, ShopExport
 from pipeline_alex.dataset.layouts.shop_photos import colourways, product_cells
 from pipeline_alex.dataset.layouts.table_reader import TableReader
+from pipeline_alex.dataset.other_columns import leading_columns
 from pipeline_alex.exporting.tables import ImageKey, image_key
 
 
 def value_key(text: str) -> str:
     """Equal for a label and the shop's own spelling of it, which may be HTML."""
     return label_key(unescaped(text))
+
+
+def titled(code: str, name: str) -> str:
+    """How a line for a person names a product."""
+    return code if name in ("", code) else f"{code} ({' '.join(name.split())})"
 
 
 @dataclass(eq=False)
@@ -40,6 +46,12 @@ class Product:
     @property
     def main(self) -> Row:
         return next((row for row in self.rows if row.read.is_parent), self.rows[0])
+
+    @property
+    def title(self) -> str:
+        cells = self.main.read.cells
+        names = (unescaped(cells[header]) for header in leading_columns(list(cells))["name"])
+        return titled(self.code, next(names, ""))
 
     def rows_of(self, colour: str) -> list[Row]:
         wanted = value_key(colour)

@@ -11,7 +11,7 @@ from pipeline_alex.exporting.changes import Changes, Photo
 from pipeline_alex.exporting.import_file import ByHand, ImportFile
 from pipeline_alex.exporting.label_cells import LabelCells
 from pipeline_alex.exporting.photos import PhotoFolder
-from pipeline_alex.exporting.products import Product, Row
+from pipeline_alex.exporting.products import Product, Row, titled
 from pipeline_alex.exporting.shop_import import Draft, Edit, ShopImport
 from pipeline_alex.exporting.tables import image_key
 
@@ -27,7 +27,7 @@ class ShopFile:
 
     def add_photos(self) -> None:
         """For `match`, where a label is a product."""
-        changes, by_hand = self.changes, self.shop.by_hand
+        changes, by_hand, title = self.changes, self.shop.by_hand, self.changes.title
         # For products that were started in review, and that the shop has taken under other codes.
         codes = {
             photo.entry.label: min(labels)
@@ -37,7 +37,7 @@ class ShopFile:
         }
         for old in sorted(changes.given):
             if (new := changes.merged(old)) != old:
-                by_hand.append(f"{old}: merge it into {new}.")
+                by_hand.append(f"{title(old)}: merge it into {title(new)}.")
         added = set()
         # A product's first photo is its main one, so those that a person has seen come first.
         for photo in sorted(changes.photos, key=lambda p: p.entry.source == MODEL_LABELLED):
@@ -48,7 +48,9 @@ class ShopFile:
                     self._recolour(photo, label)
                 continue
             if photo.given:
-                by_hand.append(f"{photo.given}: remove {entry.path}, which shows {label}.")
+                by_hand.append(
+                    f"{title(photo.given)}: remove {entry.path}, which shows {title(label)}."
+                )
             is_there = label in map(changes.merged, in_shop)
             if is_there or (in_shop and not photo.given) or (entry.photo, label) in added:
                 continue
@@ -56,7 +58,7 @@ class ShopFile:
             try:
                 self._add_photo(photo, label)
             except ByHand as reason:
-                by_hand.append(f"{label}: add {self.folder.source_of(entry)} ({reason}).")
+                by_hand.append(f"{title(label)}: add {self.folder.source_of(entry)} ({reason}).")
 
     def _add_photo(self, photo: Photo, label: str) -> None:
         if photo.entry.box or photo.entry.row is not None:
@@ -82,13 +84,12 @@ class ShopFile:
         if product and not rows:
             self._ask_for_colour(product, photo.colour)
         elif photo.given_colour or not any(row.read.photos for row in rows):
-            self.shop.by_hand.append(
-                f"{label}: show {photo.entry.path} for the colour {photo.colour}."
-            )
+            title, path = self.changes.title(label), photo.entry.path
+            self.shop.by_hand.append(f"{title}: show {path} for the colour {photo.colour}.")
 
     def _ask_for_colour(self, product: Product, colour: str) -> None:
         self.shop.by_hand.append(
-            f"{product.code}: add the colour {colour}, with its sizes and prices. "
+            f"{product.title}: add the colour {colour}, with its sizes and prices. "
             "Its photos go into the product's gallery."
         )
 
@@ -133,7 +134,7 @@ class ShopFile:
             self.shop.apply(product, edits[0])
         except ByHand as reason:
             product.rows, wanted = before, " or ".join(sorted(map(str, edits)))
-            self.shop.by_hand.append(f"{product.code}: in {edits[0].column}, {wanted} ({reason}).")
+            self.shop.by_hand.append(f"{product.title}: in {edits[0].column}, {wanted} ({reason}).")
         self.file.labels += [row.cells for row in before] != [row.cells for row in product.rows]
 
     def finished(self) -> ImportFile:
@@ -170,7 +171,7 @@ class ShopFile:
                 also += (
                     f". The shop already has the code {wanted}: check that it is not this product"
                 )
-            title = draft.code if draft.name == draft.code else f"{draft.code} ({draft.name})"
+            title = titled(draft.code, draft.name)
             shop.by_hand.append(f"{title} is a new draft: {shop.to_finish_a_draft}{also}.")
         return rows
 

@@ -183,7 +183,7 @@ class ShopImport(ABC):
                 if self.replaces_categories or new not in paths:
                     row[header] = self.joined([new, *others])
         if old and not self.replaces_categories:
-            self.by_hand.append(f"{product.code}: take it out of the category {'/'.join(old)}.")
+            self.by_hand.append(f"{product.title}: take it out of the category {'/'.join(old)}.")
 
     def _category_path(self, name: str, old: tuple[str, ...]) -> str:
         """Of several categories with this name, the one that lies nearest to the old one."""

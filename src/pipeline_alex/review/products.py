@@ -12,7 +12,7 @@ from pipeline_alex.dataset.listed_products import ListedProduct
 from pipeline_alex.dataset.other_columns import column_for
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.review.answering import NewProduct, Shown, Suggestion
-from pipeline_alex.review.typed import best_matches, checked_name, searchable
+from pipeline_alex.review.typed import best_matches, checked_name, search_key, searchable
 
 _MOST_COLOURS = 500
 
@@ -69,12 +69,12 @@ class Products:
         No product is started twice: a name that review has given before means that product.
         """
         name, sku = checked_name(product.name), product.sku.strip() and checked_name(product.sku)
-        wanted = label_key(sku or name)
+        wanted = search_key(sku or name)
         for label, (code, title) in self._all().items():
             if without_leading_zeros(wanted) == without_leading_zeros(code) or (
                 not sku and wanted == title
             ):
-                if title == label_key(name) and label in self._given_names:
+                if label_key(self._given_names.get(label, "")) == label_key(name):
                     return label, []
                 raise PipelineError(
                     f"there is already a product {self._title(label)}. Choose it, or give the new "

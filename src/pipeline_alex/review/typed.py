@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from heapq import nsmallest
+from unicodedata import normalize
 
 from pipeline_alex.dataset.corrections import spelling
 from pipeline_alex.dataset.layouts.cell_values import ROUNDED, is_missing, label_key
@@ -10,6 +11,7 @@ from pipeline_alex.dataset.tags import NO_TAGS, label_of
 from pipeline_alex.errors import PipelineError
 
 _LONGEST_NAME = 200
+_ACCENTS = re.compile("[\u0300-\u036f]")
 _BETWEEN_TAGS = re.compile(r"([,|])")
 
 
@@ -53,14 +55,19 @@ def _values_in(typed: str, known: Collection[str]) -> Iterator[str]:
         parts = parts[end + 1 :]
 
 
+def search_key(text: str) -> str:
+    """Equal for `Été` and `ete`."""
+    return label_key(_ACCENTS.sub("", normalize("NFKD", text)))
+
+
 def searchable(labels: Iterable[str], names: Mapping[str, str]) -> dict[str, tuple[str, str]]:
     """Each label and its name, as `best_matches` compares them."""
-    return {label: (label_key(label), label_key(names.get(label, ""))) for label in labels}
+    return {label: (search_key(label), search_key(names.get(label, ""))) for label in labels}
 
 
 def best_matches(text: str, among: Mapping[str, tuple[str, str]], count: int) -> list[str]:
     """The labels that have every word, in themselves or their names. Exact ones come first."""
-    wanted = label_key(text)
+    wanted = search_key(text)
     words, found = wanted.split(), []
     for label, (key, name) in among.items():
         is_parent = wanted.startswith(f"{key}-")  # of a colour's or a size's own SKU

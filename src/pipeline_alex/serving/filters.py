@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline_alex.dataset.entry import Entry
-from pipeline_alex.dataset.other_columns import columns_of
+from pipeline_alex.dataset.layouts.shop_cells import COLOUR
+from pipeline_alex.dataset.other_columns import columns_of, leading_columns
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed
 
@@ -42,6 +43,7 @@ class Filter:
                 for value in dict.fromkeys([*map(str.strip, parts), cell]):
                     holders.setdefault(value, []).append(number)
             self._cells[_plain(name)] = holders, np.array(rows)
+        self._leading = leading_columns(self._names)
 
     def passing(self, where: Where) -> NDArray[np.bool_]:
         passing = np.ones(self._count, bool)
@@ -67,12 +69,15 @@ class Filter:
         return [in_cell.get(number, []) for number in cells.tolist()]
 
     def _column(self, column: str) -> tuple[dict[str, list[int]], NDArray[np.int64]]:
-        if _plain(column) not in self._cells:
+        """`colour` also finds `Color` or `Farbe`, and `name` finds `Title`."""
+        fact = "colour" if COLOUR.fullmatch(column.strip()) else _plain(column)
+        names = [column, *self._leading.get(fact, ())]
+        if (found := next((n for n in map(_plain, names) if n in self._cells), None)) is None:
             raise PipelineError(
                 f"the catalogue has no column {column!r:.80} to filter by. "
                 f"It has: {', '.join(self._names)}."
             )
-        return self._cells[_plain(column)]
+        return self._cells[found]
 
 
 def _plain(text: str) -> str:

@@ -5,7 +5,6 @@ the file's content, so it holds for a file that has been moved, or that an older
 The exception is an import file, which looks like the shop's own export. The project records those.
 """
 
-import csv
 import json
 import os
 import re
@@ -17,12 +16,13 @@ from pathlib import Path
 
 from pipeline_alex.config.loading import CONFIG_FILE
 from pipeline_alex.dataset.hashing import hash_bytes
+from pipeline_alex.dataset.table_formats import stored_sheets
+from pipeline_alex.dataset.tables import read_table
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.files import digest, replacing
 from pipeline_alex.workspace import SCRATCH, Project
 
 _RUNNERS_UP = r"(,label_\d+,confidence_\d+)*"
-_LONGEST_HEADER = 1 << 20
 _EXPORTED = Path(SCRATCH, "exported")  # a line for each file that `export labels` has written
 
 
@@ -121,17 +121,17 @@ def _is_read_by_project(out: Path) -> bool:
 
 
 def _table(header: str, **cells: str) -> Callable[[Path], bool]:
-    """Tells a CSV file as we write it, by patterns for its header and for some columns' cells."""
+    """Tells a CSV file by its header and some columns' cells, even after a spreadsheet saved it."""
+
+    def is_header(row: list[str], _: list[str]) -> int:
+        return 1 if re.fullmatch(header, ",".join(row)) else -1  # -1: it must be the first row
 
     def fits(path: Path) -> bool:
-        with path.open(newline="", encoding="utf-8") as file:
-            if not re.fullmatch(header + "\n", file.readline(_LONGEST_HEADER)):
-                return False
-            file.seek(0)
-            return all(
-                None not in row and all(re.fullmatch(cells[name], row[name]) for name in cells)
-                for row in csv.DictReader(file)
-            )
+        if stored_sheets(path, head=True) is not None:  # a workbook or JSON
+            return False
+        read_table(path, is_header, header, head=True)  # so that another large file is not read
+        table = read_table(path, is_header, header)
+        return all(re.fullmatch(cells[name], cell) for name in cells for cell in table.cells(name))
 
     return fits
 
@@ -161,10 +161,12 @@ def _is_onnx_export(path: Path) -> bool:
     return {"classes", "size", "resize"} <= {entry.key for entry in model.metadata_props}
 
 
-_NUMBER = r"[-+.e\d]+"
+_NUMBER = r"[-+.,eE\d]+"
 _IS_OUTPUT: dict[str, Callable[[Path], bool]] = {
     "assign": _table(
-        f"path,label,confidence,decision{_RUNNERS_UP},new_name", decision="known|new|unsure"
+        f"path,label,confidence,decision{_RUNNERS_UP},new_name",
+        decision="known|new|unsure",
+        newname=r"\S*",
     ),
     "predict": _table(f"path,label,confidence{_RUNNERS_UP}", confidence=_NUMBER),
     "group": _table("path,group", group=r"\d+"),

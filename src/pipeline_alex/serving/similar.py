@@ -18,7 +18,8 @@ def write_similar(index: CatalogueIndex, out: Path, top: int, same: list[str]) -
     index.refuse_to_overwrite(out)
     centroids, labels = index.items.centroids(), index.labels
     cosines: list[dict[int, float]] = [{} for _ in labels]  # by the other item
-    for group in _groups(index, same):
+    groups = _groups(index, same)
+    for group in groups:
         members = np.array(group)
         near = nearest(centroids[members], centroids[members], top, exclude=(members, members))
         for item, others, values in zip(group, members[near.rows], near.cosines, strict=True):
@@ -32,8 +33,10 @@ def write_similar(index: CatalogueIndex, out: Path, top: int, same: list[str]) -
     write_csv(out, ["label", "similar", "rank", "cosine"], rows)
     alone = cosines.count({})
     log.info(f"wrote the nearest products of {counted(len(labels) - alone, 'product')} to {out}")
-    if alone and same:
-        log.info(f"Left out: {counted(alone, 'product')} whose {' and '.join(same)} no other has.")
+    if blank := len(labels) - len(set().union(*groups)):
+        log.info(f"Left out: {counted(blank, 'product')} whose {' or '.join(same)} is blank.")
+    if same and (unique := alone - blank):
+        log.info(f"Left out: {counted(unique, 'product')} whose {' and '.join(same)} no other has.")
 
 
 def _groups(index: CatalogueIndex, same: list[str]) -> list[list[int]]:
