@@ -6,7 +6,11 @@ from pipeline_alex.images.changes import changed
 from pipeline_alex.images.decode import Framing
 from pipeline_alex.images.sources import pixels_of
 from pipeline_alex.matching.photos import appearance_of, colour_similarities
-from pipeline_alex.matching.registration import better_framings, without_surround
+from pipeline_alex.matching.registration import (
+    better_framings,
+    has_unusual_surround,
+    without_surround,
+)
 
 FRAMING = Framing((144, 96))
 
@@ -55,6 +59,15 @@ def test_a_margin_is_cut_off_to_the_pixel():
     found = without_surround(np.pad(photo, ((9, 30), (20, 4), (0, 0)), constant_values=255))
     assert np.abs(np.subtract(found.shape, photo.shape)).max() <= 2
     assert found.max() == 235
+
+
+def test_a_margin_is_unusual_unless_it_is_thin_or_the_catalogue_has_one_too(catalogue):
+    def padded(shape, width):
+        return np.pad(product(shape, "navy"), [(width, width)] * 2 + [(0, 0)], constant_values=255)
+
+    assert has_unusual_surround(padded(30, 20), catalogue)
+    assert not has_unusual_surround(padded(30, 2), catalogue)
+    assert not has_unusual_surround(padded(30, 20), appearance_of([padded(0, 20)]))
 
 
 def test_colours_are_alike_whatever_the_shape():

@@ -4,13 +4,26 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import build, contents, manifest, model_of, photo, proposals, table, truth_of
+from PIL import Image, ImageOps
+from support import (
+    build,
+    contents,
+    correct,
+    manifest,
+    model_of,
+    photo,
+    pixels,
+    proposals,
+    table,
+    truth_of,
+)
 
 from pipeline_alex import Catalogue, PipelineError
 from pipeline_alex.dataset.filed import filed_path
 from pipeline_alex.review.answering import AlreadyAnswered
 from pipeline_alex.review.typed import best_matches, searchable
 from pipeline_alex.serving.labelled import LabelledImages
+from pipeline_alex.workspace import Project
 
 
 def next_of(review, skipped=()):
@@ -95,6 +108,23 @@ def test_a_product_that_had_no_photo_keeps_its_label_and_name(filing, week):
     review.answer(asked.key, product=found.label)
     assert {(e.label, e.columns["name"]) for e in filed_in(week).values()} == {("900", "Bare coat")}
     assert "started 0 new products" in review.summary()
+
+
+def test_a_filed_photo_is_compared_without_its_margin_even_once_the_shop_has_it(week):
+    inner = ImageOps.expand(Image.fromarray(pixels(300, size=(48, 48))), 16, (120, 120, 120))
+    (padded := ImageOps.expand(inner, 9, "white")).save("padded.png")
+    correct(week, f"confirm,{Project.open().filed.add(Path('padded.png'))},300")
+
+    def border_in_catalogue():
+        index = Catalogue(model_of(week)).index
+        [row] = [n for n, entry in enumerate(index.entries) if entry.label == "300"]
+        return index.items.photos.appearance["backdrop"][row].max()
+
+    assert border_in_catalogue() < 180
+    padded.save("photos/shop.jpg", quality=97, subsampling=0)
+    with Path("photos/products.csv").open("a") as file:
+        file.write("\nshop.jpg,300,Red,Coat")
+    assert border_in_catalogue() < 180
 
 
 def test_when_the_spot_checks_go_badly_no_photo_is_filed_unseen(filing, week):
