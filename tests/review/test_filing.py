@@ -21,6 +21,7 @@ from support import (
 from pipeline_alex import Catalogue, PipelineError
 from pipeline_alex.dataset.filed import filed_path
 from pipeline_alex.review.answering import AlreadyAnswered
+from pipeline_alex.review.assigned import read_assigned
 from pipeline_alex.review.typed import best_matches, searchable
 from pipeline_alex.serving.labelled import LabelledImages
 from pipeline_alex.workspace import Project
@@ -208,6 +209,12 @@ def test_a_table_that_cannot_be_used_is_explained(cli, project, monkeypatch, tex
     if text:
         Path("f.csv").write_text(text)
     assert message in cli("review", "f.csv", "--port", 0, code=1).err
+
+
+def test_a_name_is_found_however_its_accents_are_encoded(tmp_path):
+    file = photo(tmp_path / "\u00e9.png")
+    (tmp_path / "f.csv").write_bytes("path,label,decision\ne\u0301.png,1,new".encode())
+    assert read_assigned(tmp_path / "f.csv")[0].file.samefile(file)
 
 
 def test_propose_decides_and_names_as_assign_does(week):

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import Entry
@@ -58,8 +59,7 @@ def read_assigned(path: Path) -> list[AssignedPhoto]:
                 f"{table.location(row)}: the decision {decision!r} is not one of "
                 f"{', '.join(DECISIONS)}. Correct it, or run assign again."
             )
-        # A relative path starts where `assign` ran: here, or else where the table is.
-        if file := next(filter(os.path.isfile, (Path(written), path.parent / written)), None):
+        if file := _file_at(written, path.parent):
             copy = filed_path(file)
             photos.setdefault(copy, AssignedPhoto(file, copy, label, decision, new_name))
         else:
@@ -75,6 +75,14 @@ def read_assigned(path: Path) -> list[AssignedPhoto]:
             raise PipelineError(problem)
         log.warning(f"{problem} They are left out.")
     return list(photos.values())
+
+
+def _file_at(written: str, table_folder: Path) -> Path | None:
+    """A relative path starts where `assign` ran: here, or else where the table is."""
+    # Copying to or from a Mac can change how a name's accents are encoded.
+    names = (written, normalize("NFC", written), normalize("NFD", written))
+    files = (folder / name for folder in (Path(), table_folder) for name in names)
+    return next(filter(os.path.isfile, files), None)
 
 
 def _is_header(cells: list[str], _: list[str]) -> int:
