@@ -32,21 +32,22 @@ stages:
       - config/config.yaml: [train]
     outs:
       - results/train: {persist: true}
-  evaluate:
-    cmd: pipeline-alex evaluate
-    deps: [results/pack, results/mean, results/train]
-    params:
-      - config/config.yaml:
-    outs:
-      - results/evaluate: {persist: true}
   propose:
     cmd: pipeline-alex propose
     deps: [results/pack, results/mean, results/train]
     outs:
       - results/propose: {persist: true}
+  evaluate:
+    cmd: pipeline-alex evaluate
+    deps: [results/pack, results/mean, results/train, results/propose]
+    params:
+      - config/config.yaml:
+    outs:
+      - results/evaluate: {persist: true}
 
+# The main scores. results/evaluate/metrics.json has all.
 metrics:
-  - results/evaluate/metrics.json
+  - results/evaluate/summary.json
 
 plots:
   - loss:

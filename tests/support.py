@@ -23,6 +23,7 @@ from pipeline_alex.workspace import Project
 REPOSITORY = Path(__file__).parents[1]
 STAGES = ["index", "pack", "mean", "labels", "train", "evaluate"]  # up to the report
 ALL_STAGES = [*STAGES, "propose"]
+WAITS_FOR_PROPOSE = "if propose gives new results"  # why `evaluate` is due after `build` alone
 TINY = {
     "index": {"val": 0.2, "test": 0.2},
     "pack": {"size": [16, 16], "batch_size": 16},

@@ -22,6 +22,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from support import (
     STAGES,
+    WAITS_FOR_PROPOSE,
     batch_bytes,
     build,
     configure,
@@ -215,7 +216,8 @@ class Accidents(RuleBasedStateMachine):
     @rule(engine=engines)
     def run(self, engine):
         self.run_once(engine)
-        assert make_plan(Project.open(self.root)).due.keys().isdisjoint(STAGES)
+        due = make_plan(Project.open(self.root)).due
+        assert {due[stage] for stage in STAGES if stage in due} <= {WAITS_FOR_PROPOSE}
         new = Path(tempfile.mkdtemp(dir=self.folder))
         shutil.copytree(self.root / "config", new / "config")
         build(new)

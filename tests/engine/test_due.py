@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import (
     STAGES,
+    WAITS_FOR_PROPOSE,
     batch_bytes,
     build,
     configure,
@@ -36,7 +37,9 @@ from pipeline_alex.workspace import Project
 
 def due(root):
     """Up to the report, as `build` runs."""
-    return {s: why for s, why in make_plan(Project.open(root)).due.items() if s in STAGES}
+    """Of the stages up to the report. These projects have never run `propose`."""
+    found = make_plan(Project.open(root)).due
+    return {s: why for s, why in found.items() if s in STAGES and why != WAITS_FOR_PROPOSE}
 
 
 def batch_stamps(root):
@@ -98,6 +101,8 @@ def test_one_photo_repacks_two_batches_at_most(project, monkeypatch, change):
 )
 def test_a_deleted_or_truncated_output_is_made_again(project, pattern):
     path = next((project / "results").glob(pattern))
+    if path.suffix == ".html":  # it names the project's folder, and this is a copy
+        build(project, fresh=True)
     whole = path.read_bytes()
     for damage in (path.unlink, lambda: path.write_bytes(whole[:50])):
         damage()
@@ -233,6 +238,9 @@ def test_a_model_without_its_snapshots_stands_and_is_archived(project):
     ],
 )
 def test_a_stage_that_cannot_run_gives_up_nothing(project, stage, changes):
+    if stage == "index":  # it withdraws the markers of due stages, so none may be due
+        build(project, "propose")
+        build(project)
     shutil.rmtree(project / "photos")
     (project / "photos").mkdir()  # a disk that is not mounted
     before = contents(project / "results")

@@ -296,7 +296,7 @@ def test_the_daily_workflow_in_the_docs_runs(root):
     ]
     rates = {run["params"]["config/config.yaml"]["data"]["train"]["lr"] for run in runs}
     assert rates == {0.002, 0.004, 0.008}
-    assert all(run["metrics"]["results/evaluate/metrics.json"]["data"]["test"] for run in runs)
+    assert all(run["metrics"]["results/evaluate/summary.json"]["data"]["test"] for run in runs)
     page = (root / "dvc_plots/index.html").read_text()
     assert all(name in page for name in ("train_loss", "val_score", "same item"))
 
@@ -321,7 +321,7 @@ def test_both_engines_and_the_package_name_the_same_stages():
         name: tuple(d.removeprefix("results/") for d in s.get("deps", ()))
         for name, s in stages.items()
     }
-    assert reads == {name: stage.reads for name, stage in table.STAGES.items()}
+    assert reads == {name: stage.reads + stage.after for name, stage in table.STAGES.items()}
     rules = "".join(path.read_text() for path in REPOSITORY.glob("workflow/rules/*"))
     names = re.findall(r"^rule (\w+):", rules, re.MULTILINE)
     assert set(names) == {*reads, *table.SUBJOBS}

@@ -1,7 +1,11 @@
 """The scores of the model as a shop will use it, each against a plain search of its embeddings."""
 
+import json
+import re
+
 import numpy as np
 import pytest
+from sklearn.neighbors import NearestNeighbors
 from support import build, history, manifest, metrics, new_project, photo, table
 
 import pipeline_alex
@@ -29,9 +33,9 @@ def share(found):
     return pytest.approx(np.mean([hit for _, hit in found]))
 
 
-def shop(root, header, cells):
+def shop(root, header, cells, items=60):
     rows = [header]
-    for label in range(60):
+    for label in range(items):
         for number in range(4):
             photo(root / f"photos/{label}-{number}.png", label, number)
             rows.append(f"{label}-{number}.png,item{label},{cells(label, number)}")
@@ -54,9 +58,53 @@ def test_the_lead_figure_searches_the_whole_catalogue(catalogue):
     assert test["catalogue_recall_at_1"] == share(found)
     assert test["catalogue_recall_at_1"] < test["recall_at_1"]
     assert (test["catalogue_images"], test["catalogue_queries"]) == (240, len(found))
-    heading = (catalogue / "results/evaluate/report.html").read_text().split("<h1>")[1][:200]
-    assert f"{test['catalogue_recall_at_1']:.1%}" in heading
-    assert "240 photos" in heading
+    page = (catalogue / "results/evaluate/report.html").read_text()
+    assert (
+        f"{test['catalogue_recall_at_1']:.1%} of {len(found)} test" in page.split("<h1>")[1][:200]
+    )
+    assert "catalogue's 240 photos." in page
+    summary = json.loads((catalogue / "results/evaluate/summary.json").read_text())
+    assert next(iter(summary["test"])) == "catalogue_recall_at_1"
+    assert len(summary["test"]) <= 5
+    assert summary["test"].items() <= test.items()
+
+
+def test_the_baselines_search_the_whole_catalogue_too(catalogue):
+    baselines, data = metrics(catalogue)["test_baselines"], Packed(catalogue / "results/pack")
+    splits = [data[name] for name in ("test", "val", "train")]
+    pixels = np.vstack([split.take(range(len(split))) for split in splits]).reshape(240, -1) * 1.0
+    labels, count = np.concatenate([split.labels for split in splits]), len(splits[0])
+    search = NearestNeighbors(metric="cosine").fit(pixels - pixels[:count].mean(axis=0))
+    rights = labels[search.kneighbors(n_neighbors=1)[1][:count, 0]] == labels[:count]
+    assert baselines["raw_pixels"]["catalogue_recall_at_1"] == pytest.approx(rights.mean())
+    assert baselines["chance"]["catalogue_recall_at_1"] == pytest.approx(3 / 239)
+    assert {scores.get("catalogue_images", 240) for scores in baselines.values()} == {240}
+
+
+def test_the_pictures_are_the_lead_figures_own_misses(catalogue):
+    page = (catalogue / "results/evaluate/report.html").read_text()
+    rows, figures = manifest(catalogue), re.findall(r'<figure class="(\w+)" title="(.*?)"', page)
+    model = pipeline_alex.load(catalogue / "results/train/model.pt")
+    paths = [path for path, row in rows.items() if row["status"] == "used"]
+    unit = model.embed(catalogue / "photos" / path for path in paths)
+    assert [mark for mark, _ in figures] == ["query", "wrong", "right"] * 2
+    for query, wrong, right in np.reshape([path for _, path in figures], (-1, 3)):
+        assert paths[np.argsort(unit @ unit[paths.index(query)])[-2]] == wrong
+        assert rows[query]["label"] == rows[right]["label"] != rows[wrong]["label"]
+
+
+def test_the_page_says_that_photos_of_the_same_colour_are_left_out(tmp_path):
+    def colour(label, number):
+        return "red" if label % 3 == 0 or number < 2 else "blue"
+
+    root = shop(tmp_path, "path,item,variant", colour, items=20)
+    page, test = (root / "results/evaluate/report.html").read_text(), metrics(root)["test"]
+    items = [int(r["label"][4:]) for r in manifest(root).values() if r["split"] == "test"]
+    alone = sum(item % 3 == 0 for item in items)
+    assert (
+        f"in another colour for {test['catalogue_recall_at_1']:.1%} of {len(items) - alone}" in page
+    )
+    assert f"The other {alone} of the {len(items)} test photos" in page
 
 
 def test_scores_are_broken_down_by_the_columns_that_name_a_kind(catalogue):
@@ -67,7 +115,6 @@ def test_scores_are_broken_down_by_the_columns_that_name_a_kind(catalogue):
     for row in rows:
         assert float(row["score"]) == share([f for f in found if f[0]["brand"] == row["value"]])
         assert float(row["low"]) <= float(row["score"]) <= float(row["high"])
-    assert "&lt;b&gt;hats" in (catalogue / "results/evaluate/report.html").read_text()
 
 
 def test_queries_are_trained_validated_and_scored_against_their_gallery(tmp_path):
@@ -98,17 +145,3 @@ def test_only_so_many_photos_of_a_huge_item_are_scored(project, monkeypatch):
     monkeypatch.setattr(search, "MOST_OF_AN_ITEM", 2)
     build(project, fresh=True)
     assert metrics(project)["test"]["images"] == 2 * len(set(tests)) < len(tests)
-
-
-def test_a_run_that_was_still_learning_is_told_to_go_on(project, monkeypatch):
-    def steps():
-        return (project / "results/evaluate/report.html").read_text().split('id="next"')[1]
-
-    for scores, advised in (([0.1, 0.6], True), ([0.6, 0.1], False)):
-        monkeypatch.setattr(
-            "pipeline_alex.tasks.match.objective.MatchObjective.validate",
-            lambda *_, left=iter(scores): {"score": next(left), "error": 0, "loss": 0},  # noqa: B008
-        )
-        build(project, "train", fresh=True, train=WEAK | {"epochs": 2})
-        build(project, fresh=True)
-        assert ("train={epochs: 4}" in steps()) == advised

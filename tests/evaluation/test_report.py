@@ -36,6 +36,7 @@ def test_names_stay_text_in_the_page_and_in_tables(many_classes):
     assert "<script" not in page
     assert "<img src=x" not in page
     assert "{{ 7 * 7 }}" in page
+    assert f"<b>{many_classes.name}</b>, " in page
     for path in many_classes.glob("results/*/*.csv"):
         assert not any(cell.startswith("=") for row in table(path) for cell in row.values())
     assert "'=HYPERLINK(1)" in {
@@ -47,6 +48,7 @@ def test_confusion_counts_cover_every_split(finished):
     counts = table(finished["classify"] / "results/evaluate/confusion_counts.csv")
     assert {row["split"] for row in counts} == {"train", "val", "test"}
     assert sum(int(row["images"]) for row in counts) == 63
+    assert "Top-5" not in (finished["classify"] / "results/evaluate/report.html").read_text()
 
 
 def test_the_score_comes_with_an_interval_and_baselines(finished):
@@ -113,12 +115,12 @@ def test_the_page_works_offline_on_a_laptop_and_a_phone(finished, many_classes):
                 )
                 page.on("request", lambda request, seen=requests: seen.append(request.url))
                 page.goto(report.as_uri())
+                if width == 1280:  # the steps end the first screen
+                    assert page.locator("#next").evaluate("e => e.offsetTop + e.offsetHeight") < 800
                 page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
                 assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
                 assert "95% interval" in page.inner_text("h1")
-                assert (
-                    page.evaluate("[...document.images].filter(i => i.naturalWidth).length") >= 14
-                )
+                assert page.evaluate("[...document.images].filter(i => i.naturalWidth).length") >= 8
                 assert page.evaluate("[...document.images].every(i => i.naturalWidth)")
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.locator(".matrix").first.locator("tr").count() == 21

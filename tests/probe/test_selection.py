@@ -35,7 +35,7 @@ from pipeline_alex.probe.map_projection import fit_map_projection
 from pipeline_alex.probe.networks import NetworkFactory
 from pipeline_alex.probe.reduction import Basis
 from pipeline_alex.probe.selection import Candidate, EncoderSelection
-from pipeline_alex.project.retime import take_budget
+from pipeline_alex.project.editing import take_budget
 from pipeline_alex.project.upgrade import upgrade_project
 from pipeline_alex.serving.onnx import export_onnx
 from pipeline_alex.training.start import feature_cache
@@ -236,7 +236,12 @@ def test_the_report_scores_changed_copies_and_train_is_cross_fitted(root):
     assert (assigner["items"], assigner["scope"]["items"]) == (val_items, val_items + train_items)
     assert scores["changed_queries"] == min(40, 3 * test_items)
     assert scores["unchanged_top1"] > max(0.7, scores["changed_top1"])
-    assert "With an everyday change" in (other / "results/evaluate/report.html").read_text()
+    interval = metrics(other)["test_interval"]["changed_top1"]
+    assert interval["low"] < scores["changed_top1"] < interval["high"]
+    page = (other / "results/evaluate/report.html").read_text()
+    lost, won = map(int, re.search(r"turned (\d+) from right to wrong, and (\d+)", page).groups())
+    gap = scores["unchanged_top1"] - scores["changed_top1"]
+    assert lost - won == round(gap * scores["changed_queries"])
 
 
 def candidate(share, *, layer=None, rank=0):

@@ -29,7 +29,7 @@ from pipeline_alex.workspace import Project
 
 
 def rerun(root):
-    return build(root) + build(root, "propose")
+    return build(root, "propose") + build(root)
 
 
 def report(root):

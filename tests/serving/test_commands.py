@@ -202,6 +202,7 @@ def test_mistakes_get_one_line_on_stderr_and_lose_nothing(cli, finished, tmp_pat
         "init",
         "inspect",
         "status",
+        "set",
         "pack",
         "train",
         "embed",

@@ -91,10 +91,21 @@ def upgrade(
 
     changes = upgrade_project(Path())
     if minutes:
-        from pipeline_alex.project.retime import take_budget
+        from pipeline_alex.project.editing import take_budget
 
         changes += take_budget(Path(), minutes)
     print("\n".join(changes) or "The workflow files are up to date.")
+
+
+def set_(
+    assignments: Annotated[list[str], Argument(metavar="KEY=VALUE...", help="Read as YAML.")],
+) -> None:
+    """Change settings in config/config.yaml. The file keeps its comments."""
+    from pipeline_alex.config.loading import parse_assignments
+    from pipeline_alex.project.editing import change_settings
+
+    changes = change_settings(Path(), parse_assignments(assignments))
+    print("\n".join(changes) or "Those are the settings already.")
 
 
 def batches(
@@ -163,6 +174,7 @@ def add_to(app: typer.Typer, export: typer.Typer) -> None:
     app.command(epilog=example + "init shop --images photos --task match")(init)
     app.command(epilog=example + "inspect photos")(inspect)
     app.command(epilog=example + "status")(status)
+    app.command("set", epilog=example + "set train.epochs=20")(set_)
     app.command(epilog=example + "upgrade")(upgrade)
     for name, stage in STAGES.items():
         text = f"{stage.purpose}\n\nEarlier stages that are due run first."

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pipeline_alex.dataset.corrections import CHECK, DIFFER, Correction
 from pipeline_alex.records import Record
 
+PROPOSALS, MERGES = "proposals.csv", "merges.csv"
 DOUBTFUL = "doubtful"  # a reason, as is the status `unlabelled`
 MOST_QUESTIONS = 2000  # of each kind, in one run
 SAMPLE_EVERY = 4  # every fourth question is about a random image, for an unbiased score

@@ -54,14 +54,6 @@ def working(scratch: Path, *, for_engine: bool = False) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def exclusive(scratch: Path) -> Iterator[None]:
-    """Wait until no other exclusive stage of this run is at work."""
-    with (scratch / "turn.lock").open("a+") as turn:
-        _flock(turn, fcntl.LOCK_EX)
-        yield
-
-
 def _stop_after_engine(run: Path) -> None:
     with run.open() as file:
         fcntl.flock(file, fcntl.LOCK_SH)

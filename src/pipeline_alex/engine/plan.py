@@ -64,7 +64,10 @@ class Plan:
 
     def upstream(self, stage: str) -> dict[str, str]:
         """The hash of the result of each stage that this one reads."""
-        receipts = {name: Receipt.read(self.project.results(name)) for name in STAGES[stage].reads}
+        ready = [name for name in STAGES[stage].after if not self.work_due(name)]
+        receipts = {
+            n: Receipt.read(self.project.results(n)) for n in (*STAGES[stage].reads, *ready)
+        }
         return {name: receipt.result for name, receipt in receipts.items() if receipt}
 
     def work_due(self, stage: str) -> str | None:
@@ -80,7 +83,7 @@ class Plan:
         if damage := receipt.damaged_file(folder, STAGES[stage].deletable):
             reasons.append(damage)
         made = self.upstream(stage)
-        if newer := [name for name, result in made.items() if receipt.upstream[name] != result]:
+        if newer := [name for name in made if receipt.upstream.get(name) != made[name]]:
             reasons.append(f"new results from {', '.join(newer)}")
         if len(reasons) > _REASONS_SHOWN:
             reasons[_REASONS_SHOWN:] = [counted(len(reasons) - _REASONS_SHOWN, "more change")]
@@ -112,7 +115,7 @@ def make_plan(
         _keep_packed_revisions(plan)
     for stage in STAGES:
         plan.add_fingerprint(stage)
-        waits_for = [name for name in STAGES[stage].reads if name in plan.due]
+        waits_for = [n for n in (*STAGES[stage].reads, *STAGES[stage].after) if n in plan.due]
         if reason := plan.work_due(stage):
             plan.due[stage] = reason
         elif waits_for:

@@ -4,7 +4,6 @@ import importlib
 import json
 import os
 import time
-from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -48,10 +47,12 @@ def _run_stages(project: Project, target: str, fresh: bool, cores: int | None) -
             for stage in plan.due:
                 receipts.withdraw_markers(project.results(stage))
             project.results("index").mkdir(parents=True, exist_ok=True)
-        for stage in needed_for([target]):
+        # These are run here if the project's dvc.yaml lists them later.
+        earlier = STAGES[target].after if is_dvc_stage else ()
+        for stage in needed_for([*earlier, target]):
             forced = fresh and stage == target
             if stage in plan.due or forced:
-                if is_dvc_stage and stage != target:
+                if is_dvc_stage and stage not in (*earlier, target):
                     dvc.refuse_if_skipped(plan, stage, target)
                 run_stage(plan, stage, cores, fresh=forced)
             elif stage == target:
@@ -84,7 +85,7 @@ def make_job(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False) 
 
 def run_stage(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False) -> None:
     folder, logs = plan.project.results(stage), plan.project.logs
-    with copied_to(logs / f"{stage}.log"), ExitStack() as held:
+    with copied_to(logs / f"{stage}.log"):
         reason = "forced" if fresh else plan.work_due(stage)
         if reason is None and (receipt := Receipt.read(folder)):
             log.info(f"{stage}: its inputs are as before, so nothing is redone")
@@ -92,8 +93,6 @@ def run_stage(plan: Plan, stage: str, cores: int | None, *, fresh: bool = False)
             return
         job = make_job(plan, stage, cores, fresh=fresh)
         work = getattr(importlib.import_module(f"pipeline_alex.stages.{stage}"), stage)
-        if STAGES[stage].exclusive:
-            held.enter_context(lock.exclusive(plan.project.scratch))
         log.info(f"{stage}: {reason}")
         started = time.monotonic()
         receipts.remove_partial_files(folder)

@@ -103,7 +103,7 @@ class Engine:
 
         needs_index = self.launch.has_images or "pack" in self.launch.due
         reads = [name for name in STAGES[stage].reads if name != "index" or needs_index]
-        return lambda wildcards: [marker(name) for name in reads]
+        return lambda wildcards: [marker(name) for name in (*reads, *STAGES[stage].after)]
 
     def part(self, number: object = "{part}", stage: str = "pack") -> str:
         """The output of one of the jobs that a stage is spread over."""

@@ -17,7 +17,9 @@ class Stage:
     more_inputs: Callable[[Project, Inputs, str], Inputs] | None = None
     needs_images: bool = False
     deletable: tuple[str, ...] = ()  # prefixes of the files that a user may delete to save space
-    exclusive: bool = False  # such stages run one at a time, or both would encode the same images
+    # Stages that it also reads, if they are up to date. The engines run them first, and a command
+    # for this stage alone does not wait for them.
+    after: tuple[str, ...] = ()
 
 
 STAGES = {
@@ -42,19 +44,18 @@ STAGES = {
         more_inputs=inputs.of_train,
         deletable=("snapshots/", "frozen-"),
     ),
-    "evaluate": Stage(
-        "Score the model, and write the report.",
-        reads=("pack", "mean", "train"),
-        revision=3,
-        more_inputs=inputs.with_audit,
-        exclusive=True,
-    ),
     "propose": Stage(
         "Propose labels for unlabelled images, and find the labels that look wrong.",
         reads=("pack", "mean", "train"),
         revision=3,
         more_inputs=inputs.with_audit,
-        exclusive=True,
+    ),
+    "evaluate": Stage(
+        "Score the model, and write the report.",
+        reads=("pack", "mean", "train"),
+        revision=4,
+        more_inputs=inputs.with_audit,
+        after=("propose",),
     ),
 }
 

@@ -1,12 +1,12 @@
 """metrics.json, and what it warns of."""
 
-from pipeline_alex.records import Record
+from pipeline_alex.records import Record, Stored
 from pipeline_alex.tasks.parts import Evaluator, Scores
 
 BASELINES = {
-    "chance": "Chance",
-    "raw_pixels": "Raw pixels",
-    "untrained_encoder": "Untrained encoder",
+    "chance": ("Chance", "guessing"),
+    "raw_pixels": ("Raw pixels", "comparing photos with no model"),
+    "untrained_encoder": ("Untrained encoder", "before it learnt from your labels"),
 }
 _UNLEARNT = ("chance", "raw_pixels")  # a model has to beat these by more than luck
 FORMAT = 1
@@ -27,30 +27,33 @@ class Metrics(Record):
     test_baselines: dict[str, Figures]
     answers_needed: int = 0  # in review, while there is no score
 
-    def sentence(self, evaluator: Evaluator) -> str:
-        return evaluator.sentence(percent(self.test[evaluator.lead]))
+    def summary(self, evaluator: Evaluator | None) -> Stored:
+        """The handful that DVC shows, under the names that they have here."""
+        names = evaluator.columns if evaluator else self.test
+        val = {evaluator.lead: self.val[evaluator.lead]} if evaluator and self.val else {}
+        return {"test": {name: self.test[name] for name in names}, "val": val}
+
+    def rivals(self, evaluator: Evaluator) -> list[str]:
+        """The baselines that the model does not clearly beat."""
+        rivals = []
+        for name, scores in self.test_baselines.items():
+            score = evaluator.lead if evaluator.lead in scores else evaluator.headline
+            own = self.test_interval[score].low if name in _UNLEARNT else self.test[score]
+            # A baseline from a sample of the test split searched a smaller, easier gallery.
+            if scores[score] >= own and scores.get("images") in (None, self.test["images"]):
+                rivals.append(BASELINES[name][0].lower())
+        return rivals
+
+    def is_imprecise(self, evaluator: Evaluator) -> bool:
+        interval = self.test_interval[evaluator.lead]
+        return interval.high - interval.low > _WIDEST_INTERVAL
 
     def warnings(self, evaluator: Evaluator) -> list[str]:
-        score, interval = self.test[evaluator.headline], self.test_interval[evaluator.lead]
-        low = self.test_interval[evaluator.headline].low
         warnings = [collapse] if (collapse := evaluator.collapse()) else []
-        rivals = [
-            BASELINES[name].lower()
-            for name, scores in self.test_baselines.items()
-            # A baseline from a sample of the test split searched a smaller, easier gallery.
-            if scores[evaluator.headline] >= (low if name in _UNLEARNT else score)
-            and scores.get("images") in (None, self.test["images"])
-        ]
-        if rivals:
-            warnings.append(
-                f"The model is not clearly better than: {', '.join(rivals)}. Check the labels, "
-                "add images, or try a larger encoder or more epochs."
-            )
-        if interval.high - interval.low > _WIDEST_INTERVAL:
-            warnings.append(
-                f"The test set is too small to tell: the true score may lie anywhere from "
-                f"{interval.low:.0%} to {interval.high:.0%}. Add images, or raise index.test."
-            )
+        if rivals := self.rivals(evaluator):
+            warnings.append(f"The model is not clearly better than: {', '.join(rivals)}.")
+        if self.is_imprecise(evaluator):
+            warnings.append("The test set is too small to tell how good the model is.")
         return warnings
 
 

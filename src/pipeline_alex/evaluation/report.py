@@ -1,5 +1,7 @@
 """The report: one HTML file that needs no network and runs no script."""
 
+from datetime import date
+
 import jinja2
 import numpy as np
 import torch
@@ -10,7 +12,9 @@ from pipeline_alex.evaluation.advice import Evaluation
 from pipeline_alex.evaluation.charts import learning_curves
 from pipeline_alex.evaluation.metrics import BASELINES, percent
 from pipeline_alex.evaluation.starting import ColdStartResult
+from pipeline_alex.evaluation.weak_groups import WeakGroup
 from pipeline_alex.images.pictures import Tile, picture
+from pipeline_alex.metrics.arrays import Integers
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.tower import centre
 from pipeline_alex.models.transfer import Transfer
@@ -18,12 +22,14 @@ from pipeline_alex.packing.audit import Audit
 from pipeline_alex.packing.packed import Packed
 from pipeline_alex.packing.summaries import MEAN
 from pipeline_alex.probe.sources import describe
+from pipeline_alex.tasks.parts import Evaluator
 from pipeline_alex.training.loader import PixelFeed
 from pipeline_alex.training.sampler import Minibatch
 from pipeline_alex.training.snapshots import HISTORY
 from pipeline_alex.workspace import Project
 
-_SAMPLES, _CAPTION = 11, 80
+_SAMPLES = 5
+Card = list[Tile]
 
 
 def report_page(data: Packed, evaluation: Evaluation) -> str:
@@ -32,31 +38,62 @@ def report_page(data: Packed, evaluation: Evaluation) -> str:
     evaluator, metrics = evaluation.evaluator, evaluation.metrics
     views = [stored_settings(view) for view in model.choice.views] if model.choice else None
     history = project.results("train") / HISTORY
-    return _template(f"tasks/{project.task.name}/report.html").render(
+    return _template(project, f"tasks/{project.task.name}/report.html").render(
         metrics=metrics,
         evaluator=evaluator,
         model=model,
         config=project.config,
-        sentence=metrics.sentence(evaluator),
+        sentence=evaluator.sentence(),
         warnings=metrics.warnings(evaluator),
-        baseline_names=BASELINES,
+        baselines=BASELINES,
+        use=project.task.commands[0],
+        mistakes=_mistakes(evaluator, evaluation.weak_groups, project.config.evaluate.examples),
         curves=learning_curves(history, evaluator.val_score_title, model.epoch or 0),
         pinned_views=yaml.safe_dump(views, default_flow_style=True, sort_keys=False),
         evaluation=evaluation,
         audit=evaluation.audit,
-        samples=_samples(project, data, model),
+        samples=[[tile] for tile in _samples(project, data, model)],
         settings=yaml.safe_dump(model.provenance and model.provenance.settings, sort_keys=False),
     )
 
 
-def starting_page(data: Packed, model: Checkpoint, audit: Audit, standing: ColdStartResult) -> str:
-    views = " + ".join(map(describe, model.choice.views if model.choice else ()))
-    return _template("evaluation/starting.html").render(
-        standing=standing, model=model, views=views, audit=audit, unlabelled=len(data.unlabelled)
+def starting_page(
+    project: Project, data: Packed, model: Checkpoint, standing: ColdStartResult
+) -> str:
+    evaluator, examples = standing.evaluator, project.config.evaluate.examples
+    return _template(project, "evaluation/starting.html").render(
+        standing=standing,
+        model=model,
+        views=" + ".join(map(describe, model.choice.views if model.choice else ())),
+        audit=Audit.read(data.folder),
+        unlabelled=len(data.unlabelled),
+        mistakes=_mistakes(evaluator, [], examples) if evaluator else [],
     )
 
 
-def _template(name: str) -> jinja2.Template:
+def _mistakes(
+    evaluator: Evaluator, groups: list[WeakGroup], examples: int
+) -> list[tuple[str, list[Card]]]:
+    """Those of each weak group, and then the others, each under its title."""
+    rows, sections = evaluator.mistakes(), []
+    for group in groups:
+        sections.append((group.description, rows[np.isin(rows, group.rows)]))
+        rows = rows[~np.isin(rows, group.rows)]
+    if len(rows):
+        sections.append(("Other mistakes" if groups else "", rows))
+    count = examples if len(sections) == 1 else (examples + 1) // 2
+    return [(title, _pictured(evaluator, own, count)) for title, own in sections]
+
+
+def _pictured(evaluator: Evaluator, rows: Integers, count: int) -> list[Card]:
+    """One mistake of each product comes first, so that a single product does not fill the page."""
+    cases = evaluator.cases()
+    firsts = np.unique(cases.clusters[np.searchsorted(cases.rows, rows)], return_index=True)[1]
+    order = np.argsort(~np.isin(np.arange(len(rows)), firsts), kind="stable")
+    return [evaluator.pictured(row) for row in rows[order[:count]].tolist()]
+
+
+def _template(project: Project, name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("pipeline_alex", ""),
         autoescape=True,
@@ -65,6 +102,11 @@ def _template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "thousands": "{:,}".format}
+    environment.globals |= {
+        "name": project.root.resolve().name,
+        "purpose": project.task.purpose,
+        "today": date.today(),
+    }
     return environment.get_template(name)
 
 
@@ -82,6 +124,5 @@ def _samples(project: Project, data: Packed, model: Checkpoint) -> list[Tile]:
     mean = np.load(project.results("mean") / MEAN).transpose(1, 2, 0)
     names = (", ".join(project.task.names_in(data.names[n])) for n in train.labels[indices])
     return [Tile(picture(mean.round().astype(np.uint8)), "the mean")] + [
-        Tile(picture(image), name if len(name) <= _CAPTION else name[:_CAPTION] + "…")
-        for name, image in zip(names, pixels.byte().numpy(), strict=True)
+        Tile(picture(image), name) for name, image in zip(names, pixels.byte().numpy(), strict=True)
     ]

@@ -84,9 +84,8 @@ def _tested(
         )
     )
     metrics = _metrics(evaluator.scores("test"), evaluator.intervals())
-    return ColdStartResult(
-        metrics.sentence(evaluator), metrics, metrics.test_interval[evaluator.lead], evaluator
-    )
+    interval = metrics.test_interval[next(iter(evaluator.main))]
+    return ColdStartResult(evaluator.sentence(), metrics, interval, evaluator)
 
 
 def _checked(rights: np.ndarray, resamples: int) -> ColdStartResult:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from pipeline_alex.images.decode import Framing, Pixels
 
-_LONGEST = 144
+_LONGEST = 176
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,6 @@ class Tile:
     caption: str
     path: str = ""
     mark: str = ""  # "query", "right" or "wrong"
-
-
-@dataclass(frozen=True)
-class Gallery:
-    title: str
-    explanation: str
-    rows: list[list[Tile]]
 
 
 def data_url(content: bytes, kind: str) -> str:

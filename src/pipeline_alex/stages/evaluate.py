@@ -1,16 +1,19 @@
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import SPLITS
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.evaluation.advice import Evaluation
 from pipeline_alex.evaluation.baselines import baseline_scores
 from pipeline_alex.evaluation.breakdown import breakdown, write_breakdown
-from pipeline_alex.evaluation.metrics import measure
+from pipeline_alex.evaluation.metrics import Metrics, measure
 from pipeline_alex.evaluation.report import report_page, starting_page
 from pipeline_alex.evaluation.running import every_output, run_model
 from pipeline_alex.evaluation.starting import standing
+from pipeline_alex.evaluation.weak_groups import look_alike_groups, named_groups, weak_groups
 from pipeline_alex.files import digest, write_json, write_text
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.models.device import explained_memory_errors
@@ -20,7 +23,7 @@ from pipeline_alex.packing.packed import Packed
 from pipeline_alex.probe.fit import learnt_from
 from pipeline_alex.probe.trained import ProjectModel
 from pipeline_alex.probe.validation import lacks_val
-from pipeline_alex.tasks.parts import Results
+from pipeline_alex.tasks.parts import Evaluator, Results
 from pipeline_alex.text import counted
 from pipeline_alex.training.seen import find_seen, seen_by
 from pipeline_alex.training.snapshots import MODEL
@@ -48,18 +51,26 @@ def evaluate(job: Job) -> str:
         metrics = measure(
             evaluator, baseline_scores(project, data, model, network, cache, evaluator)
         )
-    audit, slices = Audit.read(data.folder), breakdown(evaluator.cases(), columns)
-    evaluation = Evaluation(project, model, evaluator, metrics, audit, slices)
+    cases, test = evaluator.cases(), outputs["test"]
+    groups = weak_groups(
+        cases,
+        named_groups(
+            [test.split.paths[row] for row in cases.rows],
+            [project.task.names_in(data.names[label]) for label in test.split.labels[cases.rows]],
+            {name: [cells[row] for row in cases.rows] for name, cells in columns.items()},
+        ),
+        look_alike_groups(test.values.numpy()[np.searchsorted(test.rows, cases.rows)]),
+    )
+    audit, has_proposals = Audit.read(data.folder), "propose" in job.upstream
+    evaluation = Evaluation(
+        project, model, evaluator, metrics, audit, groups, len(data.unlabelled), has_proposals
+    )
     page = report_page(data, evaluation)
-    folder = _emptied(job)
-    evaluator.write_tables(folder)
-    write_breakdown(folder, slices)
-    write_json(folder / "metrics.json", metrics.stored(), indent=1)
-    write_text(folder / "report.html", page)
+    evaluator.write_tables(folder := _emptied(job))
+    write_breakdown(folder, breakdown(cases, columns))
     for warning in metrics.warnings(evaluator):
-        log.warning(warning)
-    log.info(f"evaluate: {metrics.sentence(evaluator)}. See {folder / 'report.html'}")
-    return digest(metrics.stored())
+        log.warning(f"{warning} The report says what to do.")
+    return _finish(folder, metrics, evaluator, page, evaluator.sentence())
 
 
 def _leave_out_seen(data: Packed, model: Checkpoint) -> None:
@@ -84,15 +95,21 @@ def _leave_out_seen(data: Packed, model: Checkpoint) -> None:
 
 
 def _evaluate_start(job: Job, data: Packed, model: Checkpoint, cache: FeatureCache) -> str:
-    audit = Audit.read(data.folder)
     with explained_memory_errors():
         found = standing(job.project, data, model, cache)
-    page = starting_page(data, model, audit, found)
+    page = starting_page(job.project, data, model, found)
     found.write_tables(folder := _emptied(job))
-    write_json(folder / "metrics.json", found.metrics.stored(), indent=1)
+    return _finish(folder, found.metrics, found.evaluator, page, found.sentence)
+
+
+def _finish(
+    folder: Path, metrics: Metrics, evaluator: Evaluator | None, page: str, sentence: str
+) -> str:
+    write_json(folder / "metrics.json", metrics.stored(), indent=1)
+    write_json(folder / "summary.json", metrics.summary(evaluator), indent=1)
     write_text(folder / "report.html", page)
-    log.info(f"evaluate: {found.sentence}. See {folder / 'report.html'}")
-    return digest(found.metrics.stored())
+    log.info(f"evaluate: {sentence}. See {folder / 'report.html'}")
+    return digest(metrics.stored())
 
 
 def _emptied(job: Job) -> Path:

@@ -3,7 +3,7 @@ from collections import Counter
 from pipeline_alex.console import log
 from pipeline_alex.dataset.entry import UNLABELLED, load_entries
 from pipeline_alex.dataset.index import ENTRIES
-from pipeline_alex.dataset.proposals import DOUBTFUL, Merger, Proposal
+from pipeline_alex.dataset.proposals import DOUBTFUL, MERGES, PROPOSALS, Merger, Proposal
 from pipeline_alex.files import digest, digest_file, write_csv, write_json
 from pipeline_alex.models.device import explained_memory_errors
 from pipeline_alex.packing.audit import Audit
@@ -12,8 +12,6 @@ from pipeline_alex.review.proposal_inputs import proposal_inputs
 from pipeline_alex.review.queue import QUESTIONS, ReviewQueue
 from pipeline_alex.text import counted
 from pipeline_alex.workspace import Job, Project
-
-PROPOSALS, MERGES = "proposals.csv", "merges.csv"
 
 
 def propose(job: Job) -> str:

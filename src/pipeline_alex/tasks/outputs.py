@@ -41,6 +41,10 @@ class Outputs:
     def groups(self) -> NDArray[np.int64]:
         return self.split.groups[self.rows]
 
-    def tile(self, row: int, caption: str, mark: str = "") -> Tile:
-        index = int(self.rows[row])
-        return Tile(picture(self.split.image(index)), caption, self.split.paths[index], mark)
+    def place_of(self, row: int) -> int:
+        """Where that image of the split is among these."""
+        return int(np.searchsorted(self.rows, row))
+
+
+def tile(split: Split, row: int, caption: str, mark: str = "") -> Tile:
+    return Tile(picture(split.image(row)), caption, split.paths[row], mark)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pipeline_alex.config.schema import Config
 from pipeline_alex.images.decode import Framing, Pixels
-from pipeline_alex.images.pictures import Gallery
+from pipeline_alex.images.pictures import Tile
 from pipeline_alex.matching.calibration import MatchCalibration
 from pipeline_alex.metrics.arrays import Integers
 from pipeline_alex.models.network import Network
@@ -167,7 +167,9 @@ class Evaluator(Protocol):
 
     lead: str  # the score of the model as it will be used
     headline: str  # the same within one split, which baselines and candidates have too
-    columns: tuple[tuple[str, str], ...]  # the first table's scores, each with its title
+    lead_word: str  # that follows its value, as in "80% right"
+    main: dict[str, str]  # the first screen's scores in plain words, the sentence's first
+    columns: dict[str, str]  # the titles of all the report's scores, which DVC shows too
     val_score_title: str
 
     def scores(self, split: str) -> Scores: ...
@@ -181,11 +183,15 @@ class Evaluator(Protocol):
     def baseline(self, features: SplitFeatures, sample_size: int) -> Scores:
         """The test scores of features that nothing was learnt on."""
 
-    def sentence(self, score: str) -> str: ...
+    def sentence(self) -> str: ...
 
     def collapse(self) -> str | None:
         """A warning, if the model gives every image the same answer."""
 
     def write_tables(self, folder: Path) -> None: ...
 
-    def results(self) -> list[Gallery]: ...
+    def mistakes(self) -> Integers:
+        """The rows in the test split of the cases that it gets wrong, the worst first."""
+
+    def pictured(self, row: int) -> list[Tile]:
+        """One of those mistakes, with the answer that was given."""

@@ -64,6 +64,7 @@ def test_the_scores_equal_scikit_learns(seed):
             "micro_f1": f1_score(truth, predicted, average="micro"),
             "macro_f1": f1_score(truth, predicted, average="macro"),
             "image_f1": f1_score(truth, predicted, average="samples"),
+            "exact_match": accuracy_score(truth, predicted),
             "accuracy_c": accuracy_score(kinds, answered),
         }
     )

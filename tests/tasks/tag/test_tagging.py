@@ -42,7 +42,7 @@ def test_every_column_is_learnt_where_the_baselines_fail(tagged):
         assert interval["low"] < test[name] <= interval["high"]
     page = (tagged / "results/evaluate/report.html").read_text()
     assert "extra=&lt;b&gt;zip" in page
-    assert "<b>" not in page
+    assert "<b>zip" not in page
 
 
 def test_predict_gives_a_row_for_each_tag_and_scikit_learn_scores_them_alike(
@@ -75,7 +75,18 @@ def test_predict_gives_a_row_for_each_tag_and_scikit_learn_scores_them_alike(
         list(row.values()).count("tag") for row in table(root / "results/evaluate/confusion.csv")
     ]
     assert 2 * cells.count(2) / sum(cells) == pytest.approx(test["micro_f1"])
-    assert "wrongly given" in (root / "results/evaluate/report.html").read_text()
+    page = (root / "results/evaluate/report.html").read_text()
+    wholly_right = sum(
+        {tag for tag in given[path] if tag.split("=")[0] in label} == set(label.split("|"))
+        for path, label in zip(paths, labels, strict=True)
+    )
+    assert test["exact_match"] == pytest.approx(wholly_right / len(paths))
+    assert f"all the tags right for {wholly_right} of {len(paths)} test photos" in page
+    path, said, true = re.search(
+        r'title="(.*?)".*\n.*colour: said (\w+); should be (\w+)', page
+    ).groups()
+    assert f"colour={said}" in given[str(shop[0] / path)]
+    assert true == shop[1][path]["colour"] != said
 
 
 def test_a_snapshot_answers_by_column_too_and_compare_tells_it_from_the_model(

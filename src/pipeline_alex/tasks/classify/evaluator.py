@@ -6,20 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from pipeline_alex.files import write_csv
-from pipeline_alex.images.pictures import Gallery
+from pipeline_alex.images.pictures import Tile
 from pipeline_alex.linear.within_class import class_means
+from pipeline_alex.metrics.arrays import Integers
 from pipeline_alex.metrics.classification import class_scores, per_image
 from pipeline_alex.metrics.intervals import score_interval
 from pipeline_alex.tasks.classify.predictor import ClassifyPredictor
-from pipeline_alex.tasks.outputs import Outputs
+from pipeline_alex.tasks.outputs import Outputs, tile
 from pipeline_alex.tasks.parts import Cases, Results, Scores, SplitFeatures
 
 _MATRIX_CLASSES = 20  # past this, the matrix shows the classes that are confused most
 _CLASS_ROWS = 1000
-_TILES_PER_ROW = 6
+_CLASSES_FOR_TOP5 = 20  # with fewer, five guesses cover too many of them
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,11 @@ class MatrixRow:
     name: str
     cells: list[int]
     images: int
-    recall: float | None
 
 
 @dataclass(frozen=True)
 class Matrix:
     rows: list[MatrixRow]
-    images: int
     classes: int
 
     @property
@@ -43,11 +43,14 @@ class Matrix:
 
 class ClassifyEvaluator:
     lead, headline, val_score_title = "top1", "top1", "top-1"
-    columns: tuple[tuple[str, str], ...] = (("top1", "Top-1"), ("top5", "Top-5"))
+    lead_word = "right"
 
     def __init__(self, results: Results) -> None:
         self.outputs, self.names = results.outputs, results.names
         self.settings = results.config.evaluate
+        self.main, self.columns = {"top1": "Right"}, {"top1": "Top-1"}
+        if len(self.names) >= _CLASSES_FOR_TOP5:
+            self.main["top5"], self.columns["top5"] = "Among its first five", "Top-5"
         self.temperature = ClassifyPredictor(results.calibration).temperature
         self.predicted = {
             split: o.values.argmax(dim=1).numpy() for split, o in self.outputs.items()
@@ -63,7 +66,7 @@ class ClassifyEvaluator:
         values = per_image(test.values, test.labels)
         return {
             k: score_interval(values[k], test.groups, self.settings.resamples)
-            for k, _ in self.columns
+            for k in ("top1", "top5")
         }
 
     def cases(self) -> Cases:
@@ -85,14 +88,14 @@ class ClassifyEvaluator:
         scores = class_scores((test.values - centre) @ means.T, test.labels)
         return {"top1": scores["top1"], "top5": scores["top5"], "images": len(test.rows)}
 
-    def sentence(self, score: str) -> str:
-        images = len(self.predicted["test"])
-        return f"The model names the right class for {score} of {images:,} test images"
+    def sentence(self) -> str:
+        score, photos = self.cases().values.mean(), len(self.predicted["test"])
+        return f"The model names the right class for {score:.1%} of {photos:,} test photos"
 
     def collapse(self) -> str | None:
         if len(set(self.predicted["test"])) > 1 or len(set(self.outputs["test"].labels)) == 1:
             return None
-        return "The model has collapsed: it gives every image the same class. Change train.lr."
+        return "The model has collapsed: it gives every image the same class."
 
     def _pairs(self, split: str) -> Counter[tuple[int, int]]:
         return Counter(
@@ -134,31 +137,36 @@ class ClassifyEvaluator:
         present = [row for row in self._per_class("test") if row[1]]
         return sorted(present, key=lambda row: row[3] or 0)[:_CLASS_ROWS]
 
-    def matrix(self, split: str) -> Matrix:
-        pairs, shown = self._pairs(split), list(range(len(self.names)))
+    def matrix(self) -> Matrix:
+        pairs, shown = self._pairs("test"), list(range(len(self.names)))
         if len(shown) > _MATRIX_CLASSES:
             confused = [
                 number for pair, _ in pairs.most_common() if pair[0] != pair[1] for number in pair
             ]
             shown = list(dict.fromkeys(confused + shown))[:_MATRIX_CLASSES]
-        per_class, rows = self._per_class(split), []
-        for actual in shown:
-            name, images, _, recall = per_class[actual]
-            cells = [pairs[actual, answer] for answer in shown]
-            rows.append(MatrixRow(name, cells, images, recall))
-        return Matrix(rows, pairs.total(), len(self.names))
-
-    def results(self) -> list[Gallery]:
-        test, predicted = self.outputs["test"], self.predicted["test"]
-        rows = np.flatnonzero(predicted != test.labels).tolist()
-        sure = (test.values[rows] / self.temperature).softmax(dim=1).amax(dim=1).tolist()
-        worst = sorted(zip(sure, rows, strict=True), reverse=True)[: 2 * self.settings.examples]
-        tiles = [
-            test.tile(
-                row, f"{self.names[test.labels[row]]} → {self.names[predicted[row]]}, {p:.0%}"
-            )
-            for p, row in worst
+        per_class = self._per_class("test")
+        rows = [
+            MatrixRow(self.names[actual], [pairs[actual, n] for n in shown], per_class[actual][1])
+            for actual in shown
         ]
-        lines = [tiles[n : n + _TILES_PER_ROW] for n in range(0, len(tiles), _TILES_PER_ROW)]
-        text = "Test images that it got wrong, with the label and then its answer."
-        return [Gallery("The most confident mistakes", text, lines)]
+        return Matrix(rows, len(self.names))
+
+    def confusions(self) -> list[tuple[str, str, int]]:
+        """The label, the wrong answer and how often, the commonest first."""
+        pairs = self._pairs("test").most_common()
+        return [(self.names[a], self.names[b], count) for (a, b), count in pairs if a != b]
+
+    def _confidences(self, places: Integers) -> Tensor:
+        return (self.outputs["test"].values[places] / self.temperature).softmax(dim=1).amax(dim=1)
+
+    def mistakes(self) -> Integers:
+        test = self.outputs["test"]
+        wrong = np.flatnonzero(self.predicted["test"] != test.labels)
+        return test.rows[wrong[np.argsort(-self._confidences(wrong).numpy(), kind="stable")]]
+
+    def pictured(self, row: int) -> list[Tile]:
+        test = self.outputs["test"]
+        place = test.place_of(row)
+        answer, sure = self.predicted["test"][place], self._confidences(np.array([place])).item()
+        label = self.names[test.split.labels[row]]
+        return [tile(test.split, row, f"✗ {self.names[answer]}, {sure:.0%} sure\nLabel: {label}")]

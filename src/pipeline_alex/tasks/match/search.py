@@ -9,6 +9,7 @@ from pipeline_alex.matching.labelled import LabelledEmbeddings
 from pipeline_alex.metrics.arrays import Doubles, Integers, Mask, l2_normalised
 from pipeline_alex.metrics.neighbours import Neighbours, nearest
 from pipeline_alex.metrics.retrieval import Retrieval, first_hits, retrieve
+from pipeline_alex.packing.packed import Split
 from pipeline_alex.tasks.outputs import Outputs
 
 MOST_OF_AN_ITEM = 1000  # photos that are scored: the cost grows with their square
@@ -52,14 +53,19 @@ def search_split(outputs: Outputs) -> Retrieval:
 class CatalogueHits:
     queries: Integers  # rows of the outputs that are queries
     first_hit: Integers  # the rank of the first right answer, from 0
-    images: int  # that were searched
+    nearest: Neighbours  # whose rows are numbers of `photos`
+    chance: Doubles  # the share of the photos searched that are right answers
+    photos: list[tuple[Split, int]]  # that were searched, each with its row
 
     def per_query(self) -> dict[str, Doubles]:
         return {f"catalogue_recall_at_{k}": (self.first_hit < k).astype(float) for k in _RANKS}
 
     def scores(self) -> dict[str, float]:
         recalls = {name: float(v.mean()) if len(v) else 0.0 for name, v in self.per_query().items()}
-        return recalls | {"catalogue_images": self.images, "catalogue_queries": len(self.queries)}
+        return recalls | {
+            "catalogue_images": len(self.photos),
+            "catalogue_queries": len(self.queries),
+        }
 
 
 class _CatalogueSearch:
@@ -69,37 +75,41 @@ class _CatalogueSearch:
         self.split = outputs.split
         self.rows = np.flatnonzero(queries_and_gallery(outputs)[0])[:MOST_QUERIES]
         self.queries = photos_of(outputs).take(self.rows)
-        self.nearest_labels = Neighbours.none(len(self.rows), _RANKS[-1])
-        self.answers = np.zeros(len(self.rows), np.int64)
+        self.nearest = Neighbours.none(len(self.rows), _RANKS[-1])
+        self.of_item = np.zeros(len(self.rows), np.int64)  # how many photos there are
+        self.of_variant = np.zeros(len(self.rows), np.int64)
 
-    def search(self, part: Outputs, gallery: LabelledEmbeddings) -> None:
+    def search(self, part: Outputs, gallery: LabelledEmbeddings, start: int) -> None:
         queries, same_variant = self.queries, None
-        self.answers += _occurrences(queries.labels, gallery.labels)
+        self.of_item += _occurrences(queries.labels, gallery.labels)
         if part.split is self.split:  # each split numbers its own variants
             same_variant = queries.variants, gallery.variants
-            self.answers -= _occurrences(*same_variant)
+            self.of_variant += _occurrences(*same_variant)
         found = nearest(queries.embeddings, gallery.embeddings, _RANKS[-1], same_variant)
-        labels = Neighbours(gallery.labels[found.rows], found.cosines)
-        self.nearest_labels = self.nearest_labels.merged(labels)
+        self.nearest = self.nearest.merged(Neighbours(start + found.rows, found.cosines))
 
-    def hits(self, images: int) -> CatalogueHits:
-        found, is_answerable = self.nearest_labels, self.answers > 0
-        hits = (found.rows == self.queries.labels[:, None]) & np.isfinite(found.cosines)
-        return CatalogueHits(self.rows[is_answerable], first_hits(hits)[is_answerable], images)
+    def hits(self, photos: list[tuple[Split, int]]) -> CatalogueHits:
+        answers = self.of_item - self.of_variant
+        kept = np.flatnonzero(answers)
+        found, labels = self.nearest[kept], np.array([s.labels[row] for s, row in photos])
+        hits = (labels[found.rows] == self.queries.labels[kept, None]) & np.isfinite(found.cosines)
+        chance = answers[kept] / (len(photos) - self.of_variant[kept])
+        return CatalogueHits(self.rows[kept], first_hits(hits), found, chance, photos)
 
 
 def search_catalogue(
     queries: dict[str, Outputs], catalogue: Iterable[Outputs]
 ) -> dict[str, CatalogueHits]:
     """One pass over the catalogue, of which only a part is in memory at a time."""
-    searches, images = {name: _CatalogueSearch(outputs) for name, outputs in queries.items()}, 0
+    searches = {name: _CatalogueSearch(outputs) for name, outputs in queries.items()}
+    searched: list[tuple[Split, int]] = []
     for part in catalogue:
         photos = photos_of(part)
         if len(gallery := photos.take(photos.is_gallery)):
-            images += len(gallery)
             for search in searches.values():
-                search.search(part, gallery)
-    return {name: search.hits(images) for name, search in searches.items()}
+                search.search(part, gallery, len(searched))
+            searched += [(part.split, row) for row in part.rows[photos.is_gallery].tolist()]
+    return {name: search.hits(searched) for name, search in searches.items()}
 
 
 def _occurrences(values: Integers, among: Integers) -> Integers:

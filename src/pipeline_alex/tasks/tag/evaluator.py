@@ -2,7 +2,7 @@
 
 from dataclasses import astuple, dataclass, fields, replace
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +10,15 @@ import torch
 from torch.nn.functional import normalize
 
 from pipeline_alex.files import write_csv
-from pipeline_alex.images.pictures import Gallery
-from pipeline_alex.metrics.arrays import Floats
-from pipeline_alex.tasks.outputs import Outputs
+from pipeline_alex.images.pictures import Tile
+from pipeline_alex.metrics.arrays import Floats, Integers
+from pipeline_alex.tasks.outputs import Outputs, tile
 from pipeline_alex.tasks.parts import Cases, Results, Scores, SplitFeatures
 from pipeline_alex.tasks.tag.calibration import TagCalibration
-from pipeline_alex.tasks.tag.columns import NO, UNKNOWN, YES, Labels, all_tags, with_places
+from pipeline_alex.tasks.tag.columns import NO, UNKNOWN, YES, Labels, Truth, all_tags, with_places
 from pipeline_alex.tasks.tag.data import FEW_IMAGES
 from pipeline_alex.tasks.tag.scores import (
+    EXACT_MATCH,
     IMAGE_F1,
     MACRO_F1,
     MAP,
@@ -30,7 +31,6 @@ from pipeline_alex.tasks.tag.scores import (
 )
 
 _FEW_PRODUCTS = 3
-_TILES_PER_ROW, _WORST_TAGS = 6, 6
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class TagRow:
 @dataclass(frozen=True)
 class ColumnRow:
     title: str
-    tags: int
     images: int  # that have a value
+    wrong: int  # of those
     accuracy: str | None  # the name of that score, in an exclusive column
     mean_average_precision: float | None
     by_chance: float | None  # its accuracy if it has one, and otherwise the former
@@ -58,17 +58,14 @@ class ColumnRow:
 
 class TagEvaluator:
     lead, headline, val_score_title = IMAGE_F1, MAP, "score, the mean of the columns"
-    columns: tuple[tuple[str, str], ...] = (
-        (IMAGE_F1, "F1 per image"),
-        (MICRO_F1, "Micro F1"),
-        (MACRO_F1, "Macro F1"),
-        (MAP, "mAP"),
-    )
+    lead_word = "F1"
     few_images, few_products = FEW_IMAGES, _FEW_PRODUCTS
 
     def __init__(self, results: Results) -> None:
         self.outputs, self.settings = results.outputs, results.config.evaluate
         self.calibration = TagCalibration.from_stored(results.calibration, "the model")
+        self.main = {EXACT_MATCH: "All tags right", IMAGE_F1: "F1 per photo"}
+        self.columns = self.main | {MICRO_F1: "Micro F1", MACRO_F1: "Macro F1", MAP: "mAP"}
         self.tags = all_tags(self.calibration.columns)
         self.labels = Labels(self.calibration.columns, results.names)
         self.predictions = {split: self._of_model(found) for split, found in self.outputs.items()}
@@ -104,44 +101,51 @@ class TagEvaluator:
     def _by_chance(self) -> TagPredictions:
         """Every image gets each tag's share of the test images, which no constant answer beats."""
         truth, test = self.predictions["test"].truth, self.outputs["test"]
-        shares = (truth == YES).sum(axis=0) / np.maximum(1, (truth != UNKNOWN).sum(axis=0))
-        return self._predictions(np.tile(shares.astype(np.float32), (len(test.rows), 1)), test)
+        return self._predictions(np.tile(_shares(truth), (len(test.rows), 1)), test)
 
     def baseline(self, features: SplitFeatures, sample_size: int) -> Scores:
-        """By the cosine with each tag's mean. That has no threshold, and so no F1."""
+        """By the cosine with each tag's mean. A tag is given as often as train has it."""
         train_split, test_split = self.outputs["train"].split, self.outputs["test"].split
         test = Outputs.of(test_split, features(test_split, sample_size))
         train = features(train_split, min(self.settings.train_images, sample_size))
-        has = torch.from_numpy(self.labels.truth(train_split.labels[: len(train)]) == YES)
+        truth = self.labels.truth(train_split.labels[: len(train)])
         centre = train.mean(dim=0)
-        means = normalize(has.T.float() @ (train - centre))
-        scores = self._predictions(
-            (normalize(test.values - centre) @ means.T).numpy(), test
-        ).scores()
-        ranked = {k: v for k, v in scores.items() if k not in (IMAGE_F1, MICRO_F1, MACRO_F1)}
-        return ranked | {"images": len(test.rows)}
+        means = normalize(torch.from_numpy(truth == YES).T.float() @ (train - centre))
+        found = self._predictions((normalize(test.values - centre) @ means.T).numpy(), test)
+        ranks = (-found.values).argsort(axis=0).argsort(axis=0)
+        is_given = ranks < np.round(_shares(truth) * len(ranks))
+        predicted = np.where(self._is_exclusive, found.predicted, is_given)
+        return replace(found, predicted=predicted).scores() | {"images": len(test.rows)}
 
-    def sentence(self, score: str) -> str:
-        images = len(self.outputs["test"].rows)
-        return f"The model's tags agree with those of {images:,} test images at an F1 of {score}"
+    @property
+    def _is_exclusive(self) -> list[bool]:
+        return [column.exclusive for column in self.calibration.columns for _ in column.tags]
+
+    def sentence(self) -> str:
+        f1 = self.cases().values
+        return (
+            f"The model gets all the tags right for {(f1 == 1).sum():,} of {len(f1):,} test "
+            f"photos, or {np.mean(f1 == 1):.1%}"
+        )
 
     def collapse(self) -> str | None:
         test = self.predictions["test"]
         if (test.predicted != test.predicted[0]).any() or (test.truth == test.truth[0]).all():
             return None
-        return "The model has collapsed: it gives every image the same tags. Change train.lr."
+        return "The model has collapsed: it gives every image the same tags."
 
     @cached_property
     def column_rows(self) -> list[ColumnRow]:
         test, rows = self.predictions["test"], []
+        is_wrong = np.logical_or(*test.cells()[1:])
         for column, place in with_places(test.columns):
             truth = test.truth[:, place]
             precision = mean_of_known(average_precisions(test.values[:, place], truth)[0])
             rows.append(
                 ColumnRow(
                     column.title,
-                    len(column.tags),
                     int((truth != UNKNOWN).any(axis=1).sum()),
+                    int(is_wrong[:, place].any(axis=1).sum()),
                     accuracy_name(column) if column.exclusive else None,
                     _figure(float(precision)),
                     _figure(column_score(column, self._by_chance.values[:, place], truth)),
@@ -166,7 +170,7 @@ class TagEvaluator:
 
     def tag_rows(self, split: str) -> list[TagRow]:
         predictions, groups, rows = self.predictions[split], self.outputs[split].groups, []
-        exclusive = [column.exclusive for column in predictions.columns for _ in column.tags]
+        exclusive = self._is_exclusive
         precisions = average_precisions(predictions.values, predictions.truth)[0].tolist()
         counts = zip(*(cells.sum(axis=0).tolist() for cells in predictions.cells()), strict=True)
         for tag, (hits, wrong, missed) in enumerate(counts):
@@ -189,9 +193,8 @@ class TagEvaluator:
             )
         return rows
 
-    @cached_property
     def worst_first(self) -> list[TagRow]:
-        return sorted(self.tag_rows("test"), key=lambda row: (row.f1 or 0, -row.images))
+        return sorted(self.tag_rows("test"), key=lambda r: (not r.enough, r.f1 or 0, -r.images))
 
     def write_tables(self, folder: Path) -> None:
         rows = ((split, *astuple(row)) for split in self.outputs for row in self.tag_rows(split))
@@ -202,34 +205,31 @@ class TagEvaluator:
             folder / "confusion.csv", ("actual", "predicted"), chain(*map(repeat, cases, counts))
         )
 
-    def results(self) -> list[Gallery]:
-        failing = [row for row in self.worst_first if row.images and row.f1 != 1]
-        # Pictures teach least where examples are few, or where they do not show the tag at all.
-        unlearnt_columns = {
-            t for c in self.calibration.columns if c.title in self.unlearnt_columns for t in c.tags
-        }
-        worst = sorted(failing, key=lambda row: (row.tag in unlearnt_columns, not row.enough))
-        return [self._mistakes(row) for row in worst[: min(_WORST_TAGS, self.settings.examples)]]
+    def mistakes(self) -> Integers:
+        cases = self.cases()
+        return cases.rows[np.argsort(cases.values, kind="stable")[: (cases.values < 1).sum()]]
 
-    def _mistakes(self, row: TagRow) -> Gallery:
-        test, tag = self.predictions["test"], self.tags.index(row.tag)
-        values, predicted, truth = test.values[:, tag], test.predicted[:, tag], test.truth[:, tag]
-        order = np.argsort(values, kind="stable")
-        missed = self._one_per_product("test", order[(~predicted & (truth == YES))[order]])
-        wrong = self._one_per_product("test", order[(predicted & (truth == NO))[order]][::-1])
-        missed = missed[: max(_TILES_PER_ROW // 2, _TILES_PER_ROW - len(wrong))]
-        cases = [(image, "missed") for image in missed] + [(i, "wrongly given") for i in wrong]
-        tiles = [
-            self.outputs["test"].tile(image, f"{fault}, {values[image]:.0%}", "wrong")
-            for image, fault in cases[:_TILES_PER_ROW]
-        ]
-        few = "" if row.enough else " That is too few to trust."
-        text = f"Its surest mistakes. F1 is {row.f1:.0%}, on {row.images:,} test images.{few}"
-        return Gallery(f"Among the worst tags: {row.tag}", text, [tiles])
+    def pictured(self, row: int) -> list[Tile]:
+        """A line for each column that is wrong."""
+        test, lines = self.predictions["test"], []
+        image = self.outputs["test"].place_of(row)
+        given, truth = test.predicted[image], test.truth[image]
+        for column, place in with_places(test.columns):
+            wrong = ", ".join(compress(column.values, (given & (truth == NO))[place]))
+            missed = ", ".join(compress(column.values, (~given & (truth == YES))[place]))
+            if wrong and missed:
+                lines.append(f"{column.title}: said {wrong}; should be {missed}")
+            elif wrong or missed:
+                lines.append(
+                    f"{column.title}: {'wrongly gave' if wrong else 'missed'} {wrong or missed}"
+                )
+        return [tile(self.outputs["test"].split, row, "\n".join(lines))]
 
-    def _one_per_product(self, split: str, images: np.ndarray) -> list[int]:
-        first = np.unique(self.outputs[split].groups[images], return_index=True)[1]
-        return images[np.sort(first)].tolist()
+
+def _shares(truth: Truth) -> Floats:
+    """Of the images whose cell is known, those that have each tag."""
+    known = np.maximum(1, (truth != UNKNOWN).sum(axis=0))
+    return np.asarray((truth == YES).sum(axis=0) / known, np.float32)
 
 
 def _figure(value: float) -> float | None:

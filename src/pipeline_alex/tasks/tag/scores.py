@@ -11,6 +11,7 @@ from pipeline_alex.metrics.intervals import Z, bootstrap_weights, widened
 from pipeline_alex.tasks.tag.columns import NO, UNKNOWN, YES, TagColumn, Truth, with_places
 
 MAP, MICRO_F1, MACRO_F1, IMAGE_F1 = "mean_average_precision", "micro_f1", "macro_f1", "image_f1"
+EXACT_MATCH = "exact_match"
 _MOST_RESAMPLED_CELLS, _FEWEST_RESAMPLES, _MOST_RESAMPLES = 200_000_000, 30, 300
 
 
@@ -109,10 +110,11 @@ class TagPredictions:
 
     def _weighted(self, weights: Doubles) -> dict[str, Doubles]:
         hits, wrong, missed = (weights @ cells for cells in self.cells())
-        right, whole = 2 * hits, 2 * hits + wrong + missed
+        right, whole, per_image = 2 * hits, 2 * hits + wrong + missed, self.per_image()
         return {
             MAP: mean_of_known(average_precisions(self.values, self.truth, weights)),
             MICRO_F1: ratio(right.sum(axis=1), whole.sum(axis=1)),
             MACRO_F1: mean_of_known(ratio(right, whole * (hits + missed > 0))),
-            **{name: mean_of_known(each, weights) for name, each in self.per_image().items()},
+            **{name: mean_of_known(each, weights) for name, each in per_image.items()},
+            EXACT_MATCH: mean_of_known(np.floor(per_image[IMAGE_F1]), weights),
         }
