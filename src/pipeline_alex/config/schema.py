@@ -334,7 +334,7 @@ class TrainSettings(Section):
 
 class EvaluateSettings(Section):
     examples: Annotated[int, Field(ge=1, le=50)] = setting(
-        12, "Rows of pictures in each section of the report"
+        12, "Mistakes that the report pictures; half as many for each group, if there are several"
     )
     resamples: Annotated[int, Field(ge=100, le=100_000)] = setting(
         1000, "Bootstrap resamples for the 95% intervals"

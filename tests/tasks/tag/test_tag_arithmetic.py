@@ -73,6 +73,9 @@ def test_the_scores_equal_scikit_learns(seed):
     tags = [(truth[k, t], values[k, t], predicted[k, t]) for t, k in enumerate(known.T[:6])]
     found = TagPredictions(columns, values, predicted, truth).scores()
     del found["image_f1"]
+    assert found.pop("exact_match") == pytest.approx(
+        ((predicted == truth) | ~known).all(axis=1).mean()
+    )
     assert found == pytest.approx(
         {
             "mean_average_precision": np.mean([average_precision_score(*t[:2]) for t in tags]),
