@@ -81,7 +81,7 @@ def test_the_scores_equal_scikit_learns(seed):
             "mean_average_precision": np.mean([average_precision_score(*t[:2]) for t in tags]),
             "micro_f1": f1_score(truth[known], predicted[known]),
             "macro_f1": np.mean([f1_score(t[0], t[2]) for t in tags]),
-            "accuracy_c": accuracy_score(kinds[10:], values[10:, :3].argmax(axis=1)),
+            "accuracy_c": accuracy_score(kinds[10:], answered[10:]),
         }
     )
 
