@@ -46,12 +46,14 @@ def assign(
     from pipeline_alex.serving.catalogue import catalogue_for_command
     from pipeline_alex.serving.catalogue_index import check_can_assign
     from pipeline_alex.serving.outputs import check_output
+    from pipeline_alex.serving.recording import record_run
     from pipeline_alex.serving.tables import write_assignments
 
     check_output(out, "assign")
     paths, opened = find_images(images, out), open_model(model, device, trust)
     check_can_assign(opened)
-    write_assignments(catalogue_for_command(opened, catalogue), paths, out, precision, top)
+    counts = write_assignments(catalogue_for_command(opened, catalogue), paths, out, precision, top)
+    record_run(opened, catalogue, paths, precision, counts)
 
 
 def accept(catalogue: CataloguePlace = None) -> None:

@@ -54,9 +54,10 @@ def inspect(
 
 
 def status() -> None:
-    """Say which stages are due, and why."""
+    """Say which stages are due, and why, and whether assign's decisions have drifted."""
     from pipeline_alex.console import log
     from pipeline_alex.engine.plan import make_plan
+    from pipeline_alex.matching.assign_log import ASSIGN_LOG
     from pipeline_alex.project.upgrade import includes_installed_rules
     from pipeline_alex.workspace import Project
 
@@ -70,6 +71,11 @@ def status() -> None:
         )
     due = (f"{stage}: {why}" for stage, why in plan.due.items())
     print("\n".join(due) or "Everything is up to date.")
+    if ASSIGN_LOG.is_file():
+        from pipeline_alex.project.drift import drift_notice
+
+        if drift := drift_notice(plan.project):
+            print(drift)
 
 
 def upgrade(

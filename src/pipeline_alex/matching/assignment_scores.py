@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pipeline_alex.matching.assignment import Assigner
+from pipeline_alex.matching.assignment import DECISIONS, Assigner
+from pipeline_alex.matching.drift import ExpectedShares
 from pipeline_alex.matching.episodes import HeldOut, episodes
 from pipeline_alex.matching.item_index import ItemIndex
 from pipeline_alex.metrics.arrays import Doubles, Mask
@@ -29,7 +31,9 @@ class AssignmentScores:
     right: Mask  # whether its likeliest item is its own
     absent: Mask  # whether the catalogue lacks its item
     is_in_distribution: Mask
+    decisions: NDArray[np.str_]  # `(queries, PRECISIONS)`
     catalogue: ItemIndex  # of one episode
+    items: int  # that gave queries
 
     @classmethod
     def of(cls, assigner: Assigner, held_out: HeldOut) -> "AssignmentScores | None":
@@ -37,15 +41,39 @@ class AssignmentScores:
         for episode in episodes([held_out], _QUERIES):
             ranking = assigner.rank(episode.catalogue, episode.queries)
             right = episode.catalogue_labels[ranking.photos[:, 0]] == episode.query_labels
-            parts.append(
-                (ranking.probabilities[:, 0], right, episode.is_new, ranking.is_in_distribution)
-            )
+            decisions = [assigner.decisions(ranking, p, episode.catalogue) for p in PRECISIONS]
+            facts = ranking.probabilities[:, 0], right, episode.is_new, ranking.is_in_distribution
+            parts.append((*facts, np.transpose(decisions)))
         if not parts:
             return None
-        confidences, right, absent, is_in_distribution = map(
+        confidences, right, absent, is_in_distribution, decided = map(
             np.concatenate, zip(*parts, strict=True)
         )
-        return cls(assigner, confidences, right, absent, is_in_distribution, episode.catalogue)
+        return cls(
+            assigner,
+            confidences,
+            right,
+            absent,
+            is_in_distribution,
+            decided,
+            episode.catalogue,
+            len(episode.queries),
+        )
+
+    def expected_shares(self) -> list[ExpectedShares]:
+        def shares(decisions: NDArray[np.str_]) -> dict[str, float]:
+            return {decision: float(np.mean(decisions == decision)) for decision in DECISIONS}
+
+        return [
+            ExpectedShares(
+                precision,
+                self.items,
+                all=shares(decisions),
+                catalogued=shares(decisions[~self.absent]),
+                absent=shares(decisions[self.absent]),
+            )
+            for precision, decisions in zip(PRECISIONS, self.decisions.T, strict=True)
+        ]
 
     def scores(self) -> dict[str, float]:
         decided = np.where(self.confidences >= 0.5, self.right, self.absent)

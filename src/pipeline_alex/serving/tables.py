@@ -22,7 +22,8 @@ _LONGEST_SHOWN = 40
 
 def write_assignments(
     catalogue: Catalogue, paths: list[str], out: Path, precision: float, top: int
-) -> None:
+) -> Counter[str]:
+    """Returns how many photos got each decision."""
     catalogue.index.refuse_to_overwrite(out)
     paths, queries = cached_queries(catalogue.model, paths)
     found, top = (
@@ -45,6 +46,7 @@ def write_assignments(
     summary = ", ".join(f"{counts[decision]:,} {decision}" for decision in DECISIONS)
     log.info(f"wrote {counted(len(paths), 'photo')} to {out}: {summary}")
     log.info(f"To file them, run in the project: pipeline-alex review {shlex.quote(str(out))}")
+    return counts
 
 
 def _search_table(searches: Searches) -> tuple[list[str], list[list[object]]]:

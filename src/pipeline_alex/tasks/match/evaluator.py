@@ -13,6 +13,7 @@ from pipeline_alex.images.pictures import Tile
 from pipeline_alex.matching.assignment import MIN_CALIBRATED_ITEMS, Assigner
 from pipeline_alex.matching.assignment_scores import AssignmentScores
 from pipeline_alex.matching.calibration import MatchCalibration
+from pipeline_alex.matching.drift import write_expected
 from pipeline_alex.matching.episodes import HeldOut, LabelledCatalogue
 from pipeline_alex.matching.grouping import pairwise_scores
 from pipeline_alex.matching.reframing import rank_reframed
@@ -207,6 +208,8 @@ class MatchEvaluator:
             ("actual", "predicted"),
             ((words[a], words[b]) for a, b in rows),
         )
+        if filing := self.assignment_scores.get("test"):
+            write_expected(folder, filing.expected_shares())
 
     def mistakes(self) -> Integers:
         hits = self.catalogue["test"]
