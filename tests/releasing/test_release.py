@@ -107,6 +107,17 @@ def test_it_answers_as_its_project_does_with_no_project_at_hand(released, cli, t
     assert f"| catalogue_recall_at_1 | {reported:.3f} |" in (folder / "MODEL_CARD.md").read_text()
 
 
+def test_its_runs_of_assign_count_in_its_project_and_leave_it_as_it_is(cli, shop, live):
+    before, new = contents(live), shop.parent / "new"
+    for item in range(60):
+        photo(new / f"{item}.png", 500 + item)
+    with chdir(live):
+        cli("assign", new, "--model", ".", "--out", shop.parent / "filed.csv")
+    assert (contents(live), "assign:" in cli("status").out) == (before, False)
+    cli("assign", new, "--model", live, "--out", "filed.csv")
+    assert "have moved from the report's. Of its last 60 photos" in cli("status").out
+
+
 def test_it_holds_no_pickle_and_no_path_of_this_machine(released):
     files = contents(released.parent / "live")
     for archive in filter(zipfile.is_zipfile, list(files)):
