@@ -177,16 +177,17 @@ def history(root):
     return table(root / "results/train/history.csv")
 
 
-def event_files(root):
-    return sorted(root.glob("logs/tensorboard/*/*"))
+def event_folders(root):
+    return sorted(root.glob("logs/tensorboard/*"))
 
 
-def curves(path):
+def curves(folder):
     """Each tag's steps and values, as TensorBoard's own reader finds them, with none purged."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
     found = {}
-    for event in LegacyEventFileLoader(str(path)).Load():
+    loaders = (LegacyEventFileLoader(str(path)) for path in sorted(folder.iterdir()))
+    for event in (event for loader in loaders for event in loader.Load()):
         for value in event.summary.value:
             text = b"".join(value.tensor.string_val).decode()
             found.setdefault(value.tag, []).append((event.step, text or value.simple_value))

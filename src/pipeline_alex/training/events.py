@@ -1,5 +1,7 @@
 """TensorBoard's event files: a folder for each run, under logs/tensorboard."""
 
+import math
+import os
 import struct
 import time
 from collections.abc import Iterator
@@ -9,7 +11,7 @@ from pathlib import Path
 import yaml
 from google.protobuf.message import DecodeError
 from tensorboardX import RecordWriter, summary
-from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 
 from pipeline_alex.config.schema import Config
@@ -32,9 +34,10 @@ def events_folder(logs: Path, run_key: str, *, is_resumed: bool) -> Path:
 
 
 class EventLog:
-    """A run has one file, which is written again from the start when the run resumes.
+    """Carries on from a position of a run, in a new file.
 
     A killed run has logged past its snapshot, and few readers would drop those points themselves.
+    So earlier files are cut there. What they lack of the history is written again.
     The writing is direct, since `SummaryWriter`'s queue blocks for ever once a write has failed.
     """
 
@@ -47,28 +50,23 @@ class EventLog:
         steps_done: int = 0,
     ) -> None:
         self._folder, self._file, self._flushed_at = folder, None, 0.0
-        self._earlier: dict[tuple[str, int], Event] = {}
+        self._kept: set[tuple[str, int]] = set()  # the tags and steps in earlier files
+        epochs_done = int(history[-1]["epoch"]) if history else -1
         try:
-            replaced = sorted(folder.glob(f"{_FILES}*"))
-            events = (event for path in replaced for event in _events_in(path))
-            self._earlier = {(v.tag, e.step): e for e in events for v in e.summary.value}
+            for path in folder.glob(f"{_FILES}*"):
+                self._kept |= _cut_after(path, epochs_done, steps_done)
             folder.mkdir(parents=True, exist_ok=True)
             seconds, nanoseconds = divmod(time.time_ns(), 10**9)
             self._file = RecordWriter(str(folder / f"{_FILES}{seconds}.{nanoseconds:09}"))
-            for path in replaced:
-                path.unlink()
         except OSError as error:
             self._give_up(error)
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
-        # A TensorBoard that is watching forgets the file before.
-        self._write(Event(wall_time=time.time(), session_log=SessionLog(status=SessionLog.START)))
-        self._add_start(config, choice)
-        for (tag, step), event in self._earlier.items():
-            if tag in _STEP_TAGS and step <= steps_done:
-                self._write(event)
+        settings = yaml.safe_dump(stored_settings(config), allow_unicode=True, sort_keys=False)
+        self._add(summary.text("settings", f"```yaml\n{settings}```"), max(0, epochs_done))
+        if choice and choice.tried and not config.train.start_from:
+            self._add_selection(choice)
         for row in history or ():
             self._add_row(row)
-        self._earlier = {}
         self._flush()
 
     def add_step(self, step: int, loss: float, error: float) -> None:
@@ -87,11 +85,7 @@ class EventLog:
             with suppress(OSError):
                 file.close()
 
-    def _add_start(self, config: Config, choice: EncoderChoice | None) -> None:
-        settings = yaml.safe_dump(stored_settings(config), allow_unicode=True, sort_keys=False)
-        self._add(summary.text("settings", f"```yaml\n{settings}```"), 0)
-        if not (choice and choice.tried) or config.train.start_from:
-            return
+    def _add_selection(self, choice: EncoderChoice) -> None:
         rows = ["| step | feature sources | val score | |", "|---|---|---|---|"]
         for step, candidate in enumerate(reversed(choice.tried), start=1):  # the best is last
             self._add(summary.scalar("selection/score", candidate.score), step)
@@ -108,9 +102,8 @@ class EventLog:
             self._add(summary.scalar(tag, row[name]), int(row["epoch"]))
 
     def _add(self, value: Summary, step: int) -> None:
-        earlier = self._earlier.get((value.value[0].tag, step))
-        when = earlier.wall_time if earlier else time.time()
-        self._write(Event(wall_time=when, step=step, summary=value))
+        if (value.value[0].tag, step) not in self._kept:
+            self._write(Event(wall_time=time.time(), step=step, summary=value))
 
     def _write(self, event: Event) -> None:
         try:
@@ -132,14 +125,28 @@ class EventLog:
         self.close()
 
 
-def _events_in(path: Path) -> Iterator[Event]:
-    """Up to where a kill or a full disk has cut the file."""
-    data, start = path.read_bytes(), 0
+def _cut_after(path: Path, epochs_done: int, steps_done: int) -> set[tuple[str, int]]:
+    """Returns the tags and steps that are left. A record that a kill has torn goes too."""
+    last_of_group = {"train": epochs_done, "val": epochs_done, "step": steps_done}
+    data, kept, kept_bytes = path.read_bytes(), set(), 0
+    for event, end in _events_in(data):
+        tags = [value.tag for value in event.summary.value]
+        if any(event.step > last_of_group.get(tag.partition("/")[0], math.inf) for tag in tags):
+            break
+        kept |= {(tag, event.step) for tag in tags}
+        kept_bytes = end
+    if kept_bytes < len(data):
+        os.truncate(path, kept_bytes)
+    return kept
+
+
+def _events_in(data: bytes) -> Iterator[tuple[Event, int]]:
+    """Each whole one, and where its record ends."""
+    end = 0
     with suppress(struct.error, DecodeError):
         while True:
-            length, _ = _RECORD_HEAD.unpack_from(data, start)
-            start += _RECORD_HEAD.size
-            if start + length > len(data):
+            length, _ = _RECORD_HEAD.unpack_from(data, end)
+            start = end + _RECORD_HEAD.size
+            if (end := start + length + _CHECKSUM_BYTES) > len(data):
                 return
-            yield Event.FromString(data[start : start + length])
-            start += length + _CHECKSUM_BYTES
+            yield Event.FromString(data[start : start + length]), end

@@ -12,7 +12,7 @@ from support import (
     build,
     configure,
     curves,
-    event_files,
+    event_folders,
     hard_project,
     history,
     last_weights,
@@ -82,9 +82,9 @@ def test_many_workers_equal_one(tmp_path, task, loss, counts):
         ]
         assert metrics(many)["test"] == pytest.approx(metrics(one)["test"], abs=1e-3)
         assert stored(many)["seconds"]["synchronising"] > 0
-        [events] = event_files(many)
+        [events] = event_folders(many)
         for tag in ("train/loss", "val/loss"):
-            expected = curves(event_files(one)[0])[tag]
+            expected = curves(event_folders(one)[0])[tag]
             np.testing.assert_allclose(curves(events)[tag], expected, atol=1e-3)
 
 
