@@ -151,6 +151,7 @@ def test_a_photo_is_filed_under_a_product_that_is_picked_found_or_started(
     assert press(page, "Enter", "y", "n") == first
     page.locator("#pictures input").first.fill("Teal")
     press(page, "Enter", "1")
+    assert page.locator("#colours option[value=Teal]").count() == 1
     (_, path, label), *others = stored(week)
     assert label == f"{int(first[0][4:].partition('x')[0]):03}"
     assert others == [("colour", path, "Teal"), ("check", path, "right")]

@@ -126,9 +126,10 @@ class FilingReview(Session):
             key = next((k for k in self._keys(answered, skipped) if k not in skipped), None)
         done = len(answered.labels) + len(answered.declined)
         asked = [self._asked(key, answered)] if key else []
-        return Remaining(
-            done, len(self._photos), asked, self._summary(answered), self._products.colours
-        )
+        typed = {label_key(row.value): row.value for row in self._rows() if row.action == COLOUR}
+        colours = typed | {label_key(colour): colour for colour in self._products.colours}
+        summary = self._summary(answered)
+        return Remaining(done, len(self._photos), asked, summary, sorted(colours.values()))
 
     def suggestions(self, key: str, text: str) -> list[Suggestion]:
         return self._answered().products.find(text, _OFFERED)
