@@ -43,14 +43,16 @@ def rank_reframed(
     return Photos.joined([queries.photos, again])[rows], ranking
 
 
-def reframed(queries: Queries, rows: Integers, gallery: Photos) -> Photos:
+def reframed(
+    queries: Queries, rows: Integers, gallery: Photos, min_gain: float = _MIN_COSINE_GAIN
+) -> Photos:
     """Each of these queries, in the framing that lies nearest to any photo of the gallery."""
     parts = []
     for start in range(0, len(rows), _QUERIES_AT_ONCE):
         block = rows[start : start + _QUERIES_AT_ONCE]
         photos = queries.photos[block]
         first = nearest(photos.embeddings, gallery.embeddings, _REFERENCES)
-        best, best_cosines = np.arange(len(block)), first.cosines[:, 0] + _MIN_COSINE_GAIN
+        best, best_cosines = np.arange(len(block)), first.cosines[:, 0] + min_gain
         framings, owners = [], []
         for query, row in enumerate(block.tolist()):
             whole, references = queries.whole(row), gallery.appearance[first.rows[query]]

@@ -20,6 +20,8 @@ from pipeline_alex.serving.model import Model
 from pipeline_alex.serving.queries import queries_of
 
 _AT_ONCE = 64
+# The only photo of a new product gains nothing, and left tilted it would attract tilted photos.
+_MIN_COSINE_GAIN = -0.04
 
 
 def with_filed_reframed(
@@ -49,7 +51,7 @@ def with_filed_reframed(
     with Progress("filed photos", len(rows)) as progress:
         for start in range(0, len(rows), _AT_ONCE):
             block = rows[start : start + _AT_ONCE]
-            records[block] = reframed(queries, block, gallery).records()
+            records[block] = reframed(queries, block, gallery, _MIN_COSINE_GAIN).records()
             if key:
                 store.add(key, names[start : start + _AT_ONCE].tolist(), records[block])
             progress.advance(len(block))
