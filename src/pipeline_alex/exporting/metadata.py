@@ -22,7 +22,8 @@ _PNG_KEPT = b"IHDR PLTE IDAT IEND tRNS gAMA cHRM sRGB iCCP cICP sBIT acTL fcTL f
 
 
 def bare_jpeg(data: bytes) -> bytes:
-    header, body = [b"\xff\xd8"], []
+    header = [b"\xff\xd8"]
+    body: list[bytes] = []
     for marker, content, scan in _jpeg_segments(data):
         if marker == _APP0 and content.startswith(b"JFIF\0"):
             header.append(_jpeg_segment(marker, content[:_JFIF_WITHOUT_THUMBNAIL] + b"\0\0"))
