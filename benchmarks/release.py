@@ -6,6 +6,7 @@ Run it in a trained match project. PHOTOS are photos that its catalogue does not
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +20,6 @@ from measuring import (
     print_header,
     print_row,
     read_csv,
-    scratch_folder,
 )
 
 ROUNDS, TIMED_PHOTOS, SERVED_PHOTOS = 3, 64, 16
@@ -64,7 +64,8 @@ def main():
     parser = argument_parser(__doc__)
     parser.add_argument("photos", metavar="PHOTOS", type=absolute)
     photos = sorted(path for path in parser.parse_args().photos.rglob("*") if path.is_file())
-    with scratch_folder() as folder:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         # This also fills the feature cache, so that the torch server starts as fast as it can.
         command(["pipeline-alex", "release", folder / "release"])
         command([sys.executable, "-m", "venv", folder / "env"])

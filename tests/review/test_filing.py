@@ -122,6 +122,10 @@ def test_a_filed_photo_is_compared_without_its_margin_even_once_the_shop_has_it(
         return index.items.photos.appearance["backdrop"][row].max()
 
     assert border_in_catalogue() < 180
+    build(week, "pack")
+    Path("photos").rename("away")  # as in a clone that has only the batches
+    assert border_in_catalogue() < 180
+    Path("away").rename("photos")
     padded.save("photos/shop.jpg", quality=97, subsampling=0)
     with Path("photos/products.csv").open("a") as file:
         file.write("\nshop.jpg,300,Red,Coat")

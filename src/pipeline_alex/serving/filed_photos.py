@@ -4,18 +4,21 @@ Left as it is, a filed photo with a margin is nearest to every other photo with 
 would then seem well matched, and would not be reframed.
 """
 
+from collections.abc import Set
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from pipeline_alex.console import Progress
 from pipeline_alex.dataset.entry import Entry
+from pipeline_alex.images.sources import ImageLike
 from pipeline_alex.matching.photos import Photos
 from pipeline_alex.matching.reframing import reframed
 from pipeline_alex.metrics.neighbours import nearest
 from pipeline_alex.models.feature_store import FeatureStore, text_key
+from pipeline_alex.packing.originals import entry_pixels
 from pipeline_alex.serving.cached import cached_descriptions, store_key
-from pipeline_alex.serving.labelled import LabelledImages
 from pipeline_alex.serving.model import Model
 from pipeline_alex.serving.queries import queries_of
 
@@ -25,13 +28,12 @@ _MIN_COSINE_GAIN = -0.04
 
 
 def with_filed_reframed(
-    model: Model, images: LabelledImages, entries: list[Entry], photos: Photos
+    model: Model, root: Path, entries: list[Entry], photos: Photos, filed: Set[str]
 ) -> Photos:
-    """`photos` describe the entries. A photo counts as filed even after the shop has taken it."""
+    """`photos` describe the entries, and `filed` has the contents of those that were filed."""
     matching = model.matching
-    if not (images.project and matching and matching.assigner and matching.assigner.scope):
+    if not (filed and matching and matching.assigner and matching.assigner.scope):
         return photos
-    filed = images.project.filed.contents()
     is_filed = np.array([not filed.isdisjoint((e.content, e.photo)) for e in entries])
     rows, own = np.flatnonzero(is_filed), np.flatnonzero(~is_filed)
     if not (len(rows) and len(own)):
@@ -45,8 +47,11 @@ def with_filed_reframed(
     is_done, stored = store.read(key or "", names.tolist())
     if stored is not None:
         records[rows[is_done]] = stored[is_done]
-    files = [images.root / entry.file for entry in entries]
-    queries = queries_of(model, records, files, None, partial(cached_descriptions, model))
+    images: list[ImageLike] = [root / entry.file for entry in entries]
+    for row in rows[~is_done].tolist():
+        if entries[row].row is not None:  # in a batch
+            images[row] = entry_pixels(root, entries[row], model.framing)
+    queries = queries_of(model, records, images, None, partial(cached_descriptions, model))
     rows, names = rows[~is_done], names[~is_done]
     with Progress("filed photos", len(rows)) as progress:
         for start in range(0, len(rows), _AT_ONCE):

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from pipeline_alex.dataset.entry import GALLERY, QUERY, USED, Entry
+from pipeline_alex.dataset.filed import FILED
 from pipeline_alex.dataset.pins import CORRECTIONS_LOCK, read_pins
 from pipeline_alex.dataset.tables import read_table
 from pipeline_alex.errors import PipelineError
@@ -17,8 +18,8 @@ _COPY_OF = re.compile(r"same image as (.+?) in (?:train|val|test)\b")
 _ROLES = {"A": QUERY, "B": GALLERY}
 
 
-def packed_entries(project: Project, framing: Framing) -> list[Entry]:
-    """Each is a row of a batch file, whose path starts at the project."""
+def packed_entries(project: Project, framing: Framing) -> tuple[list[Entry], set[str]]:
+    """Rows of batch files, with paths from the project; and the contents of the filed photos."""
     data = Packed(project.results("pack"))
     _check_usable(project, data, framing)
     manifest = read_table(data.folder / MANIFEST, lambda cells, _: "status" in cells, "as packed")
@@ -49,7 +50,8 @@ def packed_entries(project: Project, framing: Framing) -> list[Entry]:
         first = (found := _COPY_OF.match(reason)) and entries.get(found[1])
         if first and label not in ("", first.label):
             shared[first.content, label] = replace(first, label=label, variant=variant, columns={})
-    return [*entries.values(), *shared.values()]
+    filed = {e.content for path, e in entries.items() if path.startswith(f"{FILED}/")}
+    return [*entries.values(), *shared.values()], filed
 
 
 def _check_usable(project: Project, data: Packed, framing: Framing) -> None:

@@ -113,7 +113,9 @@ class _Images:
         known, photos = _described(model, images.root, images.labelled, images.scan.forget)
         if len(known) < len(images.labelled):
             images.inventory.check_decoded(images.entries)
-        photos = with_filed_reframed(model, images, known, photos)
+        if images.project:  # a photo counts as filed even after the shop has taken it
+            filed = images.project.filed.contents()
+            photos = with_filed_reframed(model, images.root, known, photos, filed)
         return CataloguePhotos(
             images.root,
             *_searched(model, known, photos, in_project=images.project is not None),
@@ -139,11 +141,12 @@ class _Batches:
 
     def read(self, model: Model, earlier: Known | None) -> CataloguePhotos:
         project = self.project
-        entries = packed_entries(project, model.framing)
+        entries, filed = packed_entries(project, model.framing)
         log.warning(
             f"There are no raw images at {project.images}, so the catalogue is the packed batches."
         )
         known, photos = _described(model, project.root, entries, lambda file: None)
+        photos = with_filed_reframed(model, project.root, known, photos, filed)
         return CataloguePhotos(
             project.root,
             *_searched(model, known, photos, in_project=True),
