@@ -62,7 +62,7 @@ class Evaluation:
         doubts = [row for row in proposals if row["reason"] == DOUBTFUL]
         counts = {
             "Photos whose label is probably wrong": _photos(filter(_is_probable, doubts)),
-            "Products that are probably listed twice": sum(map(_is_probable, merges)),
+            "Products that may be listed twice": sum(map(_is_probable, merges)),
             # Near copies under two labels are often two colours of a product, rightly labelled.
             "Files that are under two labels": sum(pair.exact for pair in self.audit.copies),
             "Photos with no label": self.unlabelled,
