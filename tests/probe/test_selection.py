@@ -141,6 +141,7 @@ def test_a_model_fitted_in_bfloat16_is_scored_as_it_will_be_used(root, encoders)
     assert max(gaps["val"], gaps["test"]) < 1e-5 < 1e-4 < gaps["train"]
 
 
+@pytest.mark.slow
 def test_a_model_of_projected_maps_answers_as_it_was_scored_and_exports(root, encoders, tmp_path):
     views = [{"model": encoders["resnet"], "layer": n, "size": [24, 16]} for n in (None, 1)]
     build(root, train={"views": views, "epochs": 0, "embedding": 8})
@@ -181,6 +182,7 @@ def test_an_encoder_ends_at_the_last_layer_that_is_read(root, encoders):
 
 
 @pytest.mark.parametrize("budget", [1, None])
+@pytest.mark.slow
 def test_a_candidate_that_cannot_be_downloaded_is_an_error_that_names_the_way_on(
     root, encoders, monkeypatch, budget
 ):

@@ -130,6 +130,7 @@ def test_training_from_the_photos_follows_the_pinned_loss_curve(
         assert (root / "results" / file).read_text() == (before / "results" / file).read_text()
 
 
+@pytest.mark.slow
 def test_an_upgraded_project_packs_and_trains_nothing_again(releases, tmp_path):
     root = checked_out(releases["format1"] / "match", tmp_path)
     assert "packed 0 of" in shell(root, "pipeline-alex upgrade; snakemake --cores 8")

@@ -104,7 +104,9 @@ def test_it_answers_as_its_project_does_with_no_project_at_hand(released, cli, t
     pairs = [[row["similar"] for row in table(tmp_path / f"{n}.csv")] for n in ("ours", "theirs")]
     assert pairs[0] == pairs[1]
     reported = metrics(released)["test"]["catalogue_recall_at_1"]
-    assert f"| catalogue_recall_at_1 | {reported:.3f} |" in (folder / "MODEL_CARD.md").read_text()
+    card = (folder / "MODEL_CARD.md").read_text()
+    assert f"| catalogue_recall_at_1 | {reported:.3f} |" in card
+    assert "`unsure`" not in card
 
 
 def test_its_runs_of_assign_count_in_its_project_and_leave_it_as_it_is(cli, shop, live):
@@ -168,6 +170,31 @@ def test_a_model_that_is_no_worse_is_scored_against_todays_catalogue_and_goes_in
     assert "added/0.png" in (shop / "results/pack/manifest.csv").read_text()
     assert Catalogue(live).assign(pixels(700, 77))[0].label == "added"
     same_answers(Catalogue(live), Catalogue(model_of(shop)))
+
+
+def test_a_routine_release_does_not_undo_a_rollback(cli, shop, live, released):
+    shutil.copy(changed_model(shop, lambda weight: weight.mul_(2)), model_of(shop))
+    assert "within noise" in cli("release", live).err
+    cli("release", live, "--model", released.parent / "live")
+    before = contents(live)
+    assert "was rolled back" in cli("release", live, code=1).err
+    assert contents(live) == before
+
+
+def test_an_older_checkout_cannot_take_corrections_or_photos_out(cli, shop, live, monkeypatch):
+    older = shutil.copytree(shop, shop.parent / "older")
+    correct(shop, "relabel,label3/0.png,label4")
+    photo(shop / "photos/added/0.png", 700)
+    build(shop, "index")
+    assert "(1 added, 0 removed, 1 relabelled)" in cli("release", live).err
+    monkeypatch.chdir(older)
+    assert "has 1 correction that" in cli("release", live, code=1).err
+    shutil.rmtree(older / "photos")
+    assert "1 correction and 1 photo" in cli("release", live, code=1).err
+    monkeypatch.chdir(shop)
+    (shop / "config/corrections.csv").write_text("action,target,value\n")
+    build(shop, "index")
+    assert "(0 added, 0 removed, 1 relabelled)" in cli("release", live).err
 
 
 def test_models_that_cannot_be_compared_leave_the_release_as_it_is(cli, shop, live):

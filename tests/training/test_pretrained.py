@@ -24,6 +24,7 @@ SIZE = {"size": [32, 28]}
 
 
 @pytest.mark.parametrize("task", ["match", "classify"])
+@pytest.mark.slow
 def test_auto_chooses_fits_and_never_ends_worse_on_val(tmp_path, encoders, encoded, task):
     train = {"model": "auto", "candidates": list(encoders.values()), "freeze": True, "lr": 10.0}
     build(root := hard_project(tmp_path, task, pack=SIZE, train=train | {"epochs": 2}))

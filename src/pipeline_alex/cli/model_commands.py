@@ -110,7 +110,7 @@ def compare(
 def release(
     folder: Annotated[Path, Argument(metavar="DIR", help="A new folder, or an earlier release.")],
     force: Annotated[
-        bool, Option("--force", help="Replace the model in DIR without comparing the two.")
+        bool, Option("--force", help="Replace what is in DIR, with no comparison.")
     ] = False,
     images: Annotated[
         Path | None, Option(help="Labelled images to score on. By default, the test split.")
@@ -123,12 +123,15 @@ def release(
 
     A model that is worse than the one in DIR is refused.
     """
-    from pipeline_alex.releasing.release import release as write_release
+    from pipeline_alex.releasing.folder import check_place
     from pipeline_alex.workspace import Project
 
-    project = Project.open()
+    check_place(project := Project.open(), folder)
     opened = open_model(model, "cpu" if model and model.is_dir() else device, trust)
-    write_release(project, opened, folder, images, device, force=force)
+
+    from pipeline_alex.releasing.release import release as write_release
+
+    write_release(project, opened, folder, images, device, force=force, is_named=bool(model))
 
 
 def onnx(out: Out, model: ModelFile = None, trust: Trust = None) -> None:

@@ -37,7 +37,15 @@ from pipeline_alex.workspace import Project
 
 _HERE = Path(__file__).parent
 _CORRECTIONS, _README = "config/corrections.csv", "README.md"
-_GITIGNORE = ("/results/", "/logs/", "/.snakemake/", "/.pipeline-alex/", "__pycache__/", "/.venv/")
+_GITIGNORE = (
+    "/results/",
+    "/logs/",
+    "/.snakemake/",
+    "/.pipeline-alex/",
+    "__pycache__/",
+    "/.venv/",
+    "/dvc_plots/",
+)
 _FEW_IMAGES = 2000  # a smaller set may be impossible to split, and is quick to check
 
 

@@ -49,7 +49,7 @@ def model_card(release: Release, index: CatalogueIndex, project: Project) -> str
         "Photos are resized to": f"{width} wide and {height} high ({model.framing.resize})",
         "Encoders": ", ".join(origin.encoders),
         "Hash of model.pt": model.digest,
-        "Trained at git commit": origin.git_commit,
+        "Git commit from before it was trained": origin.git_commit,
         "Hash of the training data": origin.data_fingerprint,
         "Trained with": ", ".join(f"{name} {v}" for name, v in origin.versions.items()),
     }
@@ -85,7 +85,7 @@ def _score_lines(release: Release) -> list[str]:
     lines = [
         f"Measured on {release.model_date}, on test photos that the model has not learnt from.",
         "",
-        "| score | value | 95% interval | photos | meaning |",
+        "| score | value | 95% interval | photos scored | meaning |",
         "|---|---|---|---|---|",
     ]
     for name, score in release.scores.items():
@@ -108,10 +108,10 @@ def _limits(release: Release, index: CatalogueIndex) -> list[str]:
         limits.append("It answers with its own classes or tags, whatever the photo shows.")
     elif not assigner:
         limits.append("It gives only cosines, and cannot `assign`: too few items had two photos.")
-    elif assigner.items < MIN_CALIBRATED_ITEMS:
+    elif assigner.calibrated_items < MIN_CALIBRATED_ITEMS:
         limits.append(
-            f"It was calibrated on only {counted(assigner.items, 'item')}, so `assign` calls every "
-            "photo `unsure`, except copies of the catalogue's."
+            f"It was calibrated on only {counted(assigner.calibrated_items, 'item')}, so "
+            "`assign` calls every photo `unsure`, except copies of the catalogue's."
         )
     return limits
 

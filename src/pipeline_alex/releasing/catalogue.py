@@ -43,7 +43,12 @@ def describe_catalogue(
 
 
 def write_catalogue(
-    index: CatalogueIndex, model: Model, staging: Path, folder: Path, old: Release | None
+    index: CatalogueIndex,
+    corrections: tuple[str, ...],
+    model: Model,
+    staging: Path,
+    folder: Path,
+    old: Release | None,
 ) -> tuple[str, str]:
     """Only pictures that `folder` lacks are made. Returns the names of the other two files."""
     earlier = _earlier_pictures(folder, old) if old and old.model.framing == model.framing else {}
@@ -82,10 +87,24 @@ def write_catalogue(
         picture_content=contents,
         content=[entry.content for entry in entries],
         pixels=pixels,
+        corrections=corrections,
     )
     write_json(staging / "catalogue.json", listed.stored())
     write_array(staging / "catalogue.npy", index.items.photos.records())
     return name_by_content(staging / "catalogue.json"), name_by_content(staging / "catalogue.npy")
+
+
+def changes_in_words(old: ReleasedEntries, new: ReleasedEntries) -> str:
+    """A photo is the same if its file is, or its pixels are."""
+
+    def unknown(these: ReleasedEntries, others: ReleasedEntries) -> int:
+        known = {*others.content, *others.pixels}
+        return sum(map(known.isdisjoint, zip(these.content, these.pixels, strict=True)))
+
+    then = dict(zip(old.content, old.label, strict=True))
+    now = dict(zip(new.content, new.label, strict=True))
+    relabelled = sum(then.get(photo, label) != label for photo, label in now.items())
+    return f"{unknown(new, old):,} added, {unknown(old, new):,} removed, {relabelled:,} relabelled"
 
 
 def _earlier_pictures(folder: Path, old: Release) -> dict[str, tuple[str, str, str]]:

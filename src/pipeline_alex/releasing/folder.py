@@ -56,6 +56,11 @@ def staging_in(folder: Path) -> Iterator[Path]:
         os.close(handle)
 
 
+def ignore_in_git(staging: Path, folder: Path) -> None:
+    if not (folder / ".gitignore").exists():
+        (staging / ".gitignore").write_text("*\n")
+
+
 def put_in_place(staging: Path, folder: Path, release: Release) -> None:
     """New files go in beside the old ones, then the manifest switches, then the old ones go."""
     staged = sorted(path.name for path in staging.iterdir() if path.is_file())

@@ -15,9 +15,14 @@ from pipeline_alex.files import digest, write_json, write_text
 from pipeline_alex.models.encode import network_chunk_size
 from pipeline_alex.packing.originals import entry_pixels
 from pipeline_alex.releasing.card import CARD, model_card, origin_of
-from pipeline_alex.releasing.catalogue import describe_catalogue, write_catalogue
-from pipeline_alex.releasing.folder import check_place, put_in_place, staging_in
-from pipeline_alex.releasing.gate import check_not_worse
+from pipeline_alex.releasing.catalogue import changes_in_words, describe_catalogue, write_catalogue
+from pipeline_alex.releasing.folder import ignore_in_git, put_in_place, staging_in
+from pipeline_alex.releasing.gate import (
+    check_not_behind,
+    check_not_withdrawn,
+    check_not_worse,
+    correction_hashes,
+)
 from pipeline_alex.releasing.package import write_package
 from pipeline_alex.serving.catalogue_index import CatalogueIndex
 from pipeline_alex.serving.model import Model
@@ -41,10 +46,19 @@ _CHECKED_PHOTOS = 32
 
 
 def release(
-    project: Project, model: Model, folder: Path, images: Path | None, device: str, *, force: bool
+    project: Project,
+    model: Model,
+    folder: Path,
+    images: Path | None,
+    device: str,
+    *,
+    force: bool,
+    is_named: bool = False,
 ) -> None:
-    """`images` are labelled photos to score on, in place of the project's test split."""
-    check_place(project, folder)
+    """`images` are labelled photos to score on, in place of the project's test split.
+
+    `is_named` says that the user chose this model, and did not just leave it to the default.
+    """
     if model.digest is None:
         raise PipelineError(f"{model.path} was replaced while it was read. Run this again.")
     if model.task != project.config.task:
@@ -57,11 +71,21 @@ def release(
     with staging_in(folder) as staging:
         old, today = _release_in(folder, force), date.today().isoformat()
         kept = old if old and old.model.digest == model.digest else None
-        if old and not kept and not force:
-            check_not_worse(project, folder, model, images, device)
+        if old and old.model.task != model.task:
+            raise PipelineError(
+                f"{folder} holds a release that was trained to {old.model.task}, and this "
+                f"project's task is {model.task}. Name another folder."
+            )
+        if old and not force:
+            check_not_behind(project, folder, old)
+            if not kept:
+                verdict = check_not_worse(project, folder, model, images, device)
+                if verdict == "same" and not is_named:
+                    check_not_withdrawn(folder, old, model)
+        corrections = correction_hashes(project.corrections().rows)
         scores = kept.scores if kept else _scores(model, images, device)
         index = describe_catalogue(project, model, folder, kept)
-        entries_file, photos_file = write_catalogue(index, model, staging, folder, old)
+        entries_file, photos_file = write_catalogue(index, corrections, model, staging, folder, old)
         released = kept.model if kept else _write_model(model, staging)
         name = f"{model.digest[:8]}-{digest([entries_file, photos_file])[:8]}"
         new = Release(
@@ -73,14 +97,24 @@ def release(
             fitted_matching=None if index.matching is model.matching else index.matching,
             entries_file=entries_file,
             photos_file=photos_file,
+            earlier_models=_earlier_models(old, model.digest),
         )
         write_json(staging / MANIFEST, new.stored(), indent=1)
         if not kept:
             _check_agreement(OnnxModel(staging), model, index)
         write_text(staging / CARD, model_card(new, index, project))
         write_package(staging)
+        if folder.resolve().is_relative_to(project.root.resolve()):
+            ignore_in_git(staging, folder)
+        outcome = _outcome(folder, old, staging, new)
         put_in_place(staging, folder, new)
-    _announce(folder, old, new, index)
+    log.info(outcome)
+
+
+def _earlier_models(old: Release | None, model: str) -> tuple[str, ...]:
+    if not old:
+        return ()
+    return old.earlier_models + (() if old.model.digest == model else (old.model.digest,))
 
 
 def _release_in(folder: Path, force: bool) -> Release | None:
@@ -149,12 +183,15 @@ def _check_agreement(released: OnnxModel, model: Model, index: CatalogueIndex) -
     )
 
 
-def _announce(folder: Path, old: Release | None, new: Release, index: CatalogueIndex) -> None:
+def _outcome(folder: Path, old: Release | None, staging: Path, new: Release) -> str:
     if old and old.name == new.name:
-        log.info(f"{folder} is up to date: release {new.name}")
-        return
-    change = "the same model" if old and old.model.digest == new.model.digest else "a new model"
-    log.info(
-        f"{folder} now holds release {new.name}: {change}, and a catalogue of "
-        f"{counted(len(index.entries), 'photo')}"
+        return f"{folder} is up to date: release {new.name}"
+    entries = new.entries(staging)
+    catalogue = f"a catalogue of {counted(len(entries.label), 'photo')}"
+    if not old:
+        return f"{folder} now holds release {new.name}, with {catalogue}"
+    model = "the same model" if old.model.digest == new.model.digest else "another model"
+    return (
+        f"{folder} now holds release {new.name}, in place of {old.name}: {model}, and {catalogue} "
+        f"({changes_in_words(old.entries(folder), entries)})"
     )

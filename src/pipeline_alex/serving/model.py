@@ -110,7 +110,7 @@ class Model(ABC):
     def check_has_classes(self) -> None:
         if not self.classes:
             raise PipelineError(
-                f"{self.path} matches images, and has no classes. Use embed, search or group."
+                "the model matches images, and has no classes. Use assign, search or embed."
             )
 
     def ranked(self, probabilities: Floats, top: int) -> list[Prediction]:

@@ -22,6 +22,12 @@ def open_model(path: Path, device: str = "auto", trust: Collection[str] = ()) ->
         from pipeline_alex.serving.onnx_model import OnnxModel
 
         return OnnxModel(path, device)
+    if not path.exists():
+        raise PipelineError(
+            f"{path} does not exist. Train a model first, or in a clone run `dvc pull pack train`."
+            if path == OWN_MODEL
+            else f"{path} does not exist. Name a model file, a release, or a git revision."
+        )
     with explained_imports():
         from pipeline_alex.serving.torch_model import TorchModel
 

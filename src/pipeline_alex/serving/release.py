@@ -56,6 +56,7 @@ class Release(Record):
     fitted_matching: MatchCalibration | None  # on the project's val, if the model has none
     entries_file: str
     photos_file: str
+    earlier_models: tuple[str, ...] = ()  # the digests of those that the folder has held, in order
 
     @classmethod
     def read(cls, folder: Path) -> "Release":
@@ -97,6 +98,7 @@ class ReleasedEntries(Record):
     # By these, the next release knows a photo without embedding it:
     content: list[str]  # of the photo's file
     pixels: list[str]  # a hash of its pixels, as the model frames them
+    corrections: tuple[str, ...] = ()  # a hash of each row that the project had
 
 
 def is_release(path: Path) -> bool:
