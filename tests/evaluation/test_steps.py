@@ -98,7 +98,7 @@ def test_review_the_labels(root, follow):
 
 def test_add_labelled_photos(root, follow):
     reason = steps(root)["Add labelled photos"][0]
-    assert re.search(r"give some to test\. Put new photos in .*photos, .* shop\.csv\.$", reason)
+    assert re.search(r"some of them in test\. Put new photos in .*photos, .* shop\.csv\.$", reason)
     add_photos(root, range(30, 40))
     follow("Add labelled photos")
     assert sum(row["split"] == "test" for row in manifest(root).values()) == 24

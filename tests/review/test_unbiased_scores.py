@@ -30,6 +30,7 @@ def test_a_mended_class_changes_neither_the_report_nor_compare(tmp_path, cli, mo
     assert "train" not in build(root)
     assert (manifest(root)[path]["label"], manifest(root)[path]["scored"]) == (other, "true")
     assert (metrics(root), cli("compare", old, model_of(root), "--json").out) == before
+    assert "corrected in review: 1." in (root / "results/evaluate/report.html").read_text()
 
     correct(root, f"relabel,{path},{other}")
     build(root, "pack")

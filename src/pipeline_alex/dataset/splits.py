@@ -15,6 +15,7 @@ from pipeline_alex.dataset.history import Draw, History
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.text import composed, counted
 
+SCORED_AS_BEFORE = "scored as it was before review"
 MANY = 0.2  # of the images. Fewer without a label are strays, and nothing is learnt from them.
 _FEWEST = 8
 
@@ -274,7 +275,7 @@ def _keep_answers_unscored(entries: list[Entry], corrected: CorrectionResult, by
             if entry.source != MODEL_LABELLED:
                 entry.reason = "its label was chosen in review, with a model's suggestions in sight"
         elif by != "item" and before != entry.label:
-            entry.unreviewed_label, entry.reason = before, "scored as it was before review"
+            entry.unreviewed_label, entry.reason = before, SCORED_AS_BEFORE
 
 
 def _keep_leaks_unscored(members: Sequence[Entry], by: str) -> None:

@@ -7,10 +7,12 @@ from pathlib import Path
 
 from pipeline_alex.dataset.proposals import DOUBTFUL, MERGES, PROPOSALS
 from pipeline_alex.dataset.scan import images_root
+from pipeline_alex.dataset.splits import SCORED_AS_BEFORE
 from pipeline_alex.evaluation.metrics import Metrics
 from pipeline_alex.evaluation.weak_groups import WeakGroup
 from pipeline_alex.models.checkpoint import Checkpoint
 from pipeline_alex.packing.audit import Audit
+from pipeline_alex.packing.manifest import MANIFEST
 from pipeline_alex.tasks.parts import Evaluator
 from pipeline_alex.text import counted
 from pipeline_alex.training.snapshots import HISTORY
@@ -54,6 +56,11 @@ class Evaluation:
             steps.append(Step("Add labelled photos", f"{reasons} {how}", (_RUN,)))
         return steps
 
+    def reviewed_test_photos(self) -> int:
+        """Those whose label review has changed."""
+        with (self.project.results("pack") / MANIFEST).open(encoding="utf-8") as lines:
+            return sum(f",test,used,{SCORED_AS_BEFORE}," in line for line in lines)
+
     def _review(self) -> Iterator[Step]:
         folder = self.project.results("propose")
         proposals, merges = (
@@ -68,8 +75,8 @@ class Evaluation:
             "Photos with no label": self.unlabelled,
         }
         if reasons := [f"{what}: {count:,}." for what, count in counts.items() if count]:
-            if doubts:
-                reasons.insert(0, f"It has doubts about {counted(_photos(doubts), 'photo')}.")
+            if lesser := _photos(doubts) - _photos(filter(_is_probable, doubts)):
+                reasons.append(f"Further photos with a lesser doubt: {lesser:,}.")
             reasons.append("Answer in the browser, and then press Ctrl-C.")
             yield Step("Review the labels", " ".join(reasons), ("pipeline-alex review", _RUN))
 
@@ -88,7 +95,7 @@ class Evaluation:
             yield Step(
                 "Give it more time",
                 f"There was no time to try {', '.join(dict.fromkeys(choice.unaffordable))}. "
-                "This lets training take four times as long.",
+                "The command allows four times the compute, and an encoder may be downloaded.",
                 (f"pipeline-alex set train.budget={4 * train.budget:g}", _RUN),
             )
 
@@ -101,8 +108,9 @@ class Evaluation:
             yield f"It has only {counted(counts['train'].images, 'photo')} to learn from."
         if metrics.is_imprecise(evaluator):
             yield (
-                f"Four times the {counts['test'].images:,} test photos would halve the interval. "
-                "If your data names its splits, give some to test."
+                f"The score is uncertain, with only {counts['test'].images:,} test photos. "
+                "Four times as many photos would halve that uncertainty."
+                " If you split your data yourself, put some of them in test."
             )
 
 

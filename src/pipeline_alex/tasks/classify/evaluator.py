@@ -74,9 +74,9 @@ class ClassifyEvaluator:
         return Cases(test.rows, (self.predicted["test"] == test.labels) * 1.0, test.groups)
 
     def chance(self) -> Scores:
-        """Always naming the commonest training class."""
-        commonest = np.bincount(self.outputs["train"].split.labels).argmax()
-        return {"top1": float(np.mean(self.outputs["test"].labels == commonest))}
+        """Always naming the commonest test class, which no other constant answer beats."""
+        labels = self.outputs["test"].labels
+        return {"top1": float(np.bincount(labels).max() / len(labels))}
 
     def baseline(self, features: SplitFeatures, sample_size: int) -> Scores:
         """By the nearest class mean."""
