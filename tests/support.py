@@ -223,7 +223,9 @@ def environment(**extra):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     author = {f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")}
     author |= {f"GIT_{who}_EMAIL": "test@example.invalid" for who in ("AUTHOR", "COMMITTER")}
-    return os.environ | {"PATH": path, "DVC_NO_ANALYTICS": "1"} | author | extra
+    # Tests run side by side, and torch's waiting threads would spin on each other's cores.
+    quiet = {"DVC_NO_ANALYTICS": "1", "OMP_WAIT_POLICY": "passive"}
+    return os.environ | {"PATH": path} | quiet | author | extra
 
 
 STARTED = []

@@ -103,6 +103,7 @@ def assert_same_proposals(first, second):
 
 
 @pytest.mark.parametrize("task", ["match", "classify", "tag"])
+@pytest.mark.slow
 def test_each_task_is_chosen_fitted_tuned_resumed_and_scored_as_on_the_cpu(
     initialised, tmp_path, monkeypatch, said, task
 ):
@@ -147,6 +148,7 @@ def frozen(tmp_path, encoders):
     return new_project(tmp_path / "frozen", pack={"size": [32, 32]}, train=train)
 
 
+@pytest.mark.slow
 def test_jobs_encode_all_that_training_needs_for_the_same_model(frozen, gpu, encoded):
     build(frozen, "train")
     alone = stored(frozen)["weights"]

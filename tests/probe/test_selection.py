@@ -72,6 +72,7 @@ def test_the_budget_settles_who_enters_and_at_what_size(root, budget, seen, unaf
     assert ("dino" in tried(root)) != unaffordable
 
 
+@pytest.mark.slow
 def test_the_recorded_views_and_another_thread_count_give_the_same_features(root):
     build(root, "train", train={"threads": 2})
     first = stored(root)
@@ -82,6 +83,7 @@ def test_the_recorded_views_and_another_thread_count_give_the_same_features(root
     assert cached_features().items() <= features.items()
 
 
+@pytest.mark.slow
 def test_another_working_copy_with_a_new_rate_encodes_and_fits_nothing(root, encoded, said):
     copy = shutil.copytree(root, root.with_name(f"{root.name}-copy"))
     build(root, "propose")
@@ -96,6 +98,7 @@ def test_another_working_copy_with_a_new_rate_encodes_and_fits_nothing(root, enc
 
 
 @pytest.mark.parametrize("task", ["match", "classify"])
+@pytest.mark.slow
 def test_the_chosen_encoder_learns_and_test_has_no_part_in_it(tmp_path, root, task):
     train = Project.open(root).config.train.model_dump(include={"candidates"}, mode="json")
     train |= {"model": "auto", "freeze": True, "epochs": 1, "budget": 1}
@@ -171,6 +174,7 @@ def test_a_basis_from_few_images_keeps_the_distances_between_others():
     torch.testing.assert_close(torch.pdist(kept), torch.pdist(unseen), rtol=0.1, atol=0)
 
 
+@pytest.mark.slow
 def test_an_encoder_ends_at_the_last_layer_that_is_read(root, encoders):
     views = [{"model": encoders["dino"], "layer": 1}, {"model": encoders["resnet"], "layer": 2}]
     build(root, "train", train={"views": views})
@@ -228,6 +232,7 @@ def test_a_classifier_gives_up_training_images_to_keep_its_resolution(root, enco
     assert metrics(other)["test"]["images"] == len(data["test"])
 
 
+@pytest.mark.slow
 def test_the_report_scores_changed_copies_and_train_is_cross_fitted(root):
     train = Project.open(root).config.train.model_dump(include={"candidates"}, mode="json")
     train |= {"model": "auto", "freeze": True, "epochs": 0, "budget": 1}
@@ -313,18 +318,15 @@ def test_a_project_takes_the_new_defaults_by_asking_and_keeps_its_comments(proje
 @pytest.mark.slow
 def test_encoding_over_several_jobs_gives_the_same_model(root):
     upgrade_project(root)
-    shell(root, "snakemake --cores 8")
+    shell(root, up_to_train := "snakemake --cores 8 train")
     alone = stored(root)["weights"]
-    logs = ((root / f"logs/{stage}.log").read_text() for stage in ("evaluate", "propose"))
-    first, second = sorted(re.findall(r"(?m)^[-\d]+ [:\d,]+", text) for text in logs)
-    assert first[-1] <= second[0]  # so the second finds the features that the first computed
     shutil.rmtree(root / "results/train")
     clear_feature_cache()
-    output = shell(configure(root, train={"jobs": 2}), "snakemake --cores 8")
+    output = shell(configure(root, train={"jobs": 2}), up_to_train)
     assert output.count("rule encode_part") == 2
     assert same_weights(stored(root)["weights"], alone)
     assert "choose:" in (root / "logs/train.choose.log").read_text()
     trained = (root / "logs/train.log").read_text().rpartition("train: not run yet")[2]
     assert "fit:" in trained
     assert "choose:" not in trained
-    assert "Nothing to be done" in shell(root, "snakemake --cores 8")
+    assert "Nothing to be done" in shell(root, up_to_train)

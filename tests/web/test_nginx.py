@@ -79,6 +79,7 @@ def test_the_page_signs_in_and_answers_and_other_pages_are_refused(page, ports, 
         page.goto(address := f"http://{NAME}:{ports[proxy]}/{folder}")
         page.get_by_label("Token").fill(TOKEN)
         page.keyboard.press("Enter")
+        page.locator("#release", has_text="release").wait_for()  # so its script has run
         page.set_input_files("#file", large if proxy == "documented" else path)
         page.locator("#results li:first-child", has_text="label3").wait_for()
         assert page.url == address
