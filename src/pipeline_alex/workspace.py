@@ -34,6 +34,12 @@ class Project:
     def path(self, setting: str) -> Path:
         return self.root / home_expanded(setting)
 
+    def is_among_images(self, path: Path) -> bool:
+        """Whether a file there would be read as data. A scan skips the project's own folder."""
+        images, place, root = self.images.resolve(), path.resolve(), self.root.resolve()
+        is_skipped = place.is_relative_to(root) and root.is_relative_to(images)
+        return place.is_relative_to(images) and not is_skipped
+
     def results(self, stage: str) -> Path:
         return self.root / "results" / stage
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from pipeline_alex.console import Progress
 from pipeline_alex.errors import PipelineError
 from pipeline_alex.evaluation.held_out import HeldOut
+from pipeline_alex.evaluation.running import every_output
 from pipeline_alex.metrics.intervals import bootstrap_interval, score_interval
 from pipeline_alex.models.checkpoint import SeenPhotos
 from pipeline_alex.models.device import explained_memory_errors, find_hardware
@@ -189,25 +190,16 @@ def _cases(
     names = {name for number in set(test.labels.tolist()) for name in task.names_in(labels[number])}
     if classes and names.isdisjoint(classes):
         raise PipelineError(f"{model.path} knows none of the test images' classes.")
-    outputs = Outputs.of(test, collected(_outputs(model, test, cache), len(test)))
-
-    def catalogue() -> Iterator[Outputs]:
-        for split in data.splits:
-            if split is test:
-                yield outputs
-                continue
-            start = 0
-            for part in _outputs(model, split, cache):
-                yield Outputs.of(split, part, start)
-                start += len(part)
-
+    blocks_of = partial(_outputs, model, cache)
+    outputs = Outputs.of(test, collected(blocks_of(test), len(test)))
+    catalogue = partial(every_output, blocks_of, data.splits, [outputs])
     compared = ComparedOutputs(outputs, catalogue, labels)
     found = task.predictor(model.calibration).compared(compared, classes)
     numbers = np.array([kept.get(path, -1) for path in test.paths])
     return {name: replace(cases, rows=numbers[cases.rows]) for name, cases in found.items()}
 
 
-def _outputs(model: Model, split: Split, cache: FeatureCache) -> Iterator[Tensor]:
+def _outputs(model: Model, cache: FeatureCache, split: Split) -> Iterator[Tensor]:
     """As `Model.outputs` gives them, a block of images at a time."""
     if isinstance(model, TorchModel):
         network = cache.hardware.place(model.network)

@@ -1,6 +1,6 @@
 """The trained model's outputs for the splits."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from torch import Tensor
 
@@ -25,8 +25,14 @@ def all_outputs(
     return collected(cache.outputs(network, split, rows), len(rows))
 
 
+def output_blocks(network: Network, cache: FeatureCache, split: Split) -> Iterator[Tensor]:
+    return cache.outputs(network, split, range(len(split)))
+
+
 def every_output(
-    network: Network, cache: FeatureCache, splits: Iterable[Split], known: Iterable[Outputs]
+    blocks_of: Callable[[Split], Iterable[Tensor]],
+    splits: Iterable[Split],
+    known: Iterable[Outputs],
 ) -> Iterator[Outputs]:
     """For all the images, in parts. A split that is `known` whole is not run again."""
     whole = {each.split: each for each in known if len(each.rows) == each.split.scored.sum()}
@@ -35,6 +41,6 @@ def every_output(
             yield whole[split]
             continue
         start = 0
-        for part in cache.outputs(network, split, range(len(split))):
+        for part in blocks_of(split):
             yield Outputs.of(split, part, start)
             start += len(part)

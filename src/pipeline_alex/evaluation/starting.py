@@ -1,6 +1,7 @@
 """The report while labels are few. Only what people gave or confirmed is scored."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from pipeline_alex.dataset.corrections import CHECK, RIGHT, SAMPLE
 from pipeline_alex.dataset.entry import SPLITS
 from pipeline_alex.dataset.proposals import FEWEST_SAMPLED, MOST_DRAWN, SAMPLE_EVERY
 from pipeline_alex.evaluation.metrics import FORMAT, Interval, Metrics, percent
-from pipeline_alex.evaluation.running import every_output, run_model
+from pipeline_alex.evaluation.running import every_output, output_blocks, run_model
 from pipeline_alex.files import write_csv
 from pipeline_alex.metrics.intervals import score_interval
 from pipeline_alex.models.checkpoint import Checkpoint
@@ -76,7 +77,9 @@ def _tested(
     evaluator = project.task.evaluator(
         Results(
             stand_ins,
-            lambda: every_output(network, cache, data.splits, outputs.values()),
+            lambda: every_output(
+                partial(output_blocks, network, cache), data.splits, outputs.values()
+            ),
             data.names,
             model.calibration or {},
             project.config,

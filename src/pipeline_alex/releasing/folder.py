@@ -23,9 +23,7 @@ _PICTURE = re.compile(r".+-[0-9a-f]{16}\.jpg")
 
 
 def check_place(project: Project, folder: Path) -> None:
-    images, place, root = project.images.resolve(), folder.resolve(), project.root.resolve()
-    is_skipped = place.is_relative_to(root) and root.is_relative_to(images)  # as the project is
-    if place.is_relative_to(images) and not is_skipped:
+    if project.is_among_images(folder):
         raise PipelineError(f"{folder} would lie among your images. Name another folder.")
     is_ours = is_release(folder) or (folder / _STAGING).is_dir()  # or was, until an interruption
     if os.path.lexists(folder) and not is_ours and not (folder.is_dir() and _is_empty(folder)):

@@ -35,7 +35,7 @@ class Live:
         self.now, self._tried = Serving(model, None), model.stamp
         self._waiting: Model | None = model  # read, while its catalogue cannot be
         self.problems: dict[str, str] = {}
-        if images or model.path.is_dir():  # a release is served whole or not at all
+        if images or model.is_release:  # a release is served whole or not at all
             self.now, self._waiting = self._with_catalogue(model), None
         else:  # a project without its images or labels can still embed
             self.poll()
@@ -43,7 +43,7 @@ class Live:
     def poll(self) -> None:
         """Take in a new model or a changed catalogue. What cannot be used leaves the old."""
         # A release that is being copied can become whole with no change to its manifest.
-        is_partial = "model" in self.problems and self.now.model.path.is_dir()
+        is_partial = "model" in self.problems and self.now.model.is_release
         if (found := stamp(self.now.model.file)) != self._tried or is_partial:
             self._tried, self._waiting = found, None
             with self._keeping_the_old("model"):

@@ -56,6 +56,7 @@ class Model(ABC):
     path: Path  # as the user named it
     file: Path  # the one that changes when the model is replaced
     stamp: Stamp  # of that file, from before it was read
+    is_release = False
     task: str
     classes: list[str]
     framing: Framing

@@ -22,6 +22,8 @@ IMAGES, EMBEDDINGS, PROBABILITIES = "images", "embeddings", "probabilities"
 
 
 class OnnxModel(Model):
+    is_release = True
+
     def __init__(self, folder: Path, device: str = "auto") -> None:
         if device not in ("auto", "cpu"):
             raise PipelineError(

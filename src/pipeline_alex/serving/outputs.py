@@ -48,10 +48,7 @@ def check_output(out: Path | None, command: str) -> None:
 
 def check_export(project: Project, out: Path, folder: Path) -> None:
     """For an import file, and the folder of its photos."""
-    images, place = project.images.resolve(), out.resolve()
-    if place.is_relative_to(images) and not (
-        place.is_relative_to(root := project.root.resolve()) and root.is_relative_to(images)
-    ):
+    if project.is_among_images(out):
         raise PipelineError(f"{out} would lie among your images. Name another file to write.")
     check_output(out, "export labels")
     if not os.path.lexists(folder):

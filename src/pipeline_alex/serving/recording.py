@@ -12,7 +12,6 @@ from pipeline_alex.files import digest
 from pipeline_alex.matching.assign_log import ASSIGN_LOG, AssignRun, add_run
 from pipeline_alex.matching.assignment import DECISIONS
 from pipeline_alex.serving.model import Model
-from pipeline_alex.serving.release import MANIFEST
 from pipeline_alex.serving.sources import place_for_command
 
 
@@ -24,7 +23,7 @@ def record_run(
     counts: Mapping[str, int],
 ) -> None:
     """In the project whose catalogue was searched. A release's run goes to the one it is run in."""
-    is_released = catalogue is None and model.file.name == MANIFEST
+    is_released = catalogue is None and model.is_release
     place = Path() if is_released else place_for_command(model, catalogue)
     if not (place and (place / CONFIG_FILE).is_file() and model.digest):
         return

@@ -65,7 +65,7 @@ class Source(Protocol):
 
 
 def source_at(place: Path | None, earlier: Source | None = None) -> Source:
-    """A catalogue that began with the raw images misses them if they go."""
+    """Once a catalogue has read the raw images, losing them is an error, even with batches."""
     if place and is_release(place):
         return _Released(place)
     if place and (place / CONFIG_FILE).is_file() and not isinstance(earlier, _Images):
@@ -80,7 +80,7 @@ def source_at(place: Path | None, earlier: Source | None = None) -> Source:
 
 def place_of(model: Model) -> Path | None:
     """The release that the model is, or else the project that it lies in, or else this one."""
-    if model.file.name == MANIFEST:
+    if model.is_release:
         return model.path if model.path.absolute() == model.file.parent else model.file.parent
     for folder in model.file.resolve().parents:
         # Other tools have a config/config.yaml too.
@@ -92,7 +92,7 @@ def place_of(model: Model) -> Path | None:
 
 def place_for_command(model: Model, given: Path | None) -> Path | None:
     """A command that is run in a project asks about that one, unless its model is a release."""
-    if given is None and model.file.name != MANIFEST and CONFIG_FILE.is_file():
+    if given is None and not model.is_release and CONFIG_FILE.is_file():
         return Path()
     return given or place_of(model)
 

@@ -11,7 +11,7 @@ from pipeline_alex.evaluation.baselines import baseline_scores
 from pipeline_alex.evaluation.breakdown import breakdown, write_breakdown
 from pipeline_alex.evaluation.metrics import Metrics, measure
 from pipeline_alex.evaluation.report import report_page, starting_page
-from pipeline_alex.evaluation.running import every_output, run_model
+from pipeline_alex.evaluation.running import every_output, output_blocks, run_model
 from pipeline_alex.evaluation.starting import standing
 from pipeline_alex.evaluation.weak_groups import look_alike_groups, named_groups, weak_groups
 from pipeline_alex.files import digest, write_json, write_text
@@ -45,7 +45,8 @@ def evaluate(job: Job) -> str:
     with explained_memory_errors():
         sample_sizes = {"train": config.evaluate.train_images}
         outputs = {s: run_model(network, data[s], cache, sample_sizes.get(s)) for s in SPLITS}
-        everything = partial(every_output, network, cache, data.splits, outputs.values())
+        blocks_of = partial(output_blocks, network, cache)
+        everything = partial(every_output, blocks_of, data.splits, outputs.values())
         results = Results(outputs, everything, data.names, model.calibration or {}, config, trained)
         evaluator = project.task.evaluator(results)
         metrics = measure(

@@ -23,6 +23,7 @@ from pipeline_alex.serving.filters import filters
 from pipeline_alex.serving.live import Live, Serving
 from pipeline_alex.serving.model import RunModel
 from pipeline_alex.serving.queries import queries_of
+from pipeline_alex.serving.release import PICTURE_SIDE
 from pipeline_alex.web import replies
 from pipeline_alex.web.batching import Batcher
 from pipeline_alex.web.guards import Access
@@ -32,7 +33,6 @@ from pipeline_alex.web.pictures import picture_response
 from pipeline_alex.web.serve_page import page_routes
 from pipeline_alex.web.site import Json, new_app
 
-_PICTURE_SIDE = 320
 Upload = Annotated[UploadFile, File(description="The photo.")]
 Part = Annotated[str, Form(description="x,y,width,height, in pixels of the upright photo.")]
 Top = Annotated[int, Form(ge=1, le=1000, description="How many answers, at most.")]
@@ -143,7 +143,7 @@ def serve_app(live: Live, access: Access) -> FastAPI:
         if live.now.catalogue is None:
             raise HTTPException(404, "there is no such picture.")
         index = _index(live.now)
-        return await in_a_worker(picture_response, index.root, index.entry_with(key), _PICTURE_SIDE)
+        return await in_a_worker(picture_response, index.root, index.entry_with(key), PICTURE_SIDE)
 
     app.include_router(page_routes(live, in_a_worker))
     return app
